@@ -1,0 +1,186 @@
+//! Metrics, from their descriptions in Python.
+
+use std::sync::Arc;
+
+use numpy::{IntoPyArray, PyArrayMethods};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use super::arrays::Array;
+use crate::error::{Result, ensure};
+use crate::memory;
+use crate::metric::formula::{Formula, Node};
+use crate::metric::{
+    self, Block, BlockFunction, Compiled, Counts, Kind, Metric, Native, Norm, Picked, Scratch,
+    Shape,
+};
+use crate::simd::Level;
+
+/// A metric with its parameters bound, for rows of one width.
+#[pyclass(frozen, module = "knnkit._knnkit")]
+pub struct Routine {
+    pub metric: Arc<Metric>,
+    /// Whether it must stay on the calling thread.
+    #[pyo3(get)]
+    calls_python: bool,
+}
+
+type Steps = Vec<(String, Vec<usize>, Array<f64>)>;
+
+fn nodes(steps: Steps) -> Result<Vec<Node>> {
+    steps.into_iter().map(|(name, args, values)| Node::new(&name, &args, values.to_vec())).collect()
+}
+
+impl Routine {
+    fn new(
+        name: String,
+        tolerance: f64,
+        routine: impl metric::Routine + 'static,
+    ) -> PyResult<Self> {
+        let metric =
+            Metric { name, routine: Box::new(routine), tolerance, level: Level::from_env()? };
+        Ok(Self { metric: metric.into(), calls_python: false })
+    }
+
+    pub fn threads(&self, wanted: usize) -> usize {
+        if self.calls_python { 1 } else { wanted }
+    }
+}
+
+#[pymethods]
+impl Routine {
+    #[staticmethod]
+    #[pyo3(signature = (name, kind, dim, p = 2.0, scale = None, weights = None))]
+    fn native(
+        name: String,
+        kind: &str,
+        dim: usize,
+        p: f64,
+        scale: Option<Array<f64>>,
+        weights: Option<Array<f64>>,
+    ) -> PyResult<Self> {
+        let kind = match kind {
+            "minkowski" if p == 1.0 => Kind::Manhattan,
+            "minkowski" if p == 2.0 => Kind::Euclidean,
+            "minkowski" if p == f64::INFINITY => Kind::Chebyshev,
+            "minkowski" => Kind::Minkowski(p),
+            "sqeuclidean" => Kind::SquaredEuclidean,
+            "cosine" => Kind::Cosine,
+            "inner_product" => Kind::InnerProduct,
+            "hamming" => Kind::Hamming,
+            "hamming_count" => Kind::HammingCount,
+            "haversine" => Kind::Haversine,
+            _ => return Err(PyValueError::new_err(format!("there is no kernel '{kind}'"))),
+        };
+        let native = Native::new(
+            kind,
+            dim,
+            scale.as_deref().unwrap_or(&[]),
+            weights.as_deref().unwrap_or(&[]),
+        )?;
+        Self::new(name, native.error(), native)
+    }
+
+    #[staticmethod]
+    fn formula(name: String, tolerance: f64, steps: Steps, dim: usize) -> PyResult<Self> {
+        Self::new(name, tolerance, Formula::new(nodes(steps)?, dim)?)
+    }
+
+    #[staticmethod]
+    fn counts(name: String, tolerance: f64, steps: Steps, dim: usize) -> PyResult<Self> {
+        Self::new(name, tolerance, Counts::new(nodes(steps)?, dim)?)
+    }
+
+    #[staticmethod]
+    fn compiled(
+        name: String,
+        tolerance: f64,
+        address: usize,
+        owner: Py<PyAny>,
+        params: Array<f64>,
+        narrow: bool,
+    ) -> PyResult<Self> {
+        // SAFETY: zero becomes `None`. That any other address is a block function, which `owner`
+        // keeps loaded, is the promise that a plugin's author makes by passing it.
+        let compiled = unsafe {
+            std::mem::transmute::<usize, Option<BlockFunction>>(address).map(|function| {
+                Compiled::new(name.clone(), function, params.to_vec(), narrow, Box::new(owner))
+            })
+        };
+        let null = || PyValueError::new_err(format!("metric '{name}' has a null function pointer"));
+        Self::new(name.clone(), tolerance, compiled.ok_or_else(null)?)
+    }
+
+    #[staticmethod]
+    fn callback(name: String, tolerance: f64, function: Py<PyAny>) -> PyResult<Self> {
+        Ok(Self { calls_python: true, ..Self::new(name, tolerance, Callback(function))? })
+    }
+
+    /// The norm that the distance follows, if any.
+    #[getter]
+    fn norm(&self) -> Option<&'static str> {
+        self.metric.routine.geometry().map(|geometry| match geometry.norm {
+            Norm::L1 => "l1",
+            Norm::L2 => "l2",
+            Norm::Max => "max",
+            Norm::Dot => "dot",
+            Norm::Mismatch => "mismatch",
+        })
+    }
+
+    /// Whether the distance grows with a Euclidean distance between points that stand for the rows.
+    #[getter]
+    fn is_euclidean(&self) -> bool {
+        let geometry = self.metric.routine.geometry();
+        geometry.is_some_and(|geometry| {
+            geometry.norm == Norm::L2
+                && (geometry.shape != Shape::Plain || geometry.distortion == 1.0)
+        })
+    }
+}
+
+/// A Python function from two blocks of rows to their distances.
+struct Callback(Py<PyAny>);
+
+/// A fresh `float64` array or, for sparse rows, the arguments of a CSR matrix.
+fn block_of<'py>(py: Python<'py>, Picked { rows, picks }: Picked) -> PyResult<Bound<'py, PyAny>> {
+    let shape = (picks.len(), rows.dim());
+    if !rows.is_sparse() {
+        let mut values = memory::zeroed(shape.0 * shape.1)?;
+        rows.load(picks, shape.1, &mut values);
+        return Ok(values.into_pyarray(py).reshape(shape)?.into_any());
+    }
+    let (mut values, mut columns, mut starts) = (Vec::new(), Vec::new(), vec![0]);
+    for &row in picks {
+        rows.for_entries(row, |column, value| {
+            values.push(value);
+            columns.push(column as i64);
+        });
+        starts.push(values.len() as i64);
+    }
+    let arrays = (values.into_pyarray(py), columns.into_pyarray(py), starts.into_pyarray(py));
+    Ok((arrays, shape).into_pyobject(py)?.into_any())
+}
+
+impl metric::Routine for Callback {
+    fn score(&self, _: Level, block: &Block, out: &mut [f64], _: &mut Scratch) -> Result {
+        Python::attach(|py| {
+            let distances =
+                self.0.bind(py).call1((block_of(py, block.queries)?, block_of(py, block.rows)?))?;
+            let distances: Array<f64> = distances.extract()?;
+            ensure!(
+                distances.len() == out.len(),
+                "expected {} distances, not {}",
+                out.len(),
+                distances.len()
+            );
+            out.copy_from_slice(&distances);
+            Ok(())
+        })
+    }
+
+    /// Large enough to hide the call, and to let a matrix product reach its speed.
+    fn block_shape(&self, weight: usize) -> (usize, usize) {
+        (((1 << 20) / weight).clamp(1, 256), ((1 << 21) / weight).clamp(16, 1024))
+    }
+}

@@ -1,0 +1,215 @@
+//! Building and searching.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use numpy::{IntoPyArray, PyArray1};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use super::arrays::Array;
+use super::routine::Routine;
+use super::run;
+use crate::collect::{
+    Goal, Lists, Mask, Merge, Ragged, Scored, Source, fill_counts, fill_table, gather_lists,
+};
+use crate::error::{Result, ensure};
+use crate::index::{self, Index, Method, Options, Structure};
+use crate::pool::Job;
+use crate::rows::Rows;
+
+/// The package's `Request`: `k`, ties, radii, allowed rows, excluded rows, and removal stamps.
+#[derive(FromPyObject)]
+pub struct Request(
+    Option<usize>,
+    bool,
+    Option<Array<f64>>,
+    Option<Array<u8>>,
+    Option<(Array<i64>, Array<i64>)>,
+    Option<(Array<u32>, u32)>,
+);
+
+impl Request {
+    fn goal(&self, queries: usize, counting: bool) -> Result<Goal<'_>> {
+        let radii = self.2.as_deref().unwrap_or(&[]);
+        ensure!(
+            radii.len() <= 1 || radii.len() == queries,
+            "expected one radius, or one per query"
+        );
+        ensure!(self.0 != Some(0), "k must be at least 1");
+        Ok(Goal { k: self.0, ties: self.1, radii, counting })
+    }
+
+    fn mask(&self) -> Mask<'_> {
+        Mask {
+            allow: self.3.as_deref(),
+            removed: self.5.as_ref().map(|(stamps, version)| (stamps.atomic(), *version)),
+        }
+    }
+
+    fn exclude(&self, queries: usize) -> Result<Option<Ragged<'_>>> {
+        self.4.as_ref().map(|(offsets, rows)| Ragged::new(offsets, rows, queries)).transpose()
+    }
+}
+
+/// Arrays to fill: distances and rows of a table, or counts. Without them, lists are returned.
+type Out = Option<(Option<Array<f64>>, Array<i64>)>;
+type Listed<'py> =
+    Option<(Bound<'py, PyArray1<i64>>, Bound<'py, PyArray1<f64>>, Bound<'py, PyArray1<i64>>)>;
+/// Passes a source of answers to its second argument.
+type Provide<'a> = dyn Fn(&Job, &mut dyn FnMut(&dyn Source) -> Result) -> Result + Sync + 'a;
+
+fn deliver<'py>(
+    py: Python<'py>,
+    out: Out,
+    k: Option<usize>,
+    threads: usize,
+    progress: Option<Py<PyAny>>,
+    provide: &Provide,
+) -> PyResult<Listed<'py>> {
+    let mut lists = None;
+    let draw = |draw: &mut (dyn FnMut(&Job, &dyn Source) -> Result + Send)| {
+        run(py, threads, progress, |job| provide(job, &mut |source| draw(job, source)))
+    };
+    match out {
+        None => draw(&mut |job, source| {
+            gather_lists(job, source).map(|gathered| lists = Some(gathered))
+        }),
+        Some((None, counts)) => {
+            counts.fill(py, |counts| draw(&mut |job, source| fill_counts(job, source, counts)))
+        }
+        Some((Some(distances), rows)) => distances.fill(py, |distances| {
+            rows.fill(py, |rows| {
+                draw(&mut |job, source| fill_table(job, source, k.unwrap_or(0), distances, rows))
+            })
+        }),
+    }?;
+    Ok(lists.map(|Lists { offsets, distances, rows }| {
+        (offsets.into_pyarray(py), distances.into_pyarray(py), rows.into_pyarray(py))
+    }))
+}
+
+/// An immutable index over one array of rows.
+#[pyclass(frozen, module = "knnkit._knnkit")]
+pub struct Searcher {
+    index: Index,
+    routine: Py<Routine>,
+}
+
+type Saved = (bool, Array<u32>, Array<u32>, Array<f64>);
+type Saving<'py> =
+    (bool, Bound<'py, PyArray1<u32>>, Bound<'py, PyArray1<u32>>, Bound<'py, PyArray1<f64>>);
+
+#[pymethods]
+impl Searcher {
+    #[new]
+    #[pyo3(signature = (rows, routine, algorithm, threads, structure = None, progress = None))]
+    fn new(
+        py: Python,
+        rows: Rows,
+        routine: Py<Routine>,
+        algorithm: &str,
+        threads: usize,
+        structure: Option<Saved>,
+        progress: Option<Py<PyAny>>,
+    ) -> PyResult<Self> {
+        let method = match algorithm {
+            "brute" => Method::Brute,
+            "kd_tree" => Method::KdTree,
+            "ball_tree" => Method::BallTree,
+            _ => return Err(PyValueError::new_err(format!("there is no algorithm '{algorithm}'"))),
+        };
+        let saved = structure.map(|(grouped, order, sizes, values)| Structure {
+            grouped,
+            order: order.to_vec(),
+            sizes: sizes.to_vec(),
+            values: values.to_vec(),
+        });
+        let (metric, threads) = (routine.get().metric.clone(), routine.get().threads(threads));
+        Ok(Self {
+            index: run(py, threads, progress, |job| Index::new(job, rows, metric, method, saved))?,
+            routine,
+        })
+    }
+
+    fn structure<'py>(&self, py: Python<'py>) -> Saving<'py> {
+        let Structure { grouped, order, sizes, values } = self.index.structure();
+        (grouped, order.into_pyarray(py), sizes.into_pyarray(py), values.into_pyarray(py))
+    }
+
+    #[pyo3(signature = (queries, request, out, threads, effort = 0, progress = None))]
+    fn search<'py>(
+        slf: &Bound<'py, Self>,
+        queries: Rows,
+        request: Request,
+        out: Out,
+        threads: usize,
+        effort: usize,
+        progress: Option<Py<PyAny>>,
+    ) -> PyResult<Listed<'py>> {
+        let (this, counting) = (slf.get(), matches!(out, Some((None, _))));
+        let goal = request.goal(queries.len(), counting)?;
+        let options =
+            Options { mask: request.mask(), exclude: request.exclude(queries.len())?, effort };
+        deliver(
+            slf.py(),
+            out,
+            goal.k,
+            this.routine.get().threads(threads),
+            progress,
+            &|job, draw| draw(&this.index.search(job, &queries, goal, options)?),
+        )
+    }
+
+    /// How many rows a tree could not prune for each query, on average.
+    fn visited(&self, py: Python, queries: Rows, k: usize) -> PyResult<f64> {
+        run(py, 1, None, |job| {
+            let answers =
+                self.index.search(job, &queries, Goal::nearest(k.max(1)), Options::default())?;
+            gather_lists(job, &answers)?;
+            Ok(answers.search.visited.load(Relaxed) as f64 / queries.len() as f64)
+        })
+    }
+}
+
+/// Answers a request from distances that are known: per part, offsets, distances, and their rows.
+#[pyfunction]
+pub fn merge<'py>(
+    py: Python<'py>,
+    parts: Vec<Part>,
+    queries: usize,
+    request: Request,
+    out: Out,
+    threads: usize,
+) -> PyResult<Listed<'py>> {
+    let parts = parts.iter().map(|(offsets, distances, rows)| Scored {
+        offsets,
+        distances,
+        rows: rows.as_deref(),
+    });
+    let merge = Merge::new(
+        parts.collect(),
+        queries,
+        request.goal(queries, false)?,
+        request.exclude(queries)?,
+    )?;
+    deliver(py, out, request.0, threads, None, &|_, draw| draw(&merge))
+}
+
+type Part = (Array<i64>, Array<f64>, Option<Array<i64>>);
+
+/// Fills `out` with the distance of every pair.
+#[pyfunction]
+pub fn pairwise(
+    py: Python,
+    routine: &Routine,
+    queries: Rows,
+    rows: Rows,
+    out: Array<f64>,
+    threads: usize,
+) -> PyResult<()> {
+    out.fill(py, |out| {
+        run(py, routine.threads(threads), None, |job| {
+            index::pairwise(job, &routine.metric, &queries, &rows, out)
+        })
+    })
+}

@@ -1,0 +1,313 @@
+//! The queries that one thread has in hand, and what each has found.
+
+use super::best::{Best, Neighbor};
+use super::shortlist::{Candidate, Shortlist};
+use super::store::BLANK_DISTANCE;
+use super::{Search, Sink};
+use crate::error::Result;
+use crate::memory::{self, Aligned};
+use crate::metric::{Block, Gauge, Scratch};
+use crate::simd::*;
+
+/// Room in a shortlist besides four candidates per neighbour. A full one is scored, never cut.
+const SPARE_CANDIDATES: usize = 128;
+
+struct Collector {
+    best: Best,
+    shortlist: Shortlist,
+    gauge: Gauge,
+    /// When counting: rows with an upper limit below this count without being scored.
+    certain: f64,
+    /// Rows that were scored, and turned out too far.
+    wasted: usize,
+}
+
+/// Methods name a query by its place in the batch, `q`.
+pub struct Batch<'a> {
+    pub search: &'a Search<'a>,
+    /// The queries' numbers in the search.
+    pub queries: Vec<u32>,
+    /// Each query's bound, padded to whole vectors.
+    pub bounds: Vec<f64>,
+    pub scratch: Scratch,
+    points: Aligned<f64>,
+    collectors: Vec<Collector>,
+    capacity: usize,
+    picks: Vec<u32>,
+    distances: Vec<f64>,
+    held: usize,
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(search: &'a Search<'a>) -> Self {
+        Self {
+            search,
+            queries: Vec::new(),
+            bounds: Vec::new(),
+            scratch: Scratch::default(),
+            points: Aligned::default(),
+            collectors: Vec::new(),
+            capacity: search.goal.k.unwrap_or(0).min(search.store.order.len()) * 4
+                + SPARE_CANDIDATES,
+            picks: Vec::new(),
+            distances: Vec::new(),
+            held: 0,
+        }
+    }
+
+    /// The most queries that a batch should hold, to stay within `bytes`.
+    pub fn most_queries(search: &Search, bytes: usize) -> usize {
+        let point = search.store.space.as_ref().map_or(0, |space| 16 * space.width());
+        let lists =
+            160 * search.goal.k.unwrap_or(0).min(search.store.rows.len()) + 32 * SPARE_CANDIDATES;
+        (bytes / search.job.threads() / (point + lists)).max(1)
+    }
+
+    /// Begins on these queries.
+    pub fn start(&mut self, queries: impl Iterator<Item = u32>) -> Result {
+        let Search { store, goal, .. } = self.search;
+        self.queries.clear();
+        self.queries.extend(queries);
+        let len = self.queries.len();
+        self.bounds.resize(len.next_multiple_of(8), 0.0);
+        self.collectors.resize_with(len.max(self.collectors.len()), || Collector {
+            best: Best::default(),
+            shortlist: Shortlist::default(),
+            gauge: Gauge::IDENTITY,
+            certain: f64::NEG_INFINITY,
+            wasted: 0,
+        });
+        if let Some(space) = &store.space {
+            let points = self.points.scratch(len * space.width())?.chunks_exact_mut(space.width());
+            dispatch!(store.level(), simd => {
+                for ((point, collector), &query) in points.zip(&mut self.collectors).zip(&self.queries) {
+                    collector.gauge = space.probe(simd, self.search.queries, query, point);
+                }
+            });
+        }
+        for q in 0..len {
+            let (query, collector) = (self.queries[q] as usize, &mut self.collectors[q]);
+            collector.best.reset(goal, query);
+            collector.shortlist.reset(goal.k);
+            collector.wasted = 0;
+            if let (true, Some(space)) = (goal.counting, &store.space) {
+                collector.certain = collector.gauge.inner(space.geometry.span(goal.radius(query)));
+            }
+            self.bounds[q] = f64::INFINITY;
+            self.tighten(q);
+        }
+        Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.queries.len()
+    }
+
+    /// The queries' points, one after another, if the store has a space.
+    pub fn points(&self) -> std::slice::ChunksExact<'_, f64> {
+        let width = self.search.store.space.as_ref().map_or(0, |space| space.width());
+        self.points[..self.len() * width].chunks_exact(width.max(1))
+    }
+
+    pub fn gauge(&self, q: usize) -> &Gauge {
+        &self.collectors[q].gauge
+    }
+
+    /// The greatest distance that the query can still return.
+    #[inline(always)]
+    pub fn limit(&self, q: usize) -> f64 {
+        self.collectors[q].best.limit()
+    }
+
+    /// How many rows were scored in vain since the last call.
+    pub fn take_wasted(&mut self, q: usize) -> usize {
+        std::mem::take(&mut self.collectors[q].wasted)
+    }
+
+    /// Offers slots, each with a lower and an upper limit on its norm.
+    #[inline(always)]
+    pub fn offer_limits<S: Backend>(
+        &mut self,
+        simd: S,
+        q: usize,
+        slots: impl Iterator<Item = (usize, f64, f64)>,
+    ) -> Result {
+        let Search { store, eligible, .. } = self.search;
+        let (query, collector) = (self.queries[q], &mut self.collectors[q]);
+        let restricted = eligible.is_restricted();
+        for (slot, lower, upper) in slots {
+            let row = store.order[slot];
+            if upper < collector.certain {
+                collector.best.count += eligible.count(query, row);
+            } else if !restricted || eligible.permits_any(query, row) {
+                collector.shortlist.push(simd, Candidate { lower, row }, upper);
+            }
+        }
+        self.bounds[q] = self.bounds[q].min(collector.gauge.widen(collector.shortlist.kth_upper()));
+        if collector.shortlist.candidates.len() >= self.capacity { self.relieve(q) } else { Ok(()) }
+    }
+
+    /// Offers rows with their distances, and returns how many were too far.
+    #[inline(never)]
+    #[simd]
+    pub fn offer_distances<S: Backend>(
+        &mut self,
+        simd: S,
+        q: usize,
+        rows: &[u32],
+        distances: &[f64],
+    ) -> Result<usize> {
+        let (before, mut near) = (self.limit(q), 0);
+        for (rows, distances) in rows.chunks(64).zip(distances.chunks(64)) {
+            let (limit, mut within) = (self.limit(q), 0);
+            let (vectors, rest) = distances.as_chunks::<8>();
+            for (at, vector) in vectors.iter().enumerate() {
+                within |= load(simd, vector).simd_le(limit).to_bitmask() << (8 * at);
+            }
+            for (at, &distance) in rest.iter().enumerate() {
+                within |= u64::from(distance <= limit) << (8 * vectors.len() + at);
+            }
+            for at in set_bits(within) {
+                self.take(q, rows[at], distances[at])?;
+            }
+            near += within.count_ones() as usize;
+            self.collectors[q].best.trim_if_due();
+        }
+        if self.limit(q) < before {
+            self.tighten(q);
+        }
+        Ok(rows.len() - near)
+    }
+
+    /// Offers rows that are all at one distance, ascending, for as long as they are wanted.
+    pub fn offer_tied(
+        &mut self,
+        q: usize,
+        distance: f64,
+        rows: impl Iterator<Item = u32>,
+    ) -> Result {
+        for row in rows {
+            if !self.collectors[q].best.wants(Neighbor { distance, row: row.into() }) {
+                break;
+            }
+            self.take(q, row, distance)?;
+            self.collectors[q].best.trim_if_due();
+        }
+        self.tighten(q);
+        Ok(())
+    }
+
+    /// Takes those rows of a group that the query wants and may have.
+    #[inline(always)]
+    fn take(&mut self, q: usize, row: u32, distance: f64) -> Result {
+        let Search { eligible, goal, job, .. } = self.search;
+        let (query, best) = (self.queries[q], &mut self.collectors[q].best);
+        if goal.counting {
+            best.count += eligible.count(query, row);
+            return Ok(());
+        }
+        for (place, &member) in eligible.group(&row).iter().enumerate() {
+            let neighbor = Neighbor { distance, row: member.into() };
+            if place > 0 {
+                best.trim_if_due();
+            }
+            if !best.wants(neighbor) {
+                break;
+            }
+            if eligible.permits(query, member) {
+                let len = best.found.len();
+                if len == best.found.capacity() {
+                    if len >= 1024 {
+                        self.held += len * size_of::<Neighbor>();
+                        job.hold(len * size_of::<Neighbor>())?;
+                    }
+                    memory::reserve(&mut best.found, len.max(32))?;
+                }
+                best.found.push(neighbor);
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings the bound down to the limit on distances.
+    fn tighten(&mut self, q: usize) {
+        let Collector { best, gauge, .. } = &self.collectors[q];
+        let span = self
+            .search
+            .store
+            .space
+            .as_ref()
+            .map_or(best.limit(), |space| space.geometry.span(best.limit()));
+        if best.limit() < f64::INFINITY {
+            self.bounds[q] = self.bounds[q].min(gauge.outer(span));
+        }
+    }
+
+    /// Makes room in a full shortlist.
+    #[cold]
+    fn relieve(&mut self, q: usize) -> Result {
+        let shortlist = &mut self.collectors[q].shortlist;
+        shortlist.prune(self.bounds[q]);
+        if shortlist.candidates.len() > self.capacity / 2 {
+            self.settle(q)?;
+            self.search.job.check()?;
+        }
+        Ok(())
+    }
+
+    /// Scores the shortlist. The `k` most promising go first, as they may rule out the rest.
+    pub fn settle(&mut self, q: usize) -> Result {
+        let shortlist = &mut self.collectors[q].shortlist;
+        shortlist.prune(self.bounds[q]);
+        let len = shortlist.candidates.len();
+        if let Some(k) = self.search.goal.k.map(|k| k.next_multiple_of(8)).filter(|&k| k < len) {
+            let descending = |a: &Candidate, b: &Candidate| b.lower.total_cmp(&a.lower);
+            shortlist.candidates.select_nth_unstable_by(len - k, descending);
+            self.score_candidates(q, len - k)?;
+            self.collectors[q].shortlist.prune(self.bounds[q]);
+        }
+        self.score_candidates(q, 0)
+    }
+
+    /// Scores the candidates from `first` on, and takes them off the list.
+    fn score_candidates(&mut self, q: usize, first: usize) -> Result {
+        let Search { job, store, queries, .. } = self.search;
+        let (mut rows, mut distances) =
+            (std::mem::take(&mut self.picks), std::mem::take(&mut self.distances));
+        rows.clear();
+        rows.extend(
+            self.collectors[q].shortlist.candidates.drain(first..).map(|candidate| candidate.row),
+        );
+        distances.resize(rows.len(), 0.0);
+        let block = Block::new(job, (queries, &self.queries[q..=q]), (&store.rows, &rows));
+        store.metric.score(&block, &mut distances, &mut self.scratch)?;
+        self.collectors[q].wasted +=
+            dispatch!(store.level(), simd => self.offer_distances(simd, q, &rows, &distances))?;
+        (self.picks, self.distances) = (rows, distances);
+        Ok(())
+    }
+
+    /// Hands over the answers. Rows without a slot are offered first, if `with_blanks`.
+    pub fn finish(&mut self, with_blanks: bool, sink: &mut dyn Sink) -> Result {
+        let blanks = &self.search.store.blanks;
+        for q in 0..self.len() {
+            self.settle(q)?;
+            if with_blanks && !blanks.is_empty() {
+                self.offer_tied(q, BLANK_DISTANCE, blanks.iter().copied())?;
+            }
+            let best = &mut self.collectors[q].best;
+            let count = best.count;
+            sink.put(self.queries[q] as usize, best.finish(), count)?;
+            if best.found.len() > 1024 {
+                self.search.job.check()?;
+            }
+        }
+        self.search.job.check()
+    }
+}
+
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        self.search.job.release(self.held);
+    }
+}

@@ -1,0 +1,67 @@
+//! Rows that a filter could not rule out, waiting to be scored.
+//!
+//! The k-th smallest *upper* limit bounds the k-th distance, so a scan can tighten its bound
+//! without touching the original rows. Most rows that get in are ruled out again before the end.
+
+use crate::simd::*;
+
+/// For a larger `k`, keeping upper limits in order costs more than scoring rows early.
+const MOST_UPPERS: usize = 2048;
+
+#[derive(Clone, Copy)]
+pub struct Candidate {
+    pub lower: f64,
+    pub row: u32,
+}
+
+#[derive(Default)]
+pub struct Shortlist {
+    pub candidates: Vec<Candidate>,
+    /// The `k` smallest upper limits in order, padded in front so that the k-th comes last.
+    uppers: Vec<[f64; 8]>,
+}
+
+impl Shortlist {
+    pub fn reset(&mut self, k: Option<usize>) {
+        let k = k.filter(|&k| k <= MOST_UPPERS).unwrap_or(0);
+        self.candidates.clear();
+        self.uppers.clear();
+        self.uppers.resize(k.div_ceil(8), [f64::INFINITY; 8]);
+        self.uppers.as_flattened_mut()[..k.next_multiple_of(8) - k].fill(f64::NEG_INFINITY);
+    }
+
+    #[inline(always)]
+    pub fn kth_upper(&self) -> f64 {
+        self.uppers.last().map_or(f64::INFINITY, |last| last[7])
+    }
+
+    /// Inserts without a branch on the data: each place takes its own value, its predecessor's, or
+    /// the new one, whichever is in the middle.
+    #[inline(always)]
+    pub fn push<S: Backend>(&mut self, simd: S, candidate: Candidate, upper: f64) {
+        self.candidates.push(candidate);
+        let settled = if self.uppers.len() > 16 {
+            self.uppers.partition_point(|eight| eight[7] <= upper)
+        } else {
+            0
+        };
+        let mut before = splat(simd, f64::NEG_INFINITY);
+        for eight in &mut self.uppers[settled..] {
+            let own = load(simd, eight);
+            own.min(before.slide::<7>(own).max(upper)).store_slice(eight);
+            before = own;
+        }
+    }
+
+    /// Drops the candidates that `bound` rules out.
+    #[inline(always)]
+    pub fn prune(&mut self, bound: f64) {
+        let mut kept = 0;
+        for at in 0..self.candidates.len() {
+            let candidate = self.candidates[at];
+            self.candidates[kept] = candidate;
+            kept += usize::from(candidate.lower <= bound);
+        }
+        self.candidates.truncate(kept);
+    }
+}

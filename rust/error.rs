@@ -1,0 +1,33 @@
+//! What can go wrong in the core.
+
+/// The crate's one error type.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The caller's input, or a metric's output, cannot be used.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("cannot allocate {} MB", .0.div_ceil(1 << 20))]
+    Memory(usize),
+    /// A query has fewer than `k` rows that it may return.
+    #[error("query {query} has {found} rows to choose from, fewer than k={k}")]
+    TooFew { query: usize, found: usize, k: usize },
+    /// Another thread of the same job failed; its error is the one reported.
+    #[error("stopped")]
+    Stopped,
+    /// An error from the caller's own code, on its way back.
+    #[error(transparent)]
+    Foreign(Box<dyn std::error::Error + Send + Sync>),
+}
+
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+/// Returns [`Error::Invalid`] with the message unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::Error::Invalid(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use ensure;

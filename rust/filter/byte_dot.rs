@@ -1,0 +1,239 @@
+//! The exact byte filter for Euclidean norms and dot products.
+//!
+//! Each point `x` is rounded to bytes with its own scale, giving `x'`, and the length `e` of what
+//! was lost is kept. Byte dot products are exact and four times as fast as float ones, and
+//!
+//! ```text
+//! | |q - r| - |q' - r'| | <= e_q + e_r          | q.r - q'.r' | <= |q'| e_r + e_q |r|
+//! ```
+//!
+//! Squared and rearranged, both tests become `base_r + a_q e_r + b_q scale_r dot <= limit_q`:
+//! three float operations on a vector of sums.
+
+use std::marker::PhantomData;
+
+use super::sieve::Sieve;
+use super::{Filter, Pass, for_points, slots_per_task};
+use crate::collect::{Batch, Store};
+use crate::error::Result;
+use crate::kernel::{Kernel, Strips, with_byte_dot};
+use crate::memory;
+use crate::metric::{Norm, Space, largest};
+use crate::pool::Job;
+use crate::simd::*;
+
+/// The test runs in `f32`. This share of each of its terms covers their rounding many times over.
+const MARGIN: f64 = 1.0 / (1 << 19) as f64;
+/// Every error is at least this, which keeps the test's terms clear of underflow.
+const LEAST_ERROR: f64 = 1e-15;
+/// Bounds are cut to this, which every norm of clamped points is below, to avoid overflow.
+const WIDEST_BOUND: f64 = 1e18;
+
+/// What is known of a rounded point.
+#[derive(Clone, Copy)]
+pub struct Rounded {
+    /// Exact in `f32`.
+    pub scale: f64,
+    pub error: f64,
+    /// The sum of the codes, and of their squares.
+    sum: i32,
+    squares: i32,
+}
+
+impl Rounded {
+    /// Rounds `point` to codes of magnitude `most` or less, and stores them plus `bias`.
+    #[inline(always)]
+    pub fn new<S: Backend>(
+        simd: S,
+        point: &[f64],
+        (most, bias): (i32, i32),
+        codes: &mut [i32],
+    ) -> Self {
+        // Sums of products must fit 32 bits, so very wide rows get coarser codes.
+        let most = f64::from(most).min((f64::from(i32::MAX) / point.len() as f64).sqrt().floor());
+        let scale = f64::from((largest(simd, point) / most).max(1e-18) as f32);
+        let (mut lost, mut sum, mut squares) =
+            (splat(simd, 0f64), splat(simd, 0f64), splat(simd, 0f64));
+        let rounder = math::ROUNDER + f64::from(bias);
+        for (values, codes) in point.chunks_exact(8).zip(codes.chunks_exact_mut(2)) {
+            let values = load(simd, values);
+            let biased = values.mul_add(1.0 / scale, rounder);
+            let whole = biased - rounder;
+            let rest = whole.mul_add(-scale, values);
+            (lost, sum, squares) =
+                (rest.mul_add(rest, lost), sum + whole, whole.mul_add(whole, squares));
+            codes.copy_from_slice(&math::low_bytes(biased));
+        }
+        let squares = squares.reduce_sum();
+        // The second term covers cancellation in the expansion of the squared norm, in `f64`.
+        let error = lost.reduce_sum().sqrt() * (1.0 + MARGIN)
+            + scale * squares.sqrt() * MARGIN
+            + LEAST_ERROR;
+        Self { scale, error, sum: sum.reduce_sum() as i32, squares: squares as i32 }
+    }
+
+    #[inline(always)]
+    pub fn squared_length(&self) -> f64 {
+        self.scale * self.scale * f64::from(self.squares)
+    }
+}
+
+/// A batch's queries as bytes.
+pub struct Codes {
+    words: usize,
+    codes: Vec<i32>,
+    pub rounded: Vec<Rounded>,
+}
+
+impl Codes {
+    pub fn new<'a>(
+        level: Level,
+        words: usize,
+        points: impl ExactSizeIterator<Item = &'a [f64]>,
+    ) -> Result<Self> {
+        let stride = words.next_multiple_of(2);
+        let (mut codes, mut rounded) = (memory::zeroed(points.len() * stride)?, Vec::new());
+        dispatch!(level, simd => {
+            for (point, codes) in points.zip(codes.chunks_exact_mut(stride)) {
+                rounded.push(Rounded::new(simd, point, (127, 0), codes));
+            }
+        });
+        Ok(Self { words, codes, rounded })
+    }
+
+    /// A query's code, and the start of its sums, which cancels the rows' `bias`.
+    #[inline(always)]
+    pub fn get(&self, q: usize, bias: i32) -> (&[i32], i32) {
+        let code = &self.codes[q * self.words.next_multiple_of(2)..][..self.words];
+        (code, self.rounded[q].sum.wrapping_mul(-bias))
+    }
+}
+
+/// The words of `ByteDots::terms`.
+const SCALE: usize = 0;
+const ERROR: usize = 1;
+const BASE: usize = 2;
+/// The bits of an `i32`.
+const SQUARES: usize = 3;
+
+pub struct ByteDots {
+    pub codes: Strips<i32>,
+    terms: Strips<f32>,
+    pub bias: i32,
+    norm: Norm,
+}
+
+impl ByteDots {
+    pub fn build(job: &Job, store: &Store, space: &Space) -> Result<Self> {
+        let range = store.level().row_codes();
+        let (words, norm) = (space.dim.div_ceil(4), space.geometry.norm);
+        let (mut codes, mut terms) =
+            (Strips::new(store.order.len(), words)?, Strips::new(store.order.len(), 4)?);
+        let run = slots_per_task(space.width());
+        let tasks = store.order.chunks(run).zip(codes.runs_mut(run).zip(terms.runs_mut(run)));
+        job.for_each(tasks, |(rows, (codes, terms))| {
+            let mut code = memory::zeroed(space.width() / 4)?;
+            dispatch!(store.level(), simd => for_points(simd, store, space, rows, i32::LANES, #[inline(always)] |slot, point| {
+                let rounded = Rounded::new(simd, point, range, &mut code);
+                Strips::put(codes, slot, code[..words].iter().copied());
+                Strips::put(terms, slot, Self::terms_of(&rounded, norm).into_iter());
+            }))
+        })?;
+        Ok(Self { codes, terms, bias: range.1, norm })
+    }
+
+    #[inline(always)]
+    fn terms_of(row: &Rounded, norm: Norm) -> [f32; 4] {
+        let (square, error) = (row.squared_length(), f64::from(row.error as f32));
+        let base = match norm {
+            Norm::Dot => -(square.sqrt() + error) * (1.0 + MARGIN),
+            _ => (square - error * error) - MARGIN * (square + error * error),
+        };
+        [row.scale as f32, error as f32, base as f32, f32::from_bits(row.squares as u32)]
+    }
+}
+
+impl Filter for ByteDots {
+    fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
+        let level = batch.search.store.level();
+        let queries = Codes::new(level, self.codes.words(), batch.points())?;
+        Ok(
+            with_byte_dot!(level, K => Box::new(DotSieve::<K> { rows: self, queries, kernel: PhantomData })),
+        )
+    }
+
+    fn cost(&self, _: &Store) -> f64 {
+        (self.codes.words() + 4) as f64 / 32.0
+    }
+}
+
+struct DotSieve<'a, K> {
+    rows: &'a ByteDots,
+    queries: Codes,
+    kernel: PhantomData<K>,
+}
+
+impl<K: Kernel<Word = i32>> Sieve for DotSieve<'_, K> {
+    type Kernel = K;
+    type Score = f32;
+    /// The factors of the row's error and of its scaled sum.
+    type Gate = (f32, f32);
+
+    #[inline(always)]
+    fn strips(&self) -> &Strips<i32> {
+        &self.rows.codes
+    }
+
+    #[inline(always)]
+    fn query(&self, q: usize) -> (&[i32], i32) {
+        self.queries.get(q, self.rows.bias)
+    }
+
+    #[inline(always)]
+    fn gate(&self, q: usize, bound: f64) -> ((f32, f32), f32) {
+        let query = &self.queries.rounded[q];
+        let square = query.squared_length();
+        let (of_error, of_sum, limit) = if self.rows.norm == Norm::Dot {
+            // Divided through by the query's error, which leaves the row's length as the base.
+            let inverse = 1.0 / query.error;
+            (
+                -square.sqrt() * (1.0 + MARGIN) * inverse,
+                -query.scale * inverse,
+                (bound + MARGIN * bound.abs()) * inverse,
+            )
+        } else {
+            let reach = bound.min(WIDEST_BOUND) + query.error;
+            (
+                -2.0 * reach,
+                -2.0 * query.scale,
+                (reach * reach - square) + MARGIN * (reach * reach + square),
+            )
+        };
+        ((of_error as f32, of_sum as f32), limit as f32)
+    }
+
+    #[inline(always)]
+    fn scores<S: Backend>(
+        &self,
+        sums: i32x16<S>,
+        slot: usize,
+        &(of_error, of_sum): &(f32, f32),
+    ) -> f32x16<S> {
+        let [scale, error, base] = self.rows.terms.vectors(sums.simd, slot);
+        (sums.to_float::<f32x16<S>>() * scale).mul_add(of_sum, error.mul_add(of_error, base))
+    }
+
+    #[inline(always)]
+    fn limits(&self, sum: i32, slot: usize, q: usize) -> (f64, f64) {
+        let (query, term) = (&self.queries.rounded[q], |word| self.rows.terms.get(slot, word));
+        let (scale, error) = (f64::from(term(SCALE)), f64::from(term(ERROR)));
+        let product = query.scale * scale * f64::from(sum);
+        let (norm, margin) = if self.rows.norm == Norm::Dot {
+            (-product, query.squared_length().sqrt() * error - query.error * f64::from(term(BASE)))
+        } else {
+            let square = scale * scale * f64::from(term(SQUARES).to_bits());
+            ((query.squared_length() + square - 2.0 * product).abs().sqrt(), query.error + error)
+        };
+        (norm - margin, norm + margin)
+    }
+}

@@ -1,0 +1,78 @@
+//! Filters: fast ways through a run of slots that offer a batch only the rows it might want.
+//!
+//! A filter never ranks. It discards a row only when a lower limit on its norm, with all of the
+//! filter's own rounding allowed for, is above the query's bound.
+
+mod bits;
+mod byte_dot;
+mod byte_grid;
+mod exact;
+mod floats;
+mod inverted;
+mod sieve;
+
+use std::ops::Range;
+
+pub use bits::Bits;
+pub use byte_dot::ByteDots;
+pub use byte_grid::ByteGrid;
+pub use exact::Exact;
+pub use floats::Floats;
+pub use inverted::Inverted;
+
+use crate::collect::{Batch, Store};
+use crate::error::Result;
+use crate::kernel::STRIP;
+use crate::memory::Aligned;
+use crate::metric::Space;
+use crate::simd::*;
+
+pub trait Filter: Send + Sync {
+    /// Encodes the batch's queries.
+    fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>>;
+
+    /// About how many cycles one pair takes, for dividing the work.
+    fn cost(&self, store: &Store) -> f64;
+}
+
+/// A filter, ready for one batch.
+pub trait Pass {
+    /// Offers the rows in `slots`, which must start on a multiple of [`STRIP`], to the `active`
+    /// queries of the batch.
+    fn scan(&mut self, slots: Range<usize>, active: &[u32], batch: &mut Batch) -> Result;
+}
+
+/// Slots in one task of building a filter, whole strips.
+fn slots_per_task(width: usize) -> usize {
+    ((1 << 18) / width + 1).next_multiple_of(STRIP)
+}
+
+/// Calls `visit` with the place and the point of each of `rows`. The last is repeated to fill its
+/// strip, since a lane of zeros would look near to every query.
+#[inline(always)]
+fn for_points<S: Backend>(
+    simd: S,
+    store: &Store,
+    space: &Space,
+    rows: &[u32],
+    lanes: usize,
+    mut visit: impl FnMut(usize, &[f64]),
+) -> Result {
+    let width = space.width();
+    // Several rows at once hide the latency of fetching them, as long as they stay in the L1 cache.
+    let together = (2048 / width).clamp(1, 64).min(rows.len().max(1));
+    let mut points = Aligned::zeroed(together * width)?;
+    for (number, picks) in rows.chunks(together).enumerate() {
+        space.embed(simd, &store.rows, picks, &mut points);
+        let first = number * together;
+        let end = if first + picks.len() == rows.len() {
+            rows.len().next_multiple_of(lanes)
+        } else {
+            first + together
+        };
+        for place in first..end {
+            visit(place, &points[(place - first).min(picks.len() - 1) * width..][..width]);
+        }
+    }
+    Ok(())
+}

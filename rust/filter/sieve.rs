@@ -1,0 +1,194 @@
+//! The loop that all tiled filters share.
+//!
+//! Each tile's sums are tested against the queries' bounds while they are still in registers, with
+//! one branch. Only a tile with a survivor is written out and looked at row by row.
+
+use std::ops::Range;
+
+use super::{Pass, STRIP};
+use crate::collect::Batch;
+use crate::error::Result;
+use crate::kernel::{Kernel, Strips, Vector, tile};
+use crate::pool::blocks;
+use crate::simd::*;
+
+/// Bytes of strips that all queries of a batch meet before the next are fetched: half an L1 cache.
+const RUN_BYTES: usize = 24 << 10;
+/// Words of work between checks for cancellation.
+const CHECK_EVERY: usize = 1 << 26;
+
+pub type Sum<V> = <<V as Sieve>::Kernel as Kernel>::Word;
+pub type Scores<V, S> = <<V as Sieve>::Score as Word>::Vector<S>;
+
+/// Coded rows and queries, and the meaning of their sums.
+pub trait Sieve {
+    type Kernel: Kernel;
+    /// Has as many lanes as the kernel's word.
+    type Score: Word;
+    /// What the test needs to know of one query and its bound.
+    type Gate: Copy;
+
+    fn strips(&self) -> &Strips<Sum<Self>>;
+    /// A query's code, and the value that its sums start from.
+    fn query(&self, q: usize) -> (&[Sum<Self>], Sum<Self>);
+    /// A row may be within `bound` only if its score is at most the one returned.
+    fn gate(&self, q: usize, bound: f64) -> (Self::Gate, Self::Score);
+    /// The scores of the strip that starts at `slot`.
+    fn scores<S: Backend>(
+        &self,
+        sums: Vector<Self::Kernel, S>,
+        slot: usize,
+        gate: &Self::Gate,
+    ) -> Scores<Self, S>;
+    /// A lower and an upper limit on the norm of a pair.
+    fn limits(&self, sum: Sum<Self>, slot: usize, q: usize) -> (f64, f64);
+}
+
+impl<V: Sieve> Pass for V {
+    fn scan(&mut self, slots: Range<usize>, active: &[u32], batch: &mut Batch) -> Result {
+        sift(self, slots, 0, active, batch)
+    }
+}
+
+/// Scans `slots`, for a sieve whose strips begin at slot `base`.
+pub fn sift<V: Sieve>(
+    sieve: &V,
+    slots: Range<usize>,
+    base: usize,
+    active: &[u32],
+    batch: &mut Batch,
+) -> Result {
+    dispatch!(batch.search.store.level(), simd => sift_with(simd, sieve, slots, base, active, batch))
+}
+
+#[inline(always)]
+fn sift_with<S: Backend, V: Sieve>(
+    simd: S,
+    sieve: &V,
+    slots: Range<usize>,
+    base: usize,
+    active: &[u32],
+    batch: &mut Batch,
+) -> Result {
+    let words = sieve.strips().words();
+    let run = (RUN_BYTES / (words * size_of::<Sum<V>>()) / 64).max(1) * 64;
+    let mut work = 0;
+    for run in blocks(slots.start - base..slots.end - base, run) {
+        for queries in active.chunks(if S::WIDE { 6 } else { 5 }) {
+            let mut sweep = Sweep { sieve, slots: run.clone(), base, batch };
+            // A tile with spare places repeats a query, which pays from about half full.
+            if queries.len() < 3 {
+                for query in queries.chunks(1) {
+                    sweep.slots = run.clone();
+                    sweep.tiles::<S, 1, 4>(simd, query)?;
+                    sweep.tiles::<S, 1, 1>(simd, query)?;
+                }
+            } else if S::WIDE {
+                sweep.tiles::<S, 6, 4>(simd, queries)?;
+                sweep.tiles::<S, 6, 2>(simd, queries)?;
+                sweep.tiles::<S, 6, 1>(simd, queries)?;
+            } else {
+                sweep.tiles::<S, 5, 1>(simd, queries)?;
+            }
+        }
+        work += run.len() * active.len() * (words + 4);
+        if work > CHECK_EVERY {
+            work = 0;
+            batch.search.job.check()?;
+        }
+    }
+    Ok(())
+}
+
+struct Sweep<'a, 'b, V> {
+    sieve: &'a V,
+    /// What is left to scan, counted from `base`.
+    slots: Range<usize>,
+    base: usize,
+    batch: &'a mut Batch<'b>,
+}
+
+impl<V: Sieve> Sweep<'_, '_, V> {
+    /// Goes on in tiles of `Q` queries by `R` strips for as long as `R` strips are left.
+    #[inline(always)]
+    fn tiles<S: Backend, const Q: usize, const R: usize>(
+        &mut self,
+        simd: S,
+        queries: &[u32],
+    ) -> Result {
+        let (sieve, lanes) = (self.sieve, Sum::<V>::LANES);
+        if self.slots.len() <= (R - 1) * lanes {
+            return Ok(());
+        }
+        let first = queries[0] as usize;
+        let (code, start) = sieve.query(first);
+        let (mut codes, mut starts, mut gates) =
+            ([code; Q], [start; Q], [sieve.gate(first, self.batch.bounds[first]); Q]);
+        for place in 1..Q {
+            let q = *queries.get(place).unwrap_or(&queries[0]) as usize;
+            (codes[place], starts[place]) = sieve.query(q);
+            gates[place] = sieve.gate(q, self.batch.bounds[q]);
+        }
+        while self.slots.len() > (R - 1) * lanes {
+            let slot = self.slots.start;
+            let sums = tile::<S, V::Kernel, Q, R>(simd, sieve.strips().from(slot), &codes, &starts);
+            let mut hits = 0;
+            for place in 0..Q {
+                let (gate, limit) = &gates[place];
+                let mut least = sieve.scores::<S>(sums[place][0], slot, gate);
+                for strip in 1..R {
+                    least = least.min(sieve.scores::<S>(
+                        sums[place][strip],
+                        slot + strip * lanes,
+                        gate,
+                    ));
+                }
+                hits |= u64::from(least.simd_le(*limit).any_true()) << place;
+            }
+            if hits != 0 {
+                let spilled = sums;
+                for place in set_bits(hits & low_bits(queries.len())) {
+                    gates[place] = self.admit(simd, queries[place] as usize, &spilled[place])?;
+                }
+                for place in queries.len()..Q {
+                    gates[place] = gates[0];
+                }
+            }
+            self.slots.start += R * lanes;
+        }
+        Ok(())
+    }
+
+    /// Offers one query the survivors of a tile, and returns its new gate.
+    #[inline(never)]
+    #[simd]
+    fn admit<S: Backend>(
+        &mut self,
+        simd: S,
+        q: usize,
+        sums: &[Vector<V::Kernel, S>],
+    ) -> Result<(V::Gate, V::Score)> {
+        let (sieve, base, lanes, first) =
+            (self.sieve, self.base, Sum::<V>::LANES, self.slots.start);
+        // Until a query has a bound, all rows pass: one strip may be enough to give it one.
+        let together =
+            if self.batch.bounds[q] == f64::INFINITY { STRIP / lanes } else { sums.len() };
+        for strips in blocks(0..sums.len(), together) {
+            let (gate, limit) = sieve.gate(q, self.batch.bounds[q]);
+            let mut passed = 0;
+            for strip in strips {
+                let scores = sieve.scores::<S>(sums[strip], first + strip * lanes, &gate);
+                passed |= scores.simd_le(limit).to_bitmask() << (strip * lanes);
+            }
+            let survivors = set_bits(passed & low_bits(self.slots.len())).map(
+                #[inline(always)]
+                |at| {
+                    let (lower, upper) = sieve.limits(sums[at / lanes][at % lanes], first + at, q);
+                    (base + first + at, lower, upper)
+                },
+            );
+            self.batch.offer_limits(simd, q, survivors)?;
+        }
+        Ok(sieve.gate(q, self.batch.bounds[q]))
+    }
+}

@@ -1,0 +1,165 @@
+//! The scan: every query meets every slot, through the fastest filter that prunes for it.
+//!
+//! Filters form a chain from coarse to fine. Whether one prunes depends on the query as well as on
+//! the rows, so it is found out during the search: a query that scores too many rows in vain moves
+//! on to the next filter for the rest of its scan.
+
+use std::ops::Range;
+
+use super::{Algorithm, Plan, Structure, threads_for};
+use crate::collect::{Batch, Search, Sink, Store};
+use crate::error::Result;
+use crate::filter::{Bits, ByteDots, ByteGrid, Exact, Filter, Floats, Inverted, Pass};
+use crate::metric::Norm;
+use crate::pool::{Job, blocks};
+
+/// Up to this many columns, floats are as fast as bytes and prune better.
+const FEW_COLUMNS: usize = 8;
+/// Beyond this many columns, sums of bytes could overflow and those of `f32` lose too much.
+const MANY_COLUMNS: usize = 1 << 20;
+/// Slots before the first look at how a filter prunes. Each later stretch doubles the total.
+const FIRST_STRETCH: usize = 512;
+/// Scoring one row takes about as long as this many pairs do in a finer filter.
+const PAIRS_PER_SCORE: f64 = 32.0;
+/// A finer filter packs rows as it goes, which fewer queries than this do not repay.
+const WORTH_PACKING: usize = 6;
+/// Memory for all threads' batches.
+const BATCH_BYTES: usize = 96 << 20;
+
+pub struct Brute {
+    filters: Vec<Box<dyn Filter>>,
+}
+
+impl Brute {
+    pub fn new(job: &Job, store: &mut Store) -> Result<Self> {
+        if store.rows.is_sparse() {
+            let filter: Box<dyn Filter> =
+                match store.geometry().filter(|geometry| Inverted::serves(geometry)) {
+                    Some(geometry) => Box::new(Inverted::build(job, store, geometry)?),
+                    None => Box::new(Exact),
+                };
+            return Ok(Self { filters: vec![filter] });
+        }
+        // Sorted rows can each be nearer than the last, so that none is pruned. Runs keep locality.
+        fastrand::Rng::with_seed(0).shuffle(store.order.as_chunks_mut::<64>().0);
+        if Bits::serves(store) {
+            return Ok(Self { filters: vec![Box::new(Bits::build(job, store)?)] });
+        }
+        if store.rows.dim() <= MANY_COLUMNS {
+            store.fit_space::<f32>(job, true)?;
+        }
+        let Some(space) = &store.space else { return Ok(Self { filters: vec![Box::new(Exact)] }) };
+        let (norm, narrow) = (space.geometry.norm, space.dim <= FEW_COLUMNS);
+        let mut filters: Vec<Box<dyn Filter>> = vec![match norm {
+            Norm::Mismatch => Box::new(ByteGrid::build(job, store, space)?),
+            _ if narrow => Box::new(Floats::<f32>::stored(job, store, space)?),
+            Norm::L2 | Norm::Dot => Box::new(ByteDots::build(job, store, space)?),
+            Norm::L1 | Norm::Max => Box::new(ByteGrid::build(job, store, space)?),
+        }];
+        if norm != Norm::Mismatch && space.geometry.distortion == 1.0 {
+            if !narrow {
+                filters.push(Box::new(Floats::<f32>::streaming()));
+            }
+            filters.push(Box::new(Floats::<f64>::streaming()));
+        } else {
+            filters.push(Box::new(Exact));
+        }
+        Ok(Self { filters })
+    }
+
+    fn cycles_per_query(&self, search: &Search) -> f64 {
+        let neighbors = search.goal.k.unwrap_or(16).min(search.store.rows.len());
+        self.filters[0].cost(search.store) * search.store.order.len() as f64
+            + (neighbors * (100 + search.store.rows.weight())) as f64
+    }
+
+    /// Enough queries to repay fetching the rows from memory, and no more than stay in the L2 cache.
+    fn batch_size(&self, search: &Search) -> usize {
+        let in_cache = search.store.order.len() * search.store.rows.weight() < 1 << 19;
+        let wanted =
+            if in_cache { 96 } else { ((1 << 19) / search.store.rows.weight()).clamp(48, 768) };
+        let wanted =
+            wanted.max(search.store.metric.routine.block_shape(search.store.rows.weight()).0);
+        wanted.min(Batch::most_queries(search, BATCH_BYTES))
+    }
+
+    fn scan(&self, slots: Range<usize>, batch: &mut Batch) -> Result {
+        let mut stages: Vec<(Vec<u32>, Option<Box<dyn Pass>>)> =
+            self.filters.iter().map(|_| (Vec::new(), None)).collect();
+        stages[0].0.extend(0..batch.len() as u32);
+        let mut start = slots.start;
+        while start < slots.end {
+            let stretch = if stages.len() == 1 {
+                slots.len()
+            } else {
+                (start - slots.start).max(FIRST_STRETCH)
+            };
+            let stretch = start..slots.end.min(start + stretch);
+            start = stretch.end;
+            // Waste that grows with the rows is caught early; a fixed amount is let pass.
+            let bearable = (stretch.len() as f64 * slots.len() as f64).sqrt() / PAIRS_PER_SCORE;
+            for stage in (0..stages.len()).rev() {
+                let ((active, pass), finer) = stages[stage..].split_first_mut().expect("in range");
+                if active.is_empty() {
+                    continue;
+                }
+                let pass = match pass {
+                    Some(pass) => pass,
+                    None => pass.insert(self.filters[stage].begin(batch)?),
+                };
+                pass.scan(stretch.clone(), active, batch)?;
+                if let Some((next, _)) = finer.first_mut() {
+                    let failing: Vec<_> = active
+                        .iter()
+                        .copied()
+                        .filter(|&q| batch.take_wasted(q as usize) as f64 > bearable)
+                        .collect();
+                    if failing.len() + next.len() >= WORTH_PACKING {
+                        active.retain(|q| !failing.contains(q));
+                        next.extend(failing);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Algorithm for Brute {
+    fn plan(&self, search: &Search) -> Plan {
+        let (queries, cycles, batch) =
+            (search.queries.len(), self.cycles_per_query(search), self.batch_size(search));
+        // A few queries wait for memory, not arithmetic, so threads share out the rows instead.
+        let parts = threads_for(search.job, cycles * (queries + 2) as f64)
+            .min(search.store.order.len() / 1024);
+        if parts > 1 && queries <= batch && queries < 12 * parts && cycles > 2e4 {
+            return Plan { block: queries.max(1), parts };
+        }
+        // Cheap batches go several to a task, which then reuses its memory.
+        let batches = (2e7 / (cycles * batch as f64)).clamp(1.0, 64.0) as usize;
+        Plan::blocks(search, cycles, batch * batches)
+    }
+
+    fn search(
+        &self,
+        search: &Search,
+        queries: Range<usize>,
+        part: usize,
+        parts: usize,
+        sink: &mut dyn Sink,
+    ) -> Result {
+        let len = search.store.order.len();
+        let boundary = |part: usize| (len * part / parts).next_multiple_of(64).min(len);
+        let mut batch = Batch::new(search);
+        for queries in blocks(queries, self.batch_size(search)) {
+            batch.start(queries.map(|query| query as u32))?;
+            self.scan(boundary(part)..boundary(part + 1), &mut batch)?;
+            batch.finish(part == 0, sink)?;
+        }
+        Ok(())
+    }
+
+    fn structure(&self, _: &Store) -> Structure {
+        Structure::default()
+    }
+}

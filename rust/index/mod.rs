@@ -1,0 +1,182 @@
+//! Algorithms: which slots each query meets, and how the work is divided.
+
+mod brute;
+mod pairwise;
+mod tree;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use pairwise::pairwise;
+
+use crate::collect::{Eligible, Goal, Mask, Ragged, Search, Sink, Source, Store, merge_parts};
+use crate::error::{Result, ensure};
+use crate::memory;
+use crate::metric::Metric;
+use crate::pool::Job;
+use crate::rows::Rows;
+
+/// Work below this many cycles is not worth waking another thread for.
+const WORTH_A_THREAD: f64 = 2e5;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Method {
+    Brute,
+    KdTree,
+    BallTree,
+}
+
+/// What an algorithm has worked out about the rows, in a form that no CPU or kernel shapes.
+#[derive(Clone, Default)]
+pub struct Structure {
+    /// Whether identical rows share a slot.
+    pub grouped: bool,
+    /// The row in each slot, where that matters.
+    pub order: Vec<u32>,
+    pub sizes: Vec<u32>,
+    pub values: Vec<f64>,
+}
+
+/// How a search is divided: into blocks of queries, or else into parts of the rows.
+#[derive(Clone, Copy)]
+struct Plan {
+    block: usize,
+    parts: usize,
+}
+
+impl Plan {
+    /// Equal blocks of at most `most` queries that take `cycles` each, as many for every thread.
+    fn blocks(search: &Search, cycles: f64, most: usize) -> Self {
+        let queries = search.queries.len();
+        let threads = threads_for(search.job, queries as f64 * cycles);
+        Self {
+            block: queries.div_ceil(queries.div_ceil(most).max(1).next_multiple_of(threads)).max(1),
+            parts: 1,
+        }
+    }
+}
+
+fn threads_for(job: &Job, cycles: f64) -> usize {
+    ((cycles / WORTH_A_THREAD) as usize).clamp(1, job.threads())
+}
+
+trait Algorithm: Send + Sync {
+    fn plan(&self, search: &Search) -> Plan;
+    /// Answers `queries` from part number `part` of the `parts` in the plan.
+    fn search(
+        &self,
+        search: &Search,
+        queries: Range<usize>,
+        part: usize,
+        parts: usize,
+        sink: &mut dyn Sink,
+    ) -> Result;
+    fn structure(&self, store: &Store) -> Structure;
+}
+
+/// An immutable set of rows, ready to be searched.
+pub struct Index {
+    store: Store,
+    algorithm: Box<dyn Algorithm>,
+}
+
+/// The restrictions on one search.
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    pub mask: Mask<'a>,
+    pub exclude: Option<Ragged<'a>>,
+    pub effort: usize,
+}
+
+impl Index {
+    /// Builds an index, or restores one from the structure that it had.
+    pub fn new(
+        job: &Job,
+        rows: Rows,
+        metric: Arc<Metric>,
+        method: Method,
+        saved: Option<Structure>,
+    ) -> Result<Self> {
+        let mut store = Store::new(job, rows, metric, saved.as_ref().map(|saved| saved.grouped))?;
+        let algorithm: Box<dyn Algorithm> = match method {
+            Method::Brute => Box::new(brute::Brute::new(job, &mut store)?),
+            Method::KdTree => Box::new(tree::kd::build(job, &mut store, saved)?),
+            Method::BallTree => Box::new(tree::ball::build(job, &mut store, saved)?),
+        };
+        Ok(Self { store, algorithm })
+    }
+
+    pub fn structure(&self) -> Structure {
+        Structure { grouped: self.store.is_grouped(), ..self.algorithm.structure(&self.store) }
+    }
+
+    /// The answers to `queries`, to be drawn by one of the functions in `collect`.
+    pub fn search<'a>(
+        &'a self,
+        job: &'a Job,
+        queries: &'a Rows,
+        goal: Goal<'a>,
+        options: Options<'a>,
+    ) -> Result<Answers<'a>> {
+        check_alike(queries, &self.store.rows)?;
+        ensure!(goal.k != Some(0), "k must be at least 1");
+        let eligible = Eligible::new(&self.store, options.mask, options.exclude, queries.len())?;
+        let search = Search {
+            job,
+            store: &self.store,
+            queries,
+            goal,
+            eligible,
+            effort: options.effort,
+            visited: 0.into(),
+        };
+        Ok(Answers { plan: self.algorithm.plan(&search), search, algorithm: &*self.algorithm })
+    }
+}
+
+fn check_alike(queries: &Rows, rows: &Rows) -> Result {
+    let kind = |rows: &Rows| (rows.dim(), rows.is_bits(), rows.is_sparse());
+    ensure!(kind(queries) == kind(rows), "the queries must be of the rows' width and kind");
+    Ok(())
+}
+
+/// Puts a saved order in place of the store's own, if it holds the same rows.
+fn adopt_order(store: &mut Store, order: Vec<u32>) -> Result {
+    let mut unplaced: Vec<bool> = memory::zeroed(store.rows.len())?;
+    store.order.iter().for_each(|&row| unplaced[row as usize] = true);
+    let same = order.len() == store.order.len()
+        && order.iter().all(|&row| unplaced.get_mut(row as usize).is_some_and(std::mem::take));
+    ensure!(same, "the saved order does not list each row once");
+    store.order = order;
+    Ok(())
+}
+
+pub struct Answers<'a> {
+    pub search: Search<'a>,
+    algorithm: &'a dyn Algorithm,
+    plan: Plan,
+}
+
+impl Source for Answers<'_> {
+    fn queries(&self) -> usize {
+        self.search.queries.len()
+    }
+
+    fn block(&self) -> usize {
+        self.plan.block
+    }
+
+    fn answer(&self, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
+        let (search, parts) = (&self.search, self.plan.parts);
+        let answer = |part, sink: &mut dyn Sink| {
+            self.algorithm.search(search, queries.clone(), part, parts, sink)
+        };
+        if parts == 1 {
+            answer(0, sink)
+        } else {
+            merge_parts(search.job, &search.goal, queries.clone(), parts, answer, sink)
+        }?;
+        search.job.advance(queries.len() as f64 / self.queries() as f64);
+        Ok(())
+    }
+}

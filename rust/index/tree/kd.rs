@@ -1,0 +1,255 @@
+//! The kd-tree: nodes are boxes around points.
+
+use std::ops::Range;
+
+use super::build::{Partition, Subtree, restore, sort_key, split_all};
+use super::{GROUP, Gaps, Nodes, Tree};
+use crate::collect::{Batch, Search, Store};
+use crate::error::{Result, ensure};
+use crate::filter::Floats;
+use crate::index::Structure;
+use crate::kernel::{STRIP, Strips};
+use crate::memory::{self, Aligned};
+use crate::metric::Norm;
+use crate::pool::{Job, blocks};
+use crate::simd::*;
+
+/// Strips that the widest column of a node is judged from.
+const SAMPLED_STRIPS: usize = 8;
+
+pub struct Boxes {
+    norm: Norm,
+    dim: usize,
+    /// Per node, for each child, the least and greatest value of each column.
+    sides: Vec<[f64; 2]>,
+    /// Per node, a column and a value that separate the children.
+    cuts: Vec<(usize, f64)>,
+}
+
+pub fn build(job: &Job, store: &mut Store, saved: Option<Structure>) -> Result<Tree<Boxes>> {
+    let suits = store.geometry().is_some_and(|geometry| geometry.norm.has_boxes());
+    ensure!(
+        suits && !store.rows.is_sparse(),
+        "a kd-tree needs dense rows and a metric that follows a norm"
+    );
+    if store.rows.is_narrow() {
+        build_as::<f32>(job, store, saved)
+    } else {
+        build_as::<f64>(job, store, saved)
+    }
+}
+
+fn build_as<T: Real>(
+    job: &Job,
+    store: &mut Store,
+    saved: Option<Structure>,
+) -> Result<Tree<Boxes>> {
+    store.fit_space::<T>(job, false)?;
+    let saved_leaf = saved.map(|saved| restore(store, saved)).transpose()?.map(|(leaf, _)| leaf);
+    let space = store.fitted_space();
+    let (norm, dim, level) = (space.geometry.norm, space.dim, store.level());
+    // With more columns boxes prune less, so larger leaves waste less on testing them.
+    let leaf = saved_leaf.unwrap_or(if dim <= 4 {
+        32
+    } else if dim <= 8 {
+        64
+    } else {
+        128
+    });
+    let mut strips = Floats::<T>::pack_all(job, store, space)?;
+    if saved_leaf.is_none() {
+        let root =
+            Subtree { order: &mut store.order, strips: strips.all_mut(), nodes: &mut [], leaf };
+        split_all(
+            job,
+            root,
+            |subtree, partition| dispatch!(level, simd => split(simd, subtree, dim, partition)),
+        )?;
+    }
+    let len = store.order.len();
+    let leaves = len.div_ceil(leaf);
+    let mut leaf_boxes = memory::zeroed(leaves * dim)?;
+    let run = (1 << 18) / (leaf * dim) + 1;
+    job.for_each(leaf_boxes.chunks_mut(run * dim).zip(blocks(0..len, run * leaf)), |(boxes, slots)| {
+        dispatch!(level, simd => for (sides, slots) in boxes.chunks_mut(dim).zip(blocks(slots, leaf)) {
+            for (column, side) in sides.iter_mut().enumerate() {
+                *side = extent(simd, strips.from(slots.start), dim, column, slots.len(), 1);
+            }
+        });
+        Ok(())
+    })?;
+    let mut boxes = Boxes {
+        norm,
+        dim,
+        sides: memory::zeroed(2 * leaves * dim)?,
+        cuts: memory::zeroed(leaves)?,
+    };
+    boxes.enclose(0..leaves, &mut leaf_boxes);
+    Ok(Tree { nodes: boxes, leaf, filter: Box::new(Floats { strips: Some(strips) }) })
+}
+
+/// The least and greatest value of a column, over every `step`-th strip of `len` slots.
+#[inline(always)]
+fn extent<S: Backend, T: Real>(
+    simd: S,
+    strips: &[T],
+    dim: usize,
+    column: usize,
+    len: usize,
+    step: usize,
+) -> [f64; 2] {
+    let mut low = splat(simd, strips[column * T::LANES]);
+    let mut high = low;
+    for strip in (0..len / T::LANES).step_by(step) {
+        let values = load(simd, &strips[(strip * dim + column) * T::LANES..]);
+        (low, high) = (low.min(values), high.max(values));
+    }
+    for slot in len - len % T::LANES..len {
+        let value = strips[Strips::<T>::position(dim, slot, column)];
+        (low, high) = (low.min(value), high.max(value));
+    }
+    [low.reduce_min().into(), high.reduce_max().into()]
+}
+
+/// Splits at the median of the widest column. Points move along, so every pass reads in order.
+#[inline(always)]
+fn split<S: Backend, T: Real>(
+    simd: S,
+    subtree: &mut Subtree<T, ()>,
+    dim: usize,
+    partition: &mut Partition,
+) -> Result {
+    let (len, left) = (subtree.order.len(), subtree.middle() * subtree.leaf);
+    let mut widest = (0, 0.0);
+    for column in 0..dim {
+        let [low, high] = extent(
+            simd,
+            subtree.strips,
+            dim,
+            column,
+            len,
+            (len / T::LANES).div_ceil(SAMPLED_STRIPS),
+        );
+        if high - low > widest.1 {
+            widest = (column, high - low);
+        }
+    }
+    let values = subtree.strips[widest.0 * T::LANES..].chunks_exact(T::LANES).step_by(dim);
+    for (keys, values) in partition.resize(len)?.chunks_mut(T::LANES).zip(values) {
+        keys.iter_mut().zip(values).for_each(|(key, &value)| *key = sort_key(value.into()));
+    }
+    for (a, b) in partition.swaps(left) {
+        subtree.order.swap(a, b);
+        let (a, b) = (Strips::<T>::position(dim, a, 0), Strips::<T>::position(dim, b, 0));
+        (0..dim)
+            .for_each(|column| subtree.strips.swap(a + column * T::LANES, b + column * T::LANES));
+    }
+    Ok(())
+}
+
+impl Boxes {
+    /// Records the node over `leaves`, and leaves its own box in place of its first leaf's.
+    fn enclose(&mut self, leaves: Range<usize>, boxes: &mut [[f64; 2]]) {
+        if leaves.len() <= 1 {
+            return;
+        }
+        let (node, dim) = (leaves.start.midpoint(leaves.end), self.dim);
+        self.enclose(leaves.start..node, boxes);
+        self.enclose(node..leaves.end, boxes);
+        let mut clearest = (false, f64::NEG_INFINITY);
+        for column in 0..dim {
+            let (left, right) = (boxes[leaves.start * dim + column], boxes[node * dim + column]);
+            self.sides[2 * (node * dim + column)..][..2].copy_from_slice(&[left, right]);
+            boxes[leaves.start * dim + column] = [left[0].min(right[0]), left[1].max(right[1])];
+            let clarity = (left[1] <= right[0], right[1] - left[0]);
+            if clarity > clearest {
+                clearest = clarity;
+                self.cuts[node] = (column, left[1].midpoint(right[0]));
+            }
+        }
+    }
+}
+
+impl Nodes for Boxes {
+    /// The group's points, column by column.
+    type Context = Aligned<f64>;
+
+    fn homes(
+        &self,
+        search: &Search,
+        queries: Range<usize>,
+        leaves: usize,
+        homes: &mut [u32],
+    ) -> Result {
+        let space = search.store.fitted_space();
+        let mut points = Aligned::zeroed(STRIP * space.width())?;
+        // Several descents at once overlap their waits for memory.
+        for (queries, homes) in blocks(queries, STRIP).zip(homes.chunks_mut(STRIP)) {
+            let picks: [u32; STRIP] =
+                std::array::from_fn(|at| (queries.start + at).min(queries.end - 1) as u32);
+            dispatch!(search.store.level(), simd => space.embed(simd, search.queries, &picks, &mut points));
+            let mut ranges = [(0, leaves); STRIP];
+            for _ in 0..leaves.next_power_of_two().ilog2() {
+                for ((low, high), point) in
+                    ranges.iter_mut().zip(points.chunks_exact(space.width()))
+                {
+                    let node = (*low + *high) / 2;
+                    let (column, value) = self.cuts[node];
+                    (*low, *high) = std::hint::select_unpredictable(
+                        point[column] > value,
+                        (node, *high),
+                        (*low, node),
+                    );
+                }
+            }
+            homes.iter_mut().zip(ranges).for_each(|(home, (leaf, _))| *home = leaf as u32);
+        }
+        Ok(())
+    }
+
+    fn prepare(&self, batch: &Batch, columns: &mut Aligned<f64>) -> Result {
+        let columns = columns.scratch(self.dim * GROUP)?.as_chunks_mut::<GROUP>().0;
+        for (q, point) in batch.points().enumerate() {
+            columns.iter_mut().zip(point).for_each(|(column, &value)| column[q] = value);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn gaps<S: Backend>(
+        &self,
+        simd: S,
+        node: usize,
+        active: u64,
+        _: &mut Batch,
+        columns: &mut Aligned<f64>,
+        gaps: &mut [Gaps; 2],
+    ) -> Result<u64> {
+        let sides = self.sides[2 * node * self.dim..][..2 * self.dim].as_chunks::<2>().0;
+        let (zero, mut leftward) = (splat(simd, 0f64), 0);
+        for first in (0..GROUP).step_by(8).filter(|first| active >> first & 0xff != 0) {
+            let mut sums = [zero; 2];
+            for (sides, column) in sides.iter().zip(columns.as_chunks::<GROUP>().0) {
+                let values = load(simd, &column[first..]);
+                for (sum, &[low, high]) in sums.iter_mut().zip(sides) {
+                    let gap = values - values.max(low).min(high);
+                    *sum = match self.norm {
+                        Norm::L2 => gap.mul_add(gap, *sum),
+                        Norm::L1 => *sum + gap.abs(),
+                        _ => sum.max(gap.abs()),
+                    };
+                }
+            }
+            leftward |= sums[0].simd_le(sums[1]).to_bitmask() << first;
+            for (sum, gaps) in sums.into_iter().zip(&mut *gaps) {
+                if self.norm == Norm::L2 { sum.sqrt() } else { sum }
+                    .store_slice(&mut gaps[first..first + 8]);
+            }
+        }
+        Ok(leftward)
+    }
+
+    fn values(&self) -> Vec<f64> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,203 @@
+//! What the kd-tree and the ball tree share: the layout and the traversal.
+//!
+//! Leaves are equal runs of slots, and a node over the leaves `a..b` splits them at `(a + b) / 2`.
+//! That midpoint also numbers the node, so the tree needs no pointers.
+//!
+//! Queries are sorted by the leaf that they fall in, and go down the tree 64 at a time. Neighbours
+//! in that order take nearly the same path, so they share each node's tests, one per lane, and each
+//! leaf's rows.
+
+pub mod ball;
+mod build;
+pub mod kd;
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Algorithm, Plan, Structure};
+use crate::collect::{Batch, Search, Sink, Store};
+use crate::error::Result;
+use crate::filter::{Filter, Pass};
+use crate::memory;
+use crate::simd::*;
+
+/// Queries that travel together: one per bit of a mask.
+const GROUP: usize = 64;
+/// Queries that are sorted together. More find closer companions, and take more memory.
+const MOST_SORTED: usize = 1 << 18;
+/// Memory for all threads' batches.
+const BATCH_BYTES: usize = 96 << 20;
+/// Leaves between checks for cancellation.
+const CHECK_EVERY: usize = 512;
+
+/// For each query of a group, a bound below which a node holds no row.
+type Gaps = [f64; GROUP];
+
+/// What a tree knows about its nodes.
+trait Nodes: Send + Sync {
+    /// What a group's tests have in common.
+    type Context: Default;
+
+    /// Writes, for each query, a leaf at or near which it lies.
+    fn homes(
+        &self,
+        search: &Search,
+        queries: Range<usize>,
+        leaves: usize,
+        homes: &mut [u32],
+    ) -> Result;
+    fn prepare(&self, batch: &Batch, context: &mut Self::Context) -> Result;
+    /// Writes the gaps to a node's two children, and returns the queries that lean to the left.
+    fn gaps<S: Backend>(
+        &self,
+        simd: S,
+        node: usize,
+        active: u64,
+        batch: &mut Batch,
+        context: &mut Self::Context,
+        gaps: &mut [Gaps; 2],
+    ) -> Result<u64>;
+    /// What cannot be worked out again from the order of the rows.
+    fn values(&self) -> Vec<f64>;
+}
+
+pub struct Tree<N> {
+    nodes: N,
+    /// Slots in a leaf.
+    leaf: usize,
+    filter: Box<dyn Filter>,
+}
+
+impl<N: Nodes> Algorithm for Tree<N> {
+    fn plan(&self, search: &Search) -> Plan {
+        let cycles = (search.store.rows.weight()
+            * (search.goal.k.unwrap_or(16).min(1 << 20) + 10)
+            * 30) as f64;
+        // Where queries are dear, smaller blocks share out better and still sort well.
+        Plan::blocks(
+            search,
+            cycles,
+            (MOST_SORTED * 4 / search.store.rows.weight().pow(2).max(4).min(512))
+                .min(MOST_SORTED * 8 / search.job.threads())
+                .max(GROUP),
+        )
+    }
+
+    fn search(
+        &self,
+        search: &Search,
+        queries: Range<usize>,
+        _: usize,
+        _: usize,
+        sink: &mut dyn Sink,
+    ) -> Result {
+        let leaves = search.store.order.len().div_ceil(self.leaf);
+        let mut homes = memory::zeroed(queries.len())?;
+        if queries.len() > GROUP {
+            self.nodes.homes(search, queries.clone(), leaves, &mut homes)?;
+        }
+        let mut sorted = memory::collect(
+            homes
+                .into_iter()
+                .zip(queries)
+                .map(|(home, query)| u64::from(home) << 32 | query as u64),
+        )?;
+        sorted.sort_unstable();
+        let (mut batch, mut context, mut visited) = (Batch::new(search), N::Context::default(), 0);
+        for group in sorted.chunks(GROUP.min(Batch::most_queries(search, BATCH_BYTES))) {
+            batch.start(group.iter().map(|&key| key as u32))?;
+            if leaves > 0 {
+                self.nodes.prepare(&batch, &mut context)?;
+                let pass = self.filter.begin(&batch)?;
+                let mut walk = Walk {
+                    tree: self,
+                    pass,
+                    batch: &mut batch,
+                    context: &mut context,
+                    leaves: 0,
+                    visited: 0,
+                };
+                dispatch!(search.store.level(), simd => walk.visit(simd, 0..leaves, low_bits(group.len())))?;
+                visited += walk.visited;
+            }
+            batch.finish(true, sink)?;
+        }
+        search.visited.fetch_add(visited * self.leaf, Relaxed);
+        Ok(())
+    }
+
+    fn structure(&self, store: &Store) -> Structure {
+        Structure {
+            order: store.order.clone(),
+            sizes: vec![self.leaf as u32],
+            values: self.nodes.values(),
+            ..Structure::default()
+        }
+    }
+}
+
+struct Walk<'a, 'b, N: Nodes> {
+    tree: &'a Tree<N>,
+    pass: Box<dyn Pass + 'a>,
+    batch: &'a mut Batch<'b>,
+    context: &'a mut N::Context,
+    leaves: usize,
+    visited: usize,
+}
+
+impl<N: Nodes> Walk<'_, '_, N> {
+    /// Searches the node over `leaves` for the `active` queries.
+    #[simd]
+    fn visit<S: Backend>(&mut self, simd: S, leaves: Range<usize>, active: u64) -> Result {
+        if leaves.len() == 1 {
+            return self.scan(leaves.start, active);
+        }
+        let node = leaves.start.midpoint(leaves.end);
+        let mut gaps = [[0.0; GROUP]; 2];
+        let leftward = active
+            & self.tree.nodes.gaps(simd, node, active, self.batch, self.context, &mut gaps)?;
+        // The majority sets the order. But a query with no bound yet would take all of the wrong
+        // side, so it first goes its own way.
+        let first = usize::from(2 * leftward.count_ones() < active.count_ones());
+        let minority = if first == 0 { active & !leftward } else { leftward };
+        let early =
+            if minority == 0 { 0 } else { minority & self.within(simd, &[f64::INFINITY; GROUP]) };
+        for (side, queries) in [(1 - first, early), (first, active), (1 - first, active & !early)] {
+            let queries = if queries == 0 { 0 } else { queries & self.within(simd, &gaps[side]) };
+            if queries != 0 {
+                self.visit(
+                    simd,
+                    if side == 0 { leaves.start..node } else { node..leaves.end },
+                    queries,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The queries whose bounds reach across their gaps.
+    #[inline(always)]
+    fn within<S: Backend>(&self, simd: S, gaps: &Gaps) -> u64 {
+        let mut within = 0;
+        for (at, (bounds, gaps)) in
+            self.batch.bounds.chunks_exact(8).zip(gaps.chunks_exact(8)).enumerate()
+        {
+            within |= load(simd, gaps).simd_le(load(simd, bounds)).to_bitmask() << (8 * at);
+        }
+        within
+    }
+
+    #[inline(always)]
+    fn scan(&mut self, leaf: usize, active: u64) -> Result {
+        let (mut queries, count) = ([0; GROUP], active.count_ones() as usize);
+        queries.iter_mut().zip(set_bits(active)).for_each(|(query, q)| *query = q as u32);
+        let slots = leaf * self.tree.leaf
+            ..((leaf + 1) * self.tree.leaf).min(self.batch.search.store.order.len());
+        self.visited += count;
+        self.leaves += 1;
+        if self.leaves % CHECK_EVERY == 0 {
+            self.batch.search.job.check()?;
+        }
+        self.pass.scan(slots, &queries[..count], self.batch)
+    }
+}

@@ -1,0 +1,107 @@
+//! What the tile sums. An integer word holds four bytes or 32 bits.
+
+use std::marker::PhantomData;
+
+use super::{Kernel, Vector};
+use crate::simd::*;
+
+/// Defines a kernel by its one step.
+macro_rules! kernel {
+    ($(#[$doc:meta])* $name:ident, |$sums:ident, $rows:ident, $query:ident| $step:expr) => {
+        $(#[$doc])*
+        pub struct $name;
+        impl Kernel for $name {
+            kernel!(@ i32, $sums, $rows, $query, $step);
+        }
+    };
+    ($(#[$doc:meta])* $name:ident<$real:ident>, |$sums:ident, $rows:ident, $query:ident| $step:expr) => {
+        $(#[$doc])*
+        pub struct $name<$real>(PhantomData<$real>);
+        impl<$real: Real> Kernel for $name<$real> {
+            kernel!(@ $real, $sums, $rows, $query, $step);
+        }
+    };
+    (@ $word:ty, $sums:ident, $rows:ident, $query:ident, $step:expr) => {
+        type Word = $word;
+
+        #[inline(always)]
+        fn step<S: Backend>(
+            $sums: Vector<Self, S>,
+            $rows: Vector<Self, S>,
+            $query: Vector<Self, S>,
+        ) -> Vector<Self, S> {
+            $step
+        }
+    };
+}
+
+#[inline(always)]
+fn bytes<S: Simd>(words: i32x16<S>) -> u8x64<S> {
+    words.bitcast()
+}
+
+kernel!(
+    /// The dot product of byte codes.
+    ByteDot, |sums, rows, query| sums.simd.dot(sums, rows, query)
+);
+kernel!(
+    /// [`ByteDot`] for a level with [`Level::has_dot_extension`], and for no other.
+    ExtendedByteDot, |sums, rows, query| {
+        // SAFETY: `with_byte_dot` is the only user of this kernel, and checks the level.
+        unsafe { sums.simd.extended_dot(sums, rows, query) }
+    }
+);
+kernel!(
+    /// The sum of the smaller bytes. It gives the Manhattan distance in two instructions without
+    /// leaving 32-bit lanes, as `|a - b| = a + b - 2 min(a, b)`.
+    ByteOverlap, |sums, rows, query| sums.simd.add_bytes(sums, bytes(rows).min(bytes(query)))
+);
+kernel!(
+    /// The largest difference at each of a word's four bytes.
+    ByteGap, |sums, rows, query| {
+        let (rows, query) = (bytes(rows), bytes(query));
+        bytes(sums).max(rows.saturating_sub(query) | query.saturating_sub(rows)).bitcast()
+    }
+);
+kernel!(
+    /// The number of unequal bytes.
+    ByteMismatch, |sums, rows, query| sums.simd.add_bytes(sums, bytes(rows ^ query).min(1))
+);
+kernel!(
+    /// The number of unequal bits.
+    BitMismatch, |sums, rows, query| sums + (rows ^ query).count_ones()
+);
+kernel!(
+    /// The number of bits set in both.
+    BitOverlap, |sums, rows, query| sums + (rows & query).count_ones()
+);
+kernel!(
+    /// The sum of squared differences. Unlike the expansion into norms, it does not cancel.
+    Squares<T>, |sums, rows, query| T::mul_add(rows - query, rows - query, sums)
+);
+kernel!(
+    /// The sum of absolute differences.
+    Differences<T>, |sums, rows, query| sums + (rows - query).abs()
+);
+kernel!(
+    /// The largest absolute difference.
+    Gap<T>, |sums, rows, query| sums.max((rows - query).abs())
+);
+kernel!(
+    /// The dot product.
+    Products<T>, |sums, rows, query| T::mul_add(rows, query, sums)
+);
+
+/// Evaluates `$body` with the type `$kernel` set to the byte dot product that `$level` can run.
+macro_rules! with_byte_dot {
+    ($level:expr, $kernel:ident => $body:expr) => {
+        if $level.has_dot_extension() {
+            type $kernel = $crate::kernel::ExtendedByteDot;
+            $body
+        } else {
+            type $kernel = $crate::kernel::ByteDot;
+            $body
+        }
+    };
+}
+pub(crate) use with_byte_dot;

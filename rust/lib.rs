@@ -1,0 +1,24 @@
+//! The search core of knnkit. Each module uses only those listed before it.
+
+pub mod error;
+
+pub mod memory;
+
+pub mod rows;
+
+pub mod pool;
+
+pub mod simd;
+
+mod kernel;
+
+pub mod metric;
+
+pub mod collect;
+
+mod filter;
+
+pub mod index;
+
+#[cfg(feature = "python")]
+mod bindings;

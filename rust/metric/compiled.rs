@@ -1,0 +1,130 @@
+//! Metrics written as native functions, called through version 1 of the block ABI.
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::{Block, Picked, Routine, Scratch};
+use crate::error::{Result, ensure};
+use crate::memory::Aligned;
+use crate::pool::blocks;
+use crate::simd::Level;
+
+/// Calls shrink until they take less than this, so that Ctrl-C is noticed.
+const LONGEST_CALL: Duration = Duration::from_millis(20);
+
+/// Fills `out[query * n_rows + row]`, and returns how many distances it wrote.
+pub type BlockFunction = unsafe extern "C" fn(
+    queries: *const c_void,
+    n_queries: i64,
+    rows: *const c_void,
+    n_rows: i64,
+    dim: i64,
+    itemsize: i64,
+    params: *const f64,
+    n_params: i64,
+    cutoffs: *const f64,
+    out: *mut f64,
+) -> i64;
+
+pub struct Compiled {
+    name: String,
+    function: BlockFunction,
+    params: Vec<f64>,
+    /// Whether the function gets `f32` rows, when the queries fit that too.
+    narrow: bool,
+    pairs_per_call: AtomicUsize,
+    _owner: Box<dyn Send + Sync>,
+}
+
+impl Compiled {
+    /// # Safety
+    ///
+    /// `function` must follow the ABI, be safe to call from several threads at once, and stay
+    /// loaded while `owner` lives.
+    pub unsafe fn new(
+        name: String,
+        function: BlockFunction,
+        params: Vec<f64>,
+        narrow: bool,
+        owner: Box<dyn Send + Sync>,
+    ) -> Self {
+        Self { name, function, params, narrow, pairs_per_call: 1.into(), _owner: owner }
+    }
+}
+
+/// The picked rows, one after another, as `f32` if `narrow`.
+fn gather<'a>(side: Picked, narrow: bool, scratch: &'a mut Aligned<f64>) -> Result<&'a [u8]> {
+    let dim = side.rows.dim();
+    let values = scratch.scratch((side.picks.len() + 1) * dim)?;
+    let (one_row, all) = values.split_at_mut(dim);
+    if narrow {
+        for (&row, out) in
+            side.picks.iter().zip(bytemuck::cast_slice_mut::<_, f32>(all).chunks_mut(dim))
+        {
+            side.rows.load(&[row], dim, one_row);
+            out.iter_mut().zip(&*one_row).for_each(|(out, &value)| *out = value as f32);
+        }
+    } else {
+        side.rows.load(side.picks, dim, all);
+    }
+    Ok(bytemuck::cast_slice(all))
+}
+
+impl Routine for Compiled {
+    fn score(&self, _: Level, block: &Block, out: &mut [f64], scratch: &mut Scratch) -> Result {
+        let narrow = self.narrow && block.queries.rows.is_narrow() && block.rows.rows.is_narrow();
+        let (dim, itemsize) = (block.rows.rows.dim(), if narrow { 4 } else { 8 });
+        let queries = gather(block.queries, narrow, &mut scratch.queries)?;
+        let rows = gather(block.rows, narrow, &mut scratch.rows)?;
+        let (n_queries, n_rows) = (block.queries.picks.len(), block.rows.picks.len());
+        let cutoffs = scratch.registers.scratch(n_queries)?;
+        cutoffs.fill(f64::INFINITY);
+        cutoffs[..block.cutoffs.len()].copy_from_slice(block.cutoffs);
+        // A function that fails inside numba or cffi returns 0 and leaves the output alone.
+        out.fill(f64::NAN);
+
+        let pairs = self.pairs_per_call.load(Relaxed);
+        for some_queries in blocks(0..n_queries, (pairs / n_rows).max(1)) {
+            for some_rows in blocks(0..n_rows, pairs) {
+                let expected = some_queries.len() * some_rows.len();
+                let out = &mut out[some_queries.start * n_rows + some_rows.start..][..expected];
+                let started = Instant::now();
+                // SAFETY: each pointer covers what the ABI says it does; `new`'s caller vouches
+                // for the function.
+                let written = unsafe {
+                    (self.function)(
+                        queries[some_queries.start * dim * itemsize..].as_ptr().cast(),
+                        some_queries.len() as i64,
+                        rows[some_rows.start * dim * itemsize..].as_ptr().cast(),
+                        some_rows.len() as i64,
+                        dim as i64,
+                        itemsize as i64,
+                        self.params.as_ptr(),
+                        self.params.len() as i64,
+                        cutoffs[some_queries.start..].as_ptr(),
+                        out.as_mut_ptr(),
+                    )
+                };
+                ensure!(
+                    written == expected as i64,
+                    "metric '{}' failed: its block function reported {written} of {expected} distances",
+                    self.name
+                );
+                let took = started.elapsed();
+                if took > LONGEST_CALL {
+                    self.pairs_per_call.store(expected.div_ceil(4), Relaxed);
+                } else if took < LONGEST_CALL / 16 && 2 * expected > pairs && pairs < 1 << 20 {
+                    self.pairs_per_call.store(4 * pairs, Relaxed);
+                }
+                block.job.check()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Few rows, so that cutoffs are fresh.
+    fn block_shape(&self, weight: usize) -> (usize, usize) {
+        (((1 << 15) / weight).clamp(4, 64), 64)
+    }
+}

@@ -1,0 +1,153 @@
+//! Metrics on boolean rows: a formula over the counts of the four combinations of bits.
+
+use super::formula::{Node, Op, validate};
+use super::{Block, Routine, Scratch};
+use crate::error::{Result, ensure};
+use crate::memory::Aligned;
+use crate::simd::*;
+
+/// Pairs per pass over the formula: enough to hide its dispatch, few enough for the L1 cache.
+const PAIRS: usize = 256;
+
+/// The formula's first four nodes are the counts: both, query only, row only, and neither.
+pub struct Counts {
+    nodes: Vec<Node>,
+    dim: f64,
+}
+
+impl Counts {
+    pub fn new(nodes: Vec<Node>, dim: usize) -> Result<Self> {
+        validate(&nodes)?;
+        let in_place = |(number, node): (usize, &Node)| match node.op {
+            Op::Count => number < 4,
+            Op::Constant => number >= 4 && node.values.len() == 1,
+            Op::Each(_) => number >= 4,
+            _ => false,
+        };
+        ensure!(
+            nodes.len() >= 4 && nodes.iter().enumerate().all(in_place),
+            "not a formula over counts"
+        );
+        Ok(Self { nodes, dim: dim as f64 })
+    }
+
+    /// Memory for [`Counts::evaluate`], with the constants in place.
+    pub fn registers<'a>(
+        &self,
+        scratch: &'a mut Aligned<f64>,
+        pairs: usize,
+    ) -> Result<&'a mut [f64]> {
+        let registers = scratch.scratch(self.nodes.len() * PAIRS)?;
+        for (node, register) in self.nodes.iter().zip(registers.chunks_exact_mut(PAIRS)) {
+            if let [constant] = node.values[..] {
+                register[..pairs.next_multiple_of(8).min(PAIRS)].fill(constant);
+            }
+        }
+        Ok(registers)
+    }
+
+    /// Turns counts of shared bits into distances, given how many bits the query and each row set.
+    #[simd]
+    pub fn evaluate<S: Backend>(
+        &self,
+        simd: S,
+        shared: &mut [f64],
+        query: f64,
+        rows: &[f64],
+        registers: &mut [f64],
+    ) {
+        for (shared, rows) in shared.chunks_mut(PAIRS).zip(rows.chunks(PAIRS)) {
+            let counts = &mut registers.as_chunks_mut::<PAIRS>().0[..4];
+            for (pair, (&both, &row)) in shared.iter().zip(rows).enumerate().take(PAIRS) {
+                counts[0][pair] = both;
+                counts[1][pair] = query - both;
+                counts[2][pair] = row - both;
+                counts[3][pair] = (self.dim - query) - (row - both);
+            }
+            let len = shared.len().next_multiple_of(8);
+            for (number, node) in self.nodes.iter().enumerate() {
+                if let Op::Each(each) = node.op {
+                    let (earlier, out) = registers.split_at_mut(number * PAIRS);
+                    each.apply(simd, node.args.map(|arg| &earlier[arg * PAIRS..]), &mut out[..len]);
+                }
+            }
+            shared.copy_from_slice(&registers[(self.nodes.len() - 1) * PAIRS..][..shared.len()]);
+        }
+    }
+}
+
+impl Routine for Counts {
+    fn score(&self, level: Level, block: &Block, out: &mut [f64], scratch: &mut Scratch) -> Result {
+        let (queries, rows) = (block.queries, block.rows);
+        let sparse = queries.rows.is_sparse() && rows.rows.is_sparse();
+        ensure!(sparse || queries.rows.is_bits() && rows.rows.is_bits(), "expected boolean rows");
+        let registers = self.registers(&mut scratch.registers, rows.picks.len())?;
+        let row_bits = scratch.rows.scratch(rows.picks.len())?;
+        dispatch!(level, simd => {
+            if !sparse {
+                count_pairs(block, out, |a, b| a & b);
+                for (bits, &row) in row_bits.iter_mut().zip(rows.picks) {
+                    *bits = Self::bits_set(rows.rows.bytes(row));
+                }
+            }
+            for (&query, out) in queries.picks.iter().zip(out.chunks_mut(rows.picks.len())) {
+                let mut query_bits = Self::bits_set(queries.rows.bytes(query));
+                if sparse {
+                    scratch.pairs.set_query(queries.rows, query);
+                    for ((shared, bits), &row) in out.iter_mut().zip(&mut *row_bits).zip(rows.picks) {
+                        let [both, query_only, row_only] = scratch.pairs.count(rows.rows, row);
+                        (*shared, query_bits, *bits) = (both, both + query_only, both + row_only);
+                    }
+                }
+                self.evaluate(simd, out, query_bits, row_bits, registers);
+            }
+        });
+        Ok(())
+    }
+
+    fn counts(&self) -> Option<&Counts> {
+        Some(self)
+    }
+}
+
+impl Counts {
+    #[inline(always)]
+    pub fn bits_set(row: &[u8]) -> f64 {
+        count(row, row, |a, _| a)
+    }
+}
+
+/// For each pair of packed rows, the number of bits that `combine` sets.
+#[inline(always)]
+pub(super) fn count_pairs(
+    block: &Block,
+    out: &mut [f64],
+    combine: impl Fn(u64, u64) -> u64 + Copy,
+) {
+    let (queries, rows) = (block.queries, block.rows);
+    for (number, picks) in rows.picks.chunks(64).enumerate() {
+        let mut bytes: [&[u8]; 64] = [&[]; 64];
+        for (bytes, &row) in bytes.iter_mut().zip(picks) {
+            *bytes = rows.rows.bytes(row);
+        }
+        for (&query, out) in queries.picks.iter().zip(out.chunks_mut(rows.picks.len())) {
+            let query = queries.rows.bytes(query);
+            for (out, row) in out[number * 64..].iter_mut().zip(&bytes[..picks.len()]) {
+                *out = count(query, row, combine);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn count(a: &[u8], b: &[u8], combine: impl Fn(u64, u64) -> u64) -> f64 {
+    let ((a_words, a_rest), (b_words, b_rest)) = (a.as_chunks(), b.as_chunks());
+    let mut bits = 0;
+    for (&a, &b) in a_words.iter().zip(b_words) {
+        bits += u64::from(combine(u64::from_ne_bytes(a), u64::from_ne_bytes(b)).count_ones());
+    }
+    for (&a, &b) in a_rest.iter().zip(b_rest) {
+        bits += u64::from(combine(a.into(), b.into()).count_ones());
+    }
+    bits as f64
+}

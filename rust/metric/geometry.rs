@@ -1,0 +1,81 @@
+//! How a distance follows a norm.
+
+/// A measure of two points that filters can bound.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Norm {
+    L1,
+    L2,
+    Max,
+    /// The negative of the dot product.
+    Dot,
+    /// The number of unequal columns.
+    Mismatch,
+}
+
+impl Norm {
+    /// Whether the distance to a box bounds the distance to the points in it.
+    pub fn has_boxes(self) -> bool {
+        matches!(self, Self::L1 | Self::L2 | Self::Max)
+    }
+}
+
+/// What point stands for a row, and what function of the norm the distance is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shape {
+    /// The row itself; the norm.
+    Plain,
+    /// The row itself; the norm's square.
+    Squared,
+    /// The row at unit length; half the chord's square.
+    Direction,
+    /// Latitude and longitude on the unit sphere; the chord's arc.
+    Globe,
+}
+
+#[derive(Clone, Debug)]
+pub struct Geometry {
+    pub norm: Norm,
+    pub shape: Shape,
+    /// A factor for each column, or none.
+    pub stretch: Vec<f64>,
+    /// With `span` as [`Geometry::span`] gives it: `norm <= span <= distortion * norm`.
+    pub distortion: f64,
+    /// Units of the norm per unit of distance.
+    pub unit: f64,
+}
+
+impl Geometry {
+    pub fn new(norm: Norm, shape: Shape) -> Self {
+        Self { norm, shape, stretch: Vec::new(), distortion: 1.0, unit: 1.0 }
+    }
+
+    /// The Minkowski distance of order `p`, through the nearest norm that has filters.
+    pub fn minkowski(p: f64, dim: usize) -> Self {
+        let (norm, order) = match p {
+            ..1.4 => (Norm::L1, 1.0),
+            ..=4.0 => (Norm::L2, 2.0),
+            _ => (Norm::Max, f64::INFINITY),
+        };
+        let ratio = libm::pow(dim as f64, 1.0 / p - 1.0 / order).min(1e100);
+        let (distortion, unit) = (ratio.max(1.0 / ratio), (1.0 / ratio).max(1.0));
+        Self { distortion, unit, ..Self::new(norm, Shape::Plain) }
+    }
+
+    /// A distance in the units of the norm.
+    #[inline(always)]
+    pub fn span(&self, distance: f64) -> f64 {
+        self.straighten(distance) * self.unit
+    }
+
+    /// Undoes the shape's function. For squares and cosines, this restores the triangle inequality.
+    #[inline(always)]
+    pub fn straighten(&self, distance: f64) -> f64 {
+        match self.shape {
+            Shape::Plain => distance,
+            Shape::Squared => distance.sqrt(),
+            Shape::Direction => (2.0 * distance).sqrt(),
+            Shape::Globe if distance >= std::f64::consts::PI => 2.0,
+            Shape::Globe => 2.0 * libm::sin(distance / 2.0),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Metrics. Each has one reference routine, which gives every distance that a user sees.
+
+mod compiled;
+mod counts;
+pub mod formula;
+mod geometry;
+mod native;
+mod space;
+mod sparse;
+
+pub use compiled::{BlockFunction, Compiled};
+pub use counts::Counts;
+pub use geometry::{Geometry, Norm, Shape};
+pub use native::{Kind, Native};
+pub use space::{Gauge, Space, largest, magnitude, total};
+
+use crate::error::{Result, ensure};
+use crate::memory::Aligned;
+use crate::pool::Job;
+use crate::rows::Rows;
+use crate::simd::*;
+
+/// Some rows of a matrix, by number.
+#[derive(Clone, Copy)]
+pub struct Picked<'a> {
+    pub rows: &'a Rows,
+    pub picks: &'a [u32],
+}
+
+/// Every pair of some queries and some rows.
+pub struct Block<'a> {
+    pub queries: Picked<'a>,
+    pub rows: Picked<'a>,
+    /// Per query, a distance beyond which infinity is as good an answer. May be empty.
+    pub cutoffs: &'a [f64],
+    pub job: &'a Job<'a>,
+}
+
+impl<'a> Block<'a> {
+    pub fn new(
+        job: &'a Job<'a>,
+        queries: (&'a Rows, &'a [u32]),
+        rows: (&'a Rows, &'a [u32]),
+    ) -> Self {
+        let picked = |(rows, picks)| Picked { rows, picks };
+        Self { queries: picked(queries), rows: picked(rows), cutoffs: &[], job }
+    }
+}
+
+/// Working memory that a thread lends to routines.
+#[derive(Default)]
+pub struct Scratch {
+    pub queries: Aligned<f64>,
+    pub rows: Aligned<f64>,
+    pub registers: Aligned<f64>,
+    pairs: sparse::Pairs,
+}
+
+/// A reference routine. A pair's distance must not depend on the rest of the block.
+pub trait Routine: Send + Sync {
+    /// Writes the block's distances to `out`, query by query.
+    fn score(&self, level: Level, block: &Block, out: &mut [f64], scratch: &mut Scratch) -> Result;
+
+    /// The queries and rows in a block of a good size, for rows that cost `weight` to read.
+    fn block_shape(&self, weight: usize) -> (usize, usize) {
+        (((1 << 15) / weight).clamp(4, 64), ((1 << 16) / weight).clamp(16, 512))
+    }
+
+    /// How the distance follows a norm, if it does. This is what opens the filters to a metric.
+    fn geometry(&self) -> Option<&Geometry> {
+        None
+    }
+
+    /// The distance as a formula over bit counts, if it is one.
+    fn counts(&self) -> Option<&Counts> {
+        None
+    }
+}
+
+pub struct Metric {
+    pub name: String,
+    pub routine: Box<dyn Routine>,
+    /// The relative error to allow for in the triangle inequality.
+    pub tolerance: f64,
+    pub level: Level,
+}
+
+impl Metric {
+    /// Scores a block, and refuses NaN.
+    pub fn score(&self, block: &Block, out: &mut [f64], scratch: &mut Scratch) -> Result {
+        if out.is_empty() {
+            return Ok(());
+        }
+        self.routine.score(self.level, block, out, scratch)?;
+        self.vet(block, out)
+    }
+
+    /// Refuses NaN among a block's distances, and clears the sign of zeros so that they tie.
+    pub fn vet(&self, block: &Block, distances: &mut [f64]) -> Result {
+        let any_nan = dispatch!(self.level, _simd => {
+            let mut any_nan = false;
+            for distance in &mut *distances {
+                *distance += 0.0;
+                any_nan |= distance.is_nan();
+            }
+            any_nan
+        });
+        let describe = || {
+            let at = distances.iter().position(|distance| distance.is_nan()).unwrap_or(0);
+            let Block { queries, rows, .. } = block;
+            let query = queries.rows.describe(queries.picks[at / rows.picks.len()]);
+            format!("{query} and {}", rows.rows.describe(rows.picks[at % rows.picks.len()]))
+        };
+        ensure!(!any_nan, "metric '{}' gave NaN for the rows {}", self.name, describe());
+        Ok(())
+    }
+}

@@ -1,0 +1,298 @@
+//! Rows as the points that filters see, and the margins that make their bounds safe.
+//!
+//! A point is a row after its metric's [`Geometry`], centred, and scaled by a power of two so that
+//! typical values are near one. Values beyond the *reach* are clamped, which only shortens
+//! distances: lower bounds stay valid, and upper bounds are not trusted near the reach.
+
+use super::native::{reference_error, squared_length};
+use super::{Geometry, Norm, Shape};
+use crate::error::Result;
+use crate::memory;
+use crate::pool::{Job, blocks};
+use crate::rows::{Rows, sample};
+use crate::simd::*;
+
+/// Rows that the centre and the scale are estimated from.
+const SAMPLE: usize = 128;
+/// Sample rows this many times further out than the median do not move the centre.
+const OUTLYING: f64 = 8.0;
+
+pub struct Space {
+    pub geometry: Geometry,
+    /// Columns of a point, before padding.
+    pub dim: usize,
+    /// Half the centre, since halves subtract without overflow.
+    half_centre: Vec<f64>,
+    /// Twice the geometry's factors.
+    stretch: Vec<f64>,
+    scale: f64,
+    reach: f64,
+    /// The relative error of points as they are stored.
+    precision: f64,
+}
+
+/// How one query's distances relate to norms of points.
+///
+/// A *bound* is in the norm's units. No row whose norm exceeds a query's bound can be returned.
+#[derive(Clone, Copy)]
+pub struct Gauge {
+    /// Spans are multiplied by this, after `offset` is taken off.
+    unit: f64,
+    offset: f64,
+    /// Relative and absolute margins for the rounding of points and of the reference routine.
+    growth: f64,
+    pub slack: f64,
+    distortion: f64,
+    /// Upper bounds above this may stand for a clamped point or an overflowed distance.
+    ceiling: f64,
+}
+
+impl Gauge {
+    /// For bounds that are distances already.
+    pub const IDENTITY: Self = Self {
+        unit: 1.0,
+        offset: 0.0,
+        growth: 1.0,
+        slack: 0.0,
+        distortion: 1.0,
+        ceiling: f64::INFINITY,
+    };
+
+    /// A span in the units of bounds.
+    #[inline(always)]
+    pub fn convert(&self, span: f64) -> f64 {
+        (span - self.offset) * self.unit
+    }
+
+    /// The bound that keeps every row within `span`.
+    #[inline(always)]
+    pub fn outer(&self, span: f64) -> f64 {
+        self.convert(span) * self.growth + self.slack
+    }
+
+    /// The norm up to which every row is certainly within `span`.
+    pub fn inner(&self, span: f64) -> f64 {
+        ((self.convert(span) - 2.0 * self.slack) / (self.growth * self.distortion))
+            .min(self.ceiling)
+    }
+
+    /// The bound that keeps every row as near as one whose norm is at most `upper`.
+    #[inline(always)]
+    pub fn widen(&self, upper: f64) -> f64 {
+        let bound = (upper + 2.0 * self.slack) * (self.growth * self.growth * self.distortion);
+        if upper <= self.ceiling { bound } else { f64::INFINITY }
+    }
+}
+
+impl Space {
+    /// A space that filters may store as `T`. Centring suits codes; exact differences need none.
+    pub fn fit<T: Real>(
+        job: &Job,
+        level: Level,
+        geometry: &Geometry,
+        rows: &Rows,
+        order: &[u32],
+        centred: bool,
+    ) -> Result<Self> {
+        let dim = if geometry.shape == Shape::Globe { 3 } else { rows.dim() };
+        let width = dim.next_multiple_of(8);
+        let mut space = Self {
+            geometry: geometry.clone(),
+            dim,
+            half_centre: memory::zeroed(width)?,
+            stretch: memory::collect(
+                (0..width).map(|at| 2.0 * geometry.stretch.get(at).unwrap_or(&1.0)),
+            )?,
+            scale: 1.0,
+            reach: f64::MAX / 4.0,
+            precision: if centred { f64::EPSILON } else { T::EPSILON },
+        };
+        if geometry.norm == Norm::Mismatch || order.is_empty() {
+            return Ok(space);
+        }
+        let count = SAMPLE.min(order.len() / 8 + 8).min((1 << 22) / width + 2);
+        let picks: Vec<_> =
+            sample(order.len(), count).into_iter().map(|slot| order[slot]).collect();
+        let mut points = memory::zeroed(picks.len() * width)?;
+        rows.load(&picks, width, &mut points);
+        dispatch!(level, simd => points.chunks_exact_mut(width).for_each(|row| space.shape(simd, row)));
+        if centred {
+            space.half_centre = space.half_centre_of(&points);
+        }
+        let typical = if geometry.norm == Norm::Dot {
+            // Products are not bounded by clamping, so every row must fit.
+            magnitude(job, level, rows)?
+        } else {
+            median(
+                space.offsets(&points, &space.half_centre).filter(|&offset| offset > 0.0).collect(),
+            )
+        };
+        Ok(Self { scale: math::normaliser(typical), reach: T::REACH, ..space })
+    }
+
+    /// The mean of the points that are not outlying.
+    fn half_centre_of(&self, points: &[f64]) -> Vec<f64> {
+        let width = self.width();
+        let column =
+            |at: usize| points[at..].iter().step_by(width).take(9).map(|x| x / 2.0).collect();
+        let middle: Vec<_> = (0..width).map(|at| median(column(at))).collect();
+        let offsets: Vec<_> = self.offsets(points, &middle).collect();
+        let limit = OUTLYING * median(offsets.clone());
+        let share = 1.0 / offsets.iter().filter(|&&offset| offset <= limit).count() as f64;
+        let mut centre = middle.clone();
+        for (point, _) in
+            points.chunks_exact(width).zip(offsets).filter(|(_, offset)| *offset <= limit)
+        {
+            for ((centre, x), middle) in centre.iter_mut().zip(point).zip(&middle) {
+                *centre += (x / 2.0 - middle) * share;
+            }
+        }
+        centre
+    }
+
+    /// How far each point's furthest column is from a centre.
+    fn offsets(&self, points: &[f64], half_centre: &[f64]) -> impl Iterator<Item = f64> {
+        points.chunks_exact(self.width()).map(move |point| {
+            let gaps = point.iter().zip(half_centre).zip(&self.stretch);
+            gaps.fold(0.0, |largest, ((x, centre), stretch)| {
+                ((x / 2.0 - centre) * stretch).abs().max(largest)
+            })
+            .min(f64::MAX)
+        })
+    }
+
+    /// Columns of a point, padded with zeros to whole vectors.
+    #[inline(always)]
+    pub fn width(&self) -> usize {
+        self.stretch.len()
+    }
+
+    #[inline(always)]
+    fn shape<S: Backend>(&self, simd: S, row: &mut [f64]) {
+        match self.geometry.shape {
+            Shape::Plain | Shape::Squared => {}
+            Shape::Globe => {
+                let ((z, radius), (y, x)) = (libm::sincos(row[0]), libm::sincos(row[1]));
+                row[..3].copy_from_slice(&[radius * x, radius * y, z]);
+            }
+            Shape::Direction => {
+                let mut square = squared_length(simd, row);
+                if !(1e-280..1e280).contains(&square) {
+                    multiply(row, math::normaliser(largest(simd, row)));
+                    square = squared_length(simd, row).max(f64::MIN_POSITIVE);
+                }
+                multiply(row, 1.0 / square.sqrt());
+            }
+        }
+    }
+
+    /// Writes the points of the picked rows to `points`.
+    #[inline(never)]
+    #[simd]
+    pub fn embed<S: Backend>(&self, simd: S, rows: &Rows, picks: &[u32], points: &mut [f64]) {
+        rows.load(picks, self.width(), points);
+        if self.geometry.norm == Norm::Mismatch {
+            return;
+        }
+        for point in points.chunks_exact_mut(self.width()).take(picks.len()) {
+            self.shape(simd, point);
+            let factors = self.half_centre.chunks_exact(8).zip(self.stretch.chunks_exact(8));
+            for (values, (centre, stretch)) in point.chunks_exact_mut(8).zip(factors) {
+                let moved = (load(simd, values) * 0.5 - load(simd, centre)) * load(simd, stretch);
+                (moved * self.scale).max(-self.reach).min(self.reach).store_slice(values);
+            }
+        }
+    }
+
+    /// Writes a query's point, and returns its gauge.
+    #[inline(always)]
+    pub fn probe<S: Backend>(
+        &self,
+        simd: S,
+        queries: &Rows,
+        query: u32,
+        point: &mut [f64],
+    ) -> Gauge {
+        let error = reference_error(self.dim);
+        let plain = Gauge { growth: 1.0 + error, ..Gauge::IDENTITY };
+        if self.geometry.norm == Norm::Dot {
+            // Only rows are centred: q.r = q.(r - centre) + q.centre.
+            queries.load(&[query], self.width(), point);
+            let own_scale = math::normaliser(largest(simd, point));
+            let offset = -2.0
+                * point.iter().zip(&self.half_centre).map(|(x, centre)| x * centre).sum::<f64>();
+            multiply(point, own_scale);
+            let unit = own_scale * self.scale;
+            return if (1e-250..1e250).contains(&unit) {
+                Gauge { unit, offset, slack: 16.0 * error * total(simd, point), ..plain }
+            } else {
+                Gauge { slack: f64::INFINITY, ..plain }
+            };
+        }
+        if self.geometry.norm == Norm::Mismatch {
+            queries.load(&[query], self.width(), point);
+            return plain;
+        }
+        self.embed(simd, queries, &[query], point);
+        // The absolute error of the reference routine, as a span, and the span where it overflows.
+        let (floor, overflow) = match self.geometry.shape {
+            Shape::Plain => (1e-320 * self.dim as f64, 1e300),
+            Shape::Squared => (1e-160 * self.dim as f64, 1e150),
+            Shape::Direction if queries.is_blank(query) => (f64::INFINITY, 0.0),
+            Shape::Direction => (((self.dim + 32) as f64 * f64::EPSILON).sqrt(), 4.0),
+            Shape::Globe => (1e-12, 4.0),
+        };
+        // A row's point is at most the norm further out than the query's, so the rounding of both
+        // is a part of the query's length plus a part of the norm.
+        let length = total(simd, point);
+        let distortion = self.geometry.distortion;
+        let ceiling = (self.reach / 2.0 - length).min(overflow * self.scale / distortion);
+        Gauge {
+            unit: self.scale,
+            offset: 0.0,
+            growth: 1.0 + error + 8.0 * self.precision,
+            slack: 8.0 * self.precision * length + floor * self.scale + 1.0 / self.reach,
+            distortion,
+            ceiling,
+        }
+    }
+}
+
+/// The largest magnitude among the rows, or NaN if there is one.
+pub fn magnitude(job: &Job, level: Level, rows: &Rows) -> Result<f64> {
+    let runs = blocks(0..rows.len(), (1 << 20) / rows.weight() + 1);
+    let largest =
+        job.map(runs, |run| Ok(dispatch!(level, _simd => rows.magnitude(run)).to_bits()))?;
+    Ok(f64::from_bits(largest.into_iter().fold(0, u64::max)))
+}
+
+#[inline(always)]
+fn multiply(values: &mut [f64], factor: f64) {
+    values.iter_mut().for_each(|value| *value *= factor);
+}
+
+/// The largest magnitude.
+#[inline(always)]
+pub fn largest<S: Simd>(simd: S, point: &[f64]) -> f64 {
+    let mut largest = splat(simd, 0f64);
+    for values in point.chunks_exact(8) {
+        largest = largest.max(load(simd, values).abs());
+    }
+    largest.reduce_max()
+}
+
+/// The sum of magnitudes, which no other norm of the point exceeds.
+#[inline(always)]
+pub fn total<S: Simd>(simd: S, point: &[f64]) -> f64 {
+    let mut sums = splat(simd, 0f64);
+    for values in point.chunks_exact(8) {
+        sums += load(simd, values).abs();
+    }
+    sums.reduce_sum()
+}
+
+/// The median, or one if there are no values.
+fn median(mut values: Vec<f64>) -> f64 {
+    let middle = values.len() / 2;
+    if values.is_empty() { 1.0 } else { *values.select_nth_unstable_by(middle, f64::total_cmp).1 }
+}

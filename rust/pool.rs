@@ -1,0 +1,232 @@
+//! Threads, cancellation and progress. The only user of rayon.
+//!
+//! The calling thread works too, so a small job never waits for a wake-up and a callback into
+//! Python can stay on its own thread. It takes on helpers only while they are idle, so a short job
+//! never queues behind another thread's long one.
+
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, Result};
+use crate::memory;
+
+/// Time between polls. Shorter reacts sooner to Ctrl-C, and takes the GIL more often.
+const POLL_EVERY: Duration = Duration::from_millis(40);
+/// How long the caller spins for its helpers before it sleeps, which costs a wake-up.
+const SPIN: Duration = Duration::from_micros(200);
+/// Progress is counted in parts of this.
+const WHOLE: f64 = 1e15;
+
+struct Pool {
+    process: u32,
+    /// `None` on one core, or where no thread can be started.
+    helpers: Option<rayon::ThreadPool>,
+    idle: AtomicUsize,
+}
+
+impl Pool {
+    /// This process's pool. A forked child inherits one without threads, and leaks it.
+    fn current() -> &'static Pool {
+        static POOL: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
+        let process = std::process::id();
+        // SAFETY: the pointer is null or comes from `Box::leak` below.
+        match unsafe { POOL.load(Acquire).as_ref() } {
+            Some(pool) if pool.process == process => pool,
+            _ => {
+                let size = cores() - 1;
+                let builder = rayon::ThreadPoolBuilder::new().num_threads(size);
+                let builder = builder.thread_name(|number| format!("knnkit-{number}"));
+                let helpers = (size > 0).then(|| builder.build().ok()).flatten();
+                let pool = Box::leak(Box::new(Pool { process, helpers, idle: size.into() }));
+                POOL.store(pool, Release);
+                pool
+            }
+        }
+    }
+
+    fn recruit(&self) -> bool {
+        self.idle.fetch_update(AcqRel, Acquire, |idle| idle.checked_sub(1)).is_ok()
+    }
+}
+
+/// The cores that this process may use, within its affinity mask and CPU quota.
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Consecutive ranges of at most `size` that cover `whole`.
+pub fn blocks(
+    whole: Range<usize>,
+    size: usize,
+) -> impl ExactSizeIterator<Item = Range<usize>> + Clone + Send {
+    let end = whole.end;
+    whole.step_by(size).map(move |start| start..end.min(start + size))
+}
+
+/// Called on the job's own thread with the fraction done. An error ends the job.
+pub type Poll<'a> = &'a (dyn Fn(f64) -> Result + Sync);
+
+/// One call from outside: its thread limit, and the state that its threads share.
+pub struct Job<'a> {
+    threads: usize,
+    poll: Poll<'a>,
+    caller: Thread,
+    polled: Mutex<Instant>,
+    stopped: AtomicBool,
+    done: AtomicU64,
+    held: AtomicUsize,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(threads: usize, poll: Poll<'a>) -> Self {
+        Self {
+            threads: threads.max(1),
+            poll,
+            caller: thread::current(),
+            polled: Instant::now().into(),
+            stopped: false.into(),
+            done: 0.into(),
+            held: 0.into(),
+        }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// Fails if the job should end. Long work calls this at least every few milliseconds.
+    pub fn check(&self) -> Result {
+        if self.stopped.load(Relaxed) {
+            return Err(Error::Stopped);
+        }
+        if thread::current().id() == self.caller.id()
+            && let Ok(mut polled) = self.polled.lock()
+            && polled.elapsed() >= POLL_EVERY
+        {
+            (self.poll)(self.done.load(Relaxed) as f64 / WHOLE)?;
+            *polled = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// Records that another `fraction` of the job is done.
+    pub fn advance(&self, fraction: f64) {
+        self.done.fetch_add((fraction * WHOLE) as u64, Relaxed);
+    }
+
+    /// Accounts for results whose size is not known in advance, and fails while the machine still
+    /// has as much room again.
+    pub fn hold(&self, bytes: usize) -> Result {
+        let before = self.held.fetch_add(bytes, Relaxed);
+        let after = before + bytes;
+        if after / memory::LARGE > before / memory::LARGE {
+            memory::ensure_room(after)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Takes back what [`Job::hold`] accounted for.
+    pub fn release(&self, bytes: usize) {
+        self.held.fetch_sub(bytes, Relaxed);
+    }
+
+    /// Runs `work` on every item, in parallel, and stops at the first error.
+    pub fn for_each<I>(&self, items: I, work: impl Fn(I::Item) -> Result + Sync) -> Result
+    where
+        I: Iterator + Send,
+    {
+        let threads = self.threads.min(items.size_hint().0);
+        let items = Mutex::new(items);
+        self.share(threads, &|| {
+            self.check()?;
+            let item = items.lock().ok().and_then(|mut items| items.next());
+            item.map(&work).transpose().map(|done| done.is_some())
+        })
+    }
+
+    /// Like [`Job::for_each`], and returns the results in order.
+    pub fn map<I, T>(&self, items: I, work: impl Fn(I::Item) -> Result<T> + Sync) -> Result<Vec<T>>
+    where
+        I: ExactSizeIterator + Send,
+        T: Send,
+    {
+        let mut results = memory::collect((0..items.len()).map(|_| None))?;
+        self.for_each(items.zip(&mut results), |(item, result)| {
+            *result = Some(work(item)?);
+            Ok(())
+        })?;
+        Ok(results.into_iter().flatten().collect())
+    }
+
+    /// Calls `step` on up to `threads` threads until it returns false.
+    fn share(&self, threads: usize, step: &(dyn Fn() -> Result<bool> + Sync)) -> Result {
+        let pool = (threads > 1).then(Pool::current);
+        let Some((pool, helpers)) = pool.and_then(|pool| Some((pool, pool.helpers.as_ref()?)))
+        else {
+            while step()? {}
+            return Ok(());
+        };
+        let failure = std::sync::OnceLock::new();
+        let goes_on = |outcome: Result<bool>| {
+            outcome.unwrap_or_else(|error| {
+                // The error is stored before the flag is set, so `Stopped` never comes first.
+                let _ = failure.set(error);
+                self.stopped.store(true, Release);
+                false
+            })
+        };
+        let busy = AtomicUsize::new(0);
+        helpers.in_place_scope(|scope| {
+            let mut wanted = threads - 1;
+            loop {
+                while wanted > 0 && pool.recruit() {
+                    wanted -= 1;
+                    let shift = Shift::start(pool, &busy, &self.caller);
+                    scope.spawn(move |_| {
+                        let _shift = shift;
+                        while goes_on(step()) {}
+                    });
+                }
+                if !goes_on(step()) {
+                    break;
+                }
+            }
+            let waiting = Instant::now();
+            while busy.load(Acquire) > 0 {
+                if waiting.elapsed() > SPIN {
+                    thread::park_timeout(POLL_EVERY);
+                    goes_on(self.check().map(|()| true));
+                }
+                std::hint::spin_loop();
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+}
+
+/// A helper's time on a job. It ends on drop, so that a panic cannot leave the caller waiting.
+struct Shift<'a> {
+    pool: &'a Pool,
+    busy: &'a AtomicUsize,
+    caller: &'a Thread,
+}
+
+impl<'a> Shift<'a> {
+    fn start(pool: &'a Pool, busy: &'a AtomicUsize, caller: &'a Thread) -> Self {
+        busy.fetch_add(1, AcqRel);
+        Self { pool, busy, caller }
+    }
+}
+
+impl Drop for Shift<'_> {
+    fn drop(&mut self) {
+        self.pool.idle.fetch_add(1, Release);
+        self.busy.fetch_sub(1, Release);
+        self.caller.unpark();
+    }
+}

@@ -1,0 +1,283 @@
+//! Rows of data as the caller holds them: dense, packed bits or sparse.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::error::{Result, ensure};
+use crate::memory;
+
+/// Immutable values, owned by whoever made them: a `Vec`, a NumPy array or a mapped file.
+pub type Buffer<T> = Arc<dyn AsRef<[T]> + Send + Sync>;
+
+/// Numbers in their original type. Every one of them is exact in `f64`.
+#[derive(Clone)]
+pub enum Values {
+    U8(Buffer<u8>),
+    F32(Buffer<f32>),
+    F64(Buffer<f64>),
+}
+
+/// The column numbers of sparse rows.
+#[derive(Clone)]
+pub enum Columns {
+    I32(Buffer<i32>),
+    I64(Buffer<i64>),
+}
+
+/// Evaluates `$body` with `$slice` bound to the buffer of whichever variant `$enum` is.
+macro_rules! with_slice {
+    ($enum:expr, $($variant:path)|+, $slice:ident => $body:expr) => {
+        match $enum {
+            $($variant(buffer) => {
+                let $slice = (**buffer).as_ref();
+                $body
+            })+
+        }
+    };
+}
+macro_rules! with_values {
+    ($values:expr, $slice:ident => $body:expr) => {
+        with_slice!($values, Values::U8 | Values::F32 | Values::F64, $slice => $body)
+    };
+}
+macro_rules! with_columns {
+    ($columns:expr, $slice:ident => $body:expr) => {
+        with_slice!($columns, Columns::I32 | Columns::I64, $slice => $body)
+    };
+}
+
+#[derive(Clone)]
+enum Layout {
+    Dense,
+    /// Eight columns to a byte, the first in the highest bit; spare bits are zero.
+    Bits,
+    /// Compressed sparse rows, with ascending columns.
+    Sparse {
+        starts: Arc<Vec<usize>>,
+        columns: Columns,
+    },
+}
+
+/// A matrix, one row per point.
+#[derive(Clone)]
+pub struct Rows {
+    len: usize,
+    dim: usize,
+    values: Values,
+    layout: Layout,
+}
+
+impl Rows {
+    pub fn dense(values: Values, dim: usize) -> Result<Self> {
+        Self::fixed(values, dim, dim, Layout::Dense)
+    }
+
+    pub fn bits(bytes: Buffer<u8>, bits: usize) -> Result<Self> {
+        Self::fixed(Values::U8(bytes), bits, bits.div_ceil(8), Layout::Bits)
+    }
+
+    fn fixed(values: Values, dim: usize, stride: usize, layout: Layout) -> Result<Self> {
+        let total = with_values!(&values, values => values.len());
+        ensure!(dim > 0 && total % stride == 0, "{total} values do not make rows of {dim} columns");
+        Self { len: total / stride, dim, values, layout }.within_limit()
+    }
+
+    pub fn sparse(starts: &Columns, columns: Columns, values: Values, dim: usize) -> Result<Self> {
+        let starts =
+            with_columns!(starts, starts => memory::collect(starts.iter().map(|&at| at as usize)))?;
+        let total = with_values!(&values, values => values.len());
+        let in_order = with_columns!(&columns, columns => starts.windows(2).all(|row| {
+            columns.get(row[0]..row[1]).is_some_and(|columns| {
+                row[1] <= total
+                    && columns.is_sorted_by(|a, b| a < b)
+                    && columns.iter().all(|&column| (column as usize) < dim)
+            })
+        }));
+        ensure!(
+            in_order && !starts.is_empty(),
+            "the sparse matrix has column indices out of place"
+        );
+        let len = starts.len() - 1;
+        let layout = Layout::Sparse { starts: starts.into(), columns };
+        Self { len, dim, values, layout }.within_limit()
+    }
+
+    fn within_limit(self) -> Result<Self> {
+        ensure!(
+            self.len < u32::MAX as usize,
+            "{} rows are more than the limit of 2^32 - 2",
+            self.len
+        );
+        Ok(self)
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn dim(&self) -> usize {
+        self.dim
+    }
+
+    pub fn is_bits(&self) -> bool {
+        matches!(self.layout, Layout::Bits)
+    }
+
+    pub fn is_sparse(&self) -> bool {
+        matches!(self.layout, Layout::Sparse { .. })
+    }
+
+    /// Whether every value is exact in `f32`.
+    pub fn is_narrow(&self) -> bool {
+        !matches!(self.values, Values::F64(_))
+    }
+
+    /// Stored values per row, on average: what reading a row costs.
+    pub fn weight(&self) -> usize {
+        with_values!(&self.values, values => values.len()) / self.len.max(1) + 1
+    }
+
+    /// Where a row lies in `values`.
+    #[inline(always)]
+    fn span(&self, row: usize) -> Range<usize> {
+        match &self.layout {
+            Layout::Dense => row * self.dim..(row + 1) * self.dim,
+            Layout::Bits => row * self.dim.div_ceil(8)..(row + 1) * self.dim.div_ceil(8),
+            Layout::Sparse { starts, .. } => starts[row]..starts[row + 1],
+        }
+    }
+
+    /// A row's values as they are stored.
+    #[inline(always)]
+    pub fn bytes(&self, row: u32) -> &[u8] {
+        with_values!(&self.values, values => bytemuck::cast_slice(&values[self.span(row as usize)]))
+    }
+
+    /// Everything stored for a row. Rows with equal contents are equal.
+    pub fn contents(&self, row: u32) -> (&[u8], &[u8]) {
+        let columns = match &self.layout {
+            Layout::Sparse { columns, .. } => {
+                with_columns!(columns, columns => bytemuck::cast_slice(&columns[self.span(row as usize)]))
+            }
+            _ => &[],
+        };
+        (self.bytes(row), columns)
+    }
+
+    /// Writes the picked rows to `out`, each padded with zeros to `width` columns.
+    #[inline(always)]
+    pub fn load(&self, picks: &[u32], width: usize, out: &mut [f64]) {
+        let pairs = picks.iter().zip(out.chunks_exact_mut(width));
+        match &self.layout {
+            Layout::Dense => with_values!(&self.values, values => {
+                for (&row, out) in pairs {
+                    widen(&values[row as usize * self.dim..][..self.dim], out);
+                }
+            }),
+            _ => pairs.for_each(|(&row, out)| self.expand(row, out)),
+        }
+    }
+
+    fn expand(&self, row: u32, out: &mut [f64]) {
+        out.fill(0.0);
+        if self.is_bits() {
+            for (&byte, out) in self.bytes(row).iter().zip(out[..self.dim].chunks_mut(8)) {
+                for (bit, out) in out.iter_mut().enumerate() {
+                    *out = f64::from(byte >> (7 - bit) & 1);
+                }
+            }
+        } else {
+            self.for_entries(row, |column, value| out[column as usize] = value);
+        }
+    }
+
+    /// Calls `visit` with the column and value of each entry of a sparse row.
+    #[inline(always)]
+    pub fn for_entries(&self, row: u32, mut visit: impl FnMut(u64, f64)) {
+        if let Layout::Sparse { columns, .. } = &self.layout {
+            let span = self.span(row as usize);
+            with_columns!(columns, columns => with_values!(&self.values, values => {
+                for (&column, &value) in columns[span.clone()].iter().zip(&values[span]) {
+                    visit(column as u64, to_f64(value));
+                }
+            }));
+        }
+    }
+
+    /// Whether a row is all zeros.
+    pub fn is_blank(&self, row: u32) -> bool {
+        with_values!(&self.values, values => values[self.span(row as usize)].iter().all(|&x| to_f64(x) == 0.0))
+    }
+
+    /// The largest magnitude in a range of rows, or NaN if there is one.
+    #[inline(always)]
+    pub fn magnitude(&self, rows: Range<usize>) -> f64 {
+        let span = self.span(rows.start).start..self.span(rows.end - 1).end;
+        // Magnitudes are ordered as their bits are, with NaN last, and integer maxima vectorise.
+        match &self.values {
+            Values::U8(_) => 255.0,
+            Values::F32(values) => {
+                let bits = (**values).as_ref()[span].iter().map(|x| x.abs().to_bits());
+                f32::from_bits(bits.fold(0, u32::max)).into()
+            }
+            Values::F64(values) => {
+                let bits = (**values).as_ref()[span].iter().map(|x| x.abs().to_bits());
+                f64::from_bits(bits.fold(0, u64::max))
+            }
+        }
+    }
+
+    /// The start of a row, for a message.
+    pub fn describe(&self, row: u32) -> String {
+        const SHOWN: usize = 6;
+        let mut items = Vec::new();
+        if self.is_sparse() {
+            self.for_entries(row, |column, value| items.push(format!("{column}: {value}")));
+        } else {
+            let mut values = vec![0.0; self.dim];
+            self.load(&[row], self.dim, &mut values);
+            items.extend(values.iter().take(SHOWN + 1).map(|value| format!("{value:?}")));
+        }
+        let more = if items.len() > SHOWN { ", ..." } else { "" };
+        format!("[{}{more}]", items[..items.len().min(SHOWN)].join(", "))
+    }
+}
+
+#[inline(always)]
+fn to_f64(value: impl Into<f64>) -> f64 {
+    value.into()
+}
+
+#[inline(always)]
+fn widen<T: Copy + Into<f64>>(row: &[T], out: &mut [f64]) {
+    // Narrow rows are the trees' common case: a fixed length spares a loop and a call to `memset`.
+    if let Ok(out) = <&mut [f64; 8]>::try_from(&mut *out) {
+        for column in 0..8 {
+            out[column] = row.get(column).map_or(0.0, |&value| value.into());
+        }
+    } else {
+        let (out, padding) = out.split_at_mut(row.len());
+        for (out, &value) in out.iter_mut().zip(row) {
+            *out = value.into();
+        }
+        if !padding.is_empty() {
+            padding.fill(0.0);
+        }
+    }
+}
+
+/// At most `count` distinct numbers below `len`, ascending, and the same on every run.
+pub fn sample(len: usize, count: usize) -> Vec<usize> {
+    if count >= len {
+        return (0..len).collect();
+    }
+    let mut random = fastrand::Rng::with_seed(len as u64);
+    let mut picks: Vec<_> = (0..count).map(|_| random.u64(..len as u64) as usize).collect();
+    picks.sort_unstable();
+    picks.dedup();
+    picks
+}
