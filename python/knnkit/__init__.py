@@ -1,0 +1,47 @@
+"""Exact, fast nearest neighbours, with plugins that run at native speed."""
+
+import importlib
+from typing import Any
+
+from . import plugins
+from ._config import show_config
+from ._input import PackedBits
+from ._knnkit import __version__
+from .hookspecs import hookimpl
+from .index import Index, Neighbors, RaggedNeighbors, pairwise_distances
+from .metrics import Metric, matmul
+from .ties import DistanceTies, VoteTies
+from .weightings import Weighting
+
+# These import scikit-learn, matplotlib or Dask, so they load on first use.
+_LAZY_NAMES: dict[str, str] = {}
+_LAZY_MODULES = ("dask", "plot", "testing")
+
+__all__ = [
+    "DistanceTies",
+    "Index",
+    "Metric",
+    "Neighbors",
+    "PackedBits",
+    "RaggedNeighbors",
+    "VoteTies",
+    "Weighting",
+    "__version__",
+    "hookimpl",
+    "matmul",
+    "pairwise_distances",
+    "plugins",
+    "show_config",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f".{name}", __name__)
+    if name not in _LAZY_NAMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY_NAMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_LAZY_MODULES})

@@ -1,0 +1,18 @@
+"""From data as users hold it to rows that the core can read."""
+
+from .bits import PackedBits
+from .rows import Rows, concatenate, is_sparse, to_floats
+from .schema import Accepts, Schema
+from .table import Table, is_frame
+
+__all__ = [
+    "Accepts",
+    "PackedBits",
+    "Rows",
+    "Schema",
+    "Table",
+    "concatenate",
+    "is_frame",
+    "is_sparse",
+    "to_floats",
+]

@@ -1,0 +1,36 @@
+"""Rows in the three forms that the core reads. All have `shape`, `copy()` and row indexing."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .bits import PackedBits
+
+# A C-ordered array of uint8, float32 or float64; PackedBits; or a canonical CSR array.
+Rows: TypeAlias = Any
+
+
+def is_sparse(data: object) -> bool:
+    """Tell whether `data` is SciPy's, without importing SciPy."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(data)
+
+
+def concatenate(parts: Sequence[Rows]) -> Rows:
+    """Stack rows of one form."""
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], PackedBits):
+        return PackedBits(np.concatenate([part.codes for part in parts]), parts[0].n_bits)
+    if is_sparse(parts[0]):
+        import scipy.sparse
+
+        return scipy.sparse.vstack(parts, format="csr")
+    return np.concatenate(parts)
+
+
+def to_floats(rows: Rows) -> Any:
+    """Return a float64 copy, for a plugin to do with as it likes. Sparse rows stay sparse."""
+    return rows.astype(np.float64) if is_sparse(rows) else np.array(rows, np.float64)

@@ -1,0 +1,42 @@
+"""Checks and wording that many error messages share."""
+
+import contextlib
+import numbers
+from collections.abc import Iterable, Iterator
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """Say that `name` is not a known `kind`, and what was probably meant."""
+    import difflib
+
+    known = sorted(known)
+    close = difflib.get_close_matches(str(name).lower(), known, n=1, cutoff=0.5)
+    guess = f"; did you mean {close[0]!r}?" if close else "."
+    choices = f"Choose from: {', '.join(known)}" if known else "There are none"
+    return f"unknown {kind} {name!r}{guess} {choices}"
+
+
+def whole_number(value: object, name: str, least: int | None = 1) -> int:
+    """Return `value` as an int, unless it is something else or below `least`."""
+    if type(value) is not int:
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+            raise TypeError(f"{name} must be an integer, not {value!r}")
+        value = int(value)
+    if least is not None and value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return value
+
+
+@contextlib.contextmanager
+def blame(culprit: str) -> Iterator[None]:
+    """Add the name of a plugin to whatever its code raises, and keep the error's type."""
+    try:
+        yield
+    except Exception as error:
+        message = str(error)
+        if culprit not in message:
+            if error.args in ((), (message,)):
+                error.args = (f"{culprit} failed: {message}",)
+            else:
+                error.add_note(f"raised by {culprit}")
+        raise

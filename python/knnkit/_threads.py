@@ -1,0 +1,49 @@
+"""How many threads a call may use."""
+
+import os
+from typing import Any
+
+import threadpoolctl
+
+from . import _knnkit
+from ._messages import whole_number
+
+_CORES = _knnkit.cores()
+_limit: int | None = None  # set through threadpoolctl
+
+
+def threads(n_jobs: int | None = None) -> int:
+    """Return the threads that `n_jobs` stands for. Negative values count back from all cores."""
+    if n_jobs is None:
+        return _ambient() if _limit is None else _limit
+    n_jobs = whole_number(n_jobs, "n_jobs", least=None)
+    if n_jobs == 0:
+        raise ValueError("n_jobs is 0; use a positive number, -1 or None")
+    return min(n_jobs, _CORES) if n_jobs > 0 else max(_CORES + 1 + n_jobs, 1)
+
+
+def _ambient() -> int:
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(int(outermost) or _CORES, _CORES) if outermost.isdecimal() else _CORES
+
+
+class _Controller(threadpoolctl.LibController):
+    # Programs limit scikit-learn's neighbours as OpenMP, so the same call must limit these.
+    user_api = "openmp"
+    internal_api = "knnkit"
+    filename_prefixes = ("_knnkit",)
+    check_symbols = ("PyInit__knnkit",)
+
+    def get_num_threads(self) -> int:
+        return threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        global _limit
+        limit = max(min(num_threads, _CORES), 1)
+        _limit = None if limit == _ambient() else limit
+
+    def get_version(self) -> Any:
+        return _knnkit.__version__
+
+
+threadpoolctl.register(_Controller)

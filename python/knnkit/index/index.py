@@ -1,0 +1,287 @@
+"""The index that users hold."""
+
+import dataclasses
+import os
+import threading
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from .._input import Schema, Table
+from .._messages import whole_number
+from ..metrics import FittedMetric
+from . import file, state
+from . import keys as user_keys
+from .choice import UnsuitableAlgorithm, obstacle
+from .progress import bar
+from .request import ids_of
+from .results import Ints
+from .searchable import Searchable, View
+from .settings import Settings
+from .snapshot import Snapshot
+
+
+class Index(Searchable):
+    """Rows that can be searched for their nearest neighbours, updated and saved.
+
+    The index keeps its own copy of the rows. Threads may search it while another updates it.
+
+    Parameters
+    ----------
+    X : array_like
+        Rows: an array, a data frame, a sparse matrix, `PackedBits`, or equal-length strings.
+        Row i gets the id i.
+    metric : str, Metric or callable
+        A name from `knnkit.plugins.metrics`, a description, or a function of two rows.
+    metric_params : dict, optional
+    algorithm : {"auto", "brute", "kd_tree", "ball_tree", "ivf", "lsh"}
+        The first four are exact, and give the same answers bit for bit.
+    n_jobs : int, optional
+        Threads. By default every core, within ``OMP_NUM_THREADS`` and threadpoolctl's limits.
+    keys : array_like of str or int, optional
+        Your own id for each row: see `keys`.
+    recall : float, optional
+        For ``"ivf"`` and ``"lsh"``: the share of the true neighbours to find, by default 0.95.
+    random_state : int
+        The seed of an approximate index.
+    progress : bool
+        Whether to show a progress bar.
+
+    Examples
+    --------
+    >>> import knnkit
+    >>> index = knnkit.Index([[0, 0], [3, 4], [6, 8]])
+    >>> distances, indices = index.search([[3, 0]], k=2)
+    >>> distances.tolist(), indices.tolist()
+    ([[3.0, 4.0]], [[0, 1]])
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        metric: Any = "euclidean",
+        metric_params: Mapping[str, Any] | None = None,
+        algorithm: str = "auto",
+        n_jobs: int | None = None,
+        *,
+        keys: Any = None,
+        recall: float | None = None,
+        random_state: int | None = 0,
+        progress: bool = False,
+    ) -> None:
+        self._begin(Settings.of(metric, metric_params, algorithm, n_jobs, recall, random_state))
+        text = self._settings.choice.accepts().text
+        self._add(Table.of(X, "X", text=text).filled(), keys, progress)
+
+    def _begin(self, settings: Settings, snapshot: Snapshot | None = None) -> Self:
+        self._settings, self._snapshot, self._writing = settings, snapshot, threading.Lock()
+        return self
+
+    @classmethod
+    def empty(
+        cls,
+        dim: int,
+        metric: Any = "euclidean",
+        metric_params: Mapping[str, Any] | None = None,
+        algorithm: str = "auto",
+        n_jobs: int | None = None,
+        *,
+        recall: float | None = None,
+        random_state: int | None = 0,
+    ) -> Self:
+        """Make an index with no rows yet. A metric that learns does so from the first `add`.
+
+        Parameters
+        ----------
+        dim : int
+            The number of columns.
+        metric, metric_params, algorithm, n_jobs, recall, random_state
+            As for `Index`.
+        """
+        settings = Settings.of(metric, metric_params, algorithm, n_jobs, recall, random_state)
+        return cls.__new__(cls)._begin(dataclasses.replace(settings, dim=whole_number(dim, "dim")))
+
+    def _view(self) -> View:
+        return self._snapshot or self._settings
+
+    @property
+    def dim(self) -> int:
+        """The number of columns."""
+        return self._snapshot.schema.dim if self._snapshot else self._settings.dim
+
+    @property
+    def algorithm(self) -> str:
+        """The algorithm in use. ``repr(index)`` also says why."""
+        return self._decision()[0]
+
+    def _decision(self) -> tuple[str, str]:
+        asked, segments = (
+            self._settings.algorithm,
+            self._snapshot.segments if self._snapshot else (),
+        )
+        if not segments:
+            return "brute" if asked == "auto" else asked, "no rows yet"
+        largest = max(segments, key=lambda segment: segment.count)
+        return largest.algorithm if asked == "auto" else asked, largest.reason
+
+    def __repr__(self) -> str:
+        algorithm, reason = self._decision()
+        rows, metric = f"{len(self):,} rows of {self.dim:,} columns", self._settings.choice.metric
+        return f"<Index: {rows}, {metric.label}, algorithm {algorithm!r} ({reason})>"
+
+    @property
+    def n_jobs(self) -> int | None:
+        """The threads that it uses. It may be set."""
+        return self._settings.n_jobs
+
+    @n_jobs.setter
+    def n_jobs(self, n_jobs: int | None) -> None:
+        with self._writing:
+            self._settings = dataclasses.replace(self._settings, n_jobs=n_jobs)
+            if self._snapshot:
+                self._snapshot = dataclasses.replace(self._snapshot, settings=self._settings)
+
+    @property
+    def ids(self) -> Ints:
+        """The live rows' ids, ascending. ``search(None)`` answers in this order."""
+        return self._snapshot.ids if self._snapshot else np.empty(0, np.int64)
+
+    @property
+    def keys(self) -> user_keys.Keys | None:
+        """Your own ids, if you gave any: ``index.keys[indices]`` are those of a result."""
+        snapshot = self._snapshot
+        if snapshot is None or snapshot.keys is None:
+            return None
+        keys = snapshot.keys[: snapshot.issued]
+        keys.flags.writeable = False
+        return keys
+
+    def rows(self, ids: Any) -> Any:
+        """Return a copy of some live rows.
+
+        Parameters
+        ----------
+        ids : array_like of int
+
+        Returns
+        -------
+        ndarray or sparse array
+            A row for each id. Bits come back as booleans, and strings and categories as given.
+        """
+        snapshot = self._snapshot
+        wanted = ids_of(ids, "ids", snapshot.issued if snapshot else 0)
+        if snapshot is None or not (snapshot.segments or wanted.size):
+            return np.empty((0, self.dim))
+        rows = snapshot.schema.original(snapshot.take(wanted.ravel(), "rows"))
+        return rows.reshape(wanted.shape + rows.shape[1:]) if isinstance(rows, np.ndarray) else rows
+
+    def add(self, X: Any, keys: Any = None, *, progress: bool = False) -> Ints:
+        """Add rows. If that fails, the index stays as it was.
+
+        Parameters
+        ----------
+        X : array_like
+            Rows like the stored ones; 1-D is one row.
+        keys : array_like of str or int, optional
+            Needed if, and only if, the index has keys.
+        progress : bool
+            Whether to show a progress bar.
+
+        Returns
+        -------
+        ndarray of int64
+            The new rows' ids. Ids never shift, and are never used twice.
+        """
+        with self._writing:
+            snapshot = self._snapshot
+            table = snapshot.schema.table(X, "X") if snapshot else self._settings.read(X, "X")
+            first = snapshot.issued if snapshot else 0
+            if table.shape[0]:
+                self._add(table, keys, progress)
+            return np.arange(first, first + table.shape[0], dtype=np.int64)
+
+    def _add(self, table: Table, keys: Any, progress: bool) -> None:
+        snapshot, settings = self._snapshot, self._settings
+        if snapshot and (keys is None) != (snapshot.keys is None):
+            problem = (
+                "has keys, so new rows need them too" if keys is None else "was built without keys"
+            )
+            raise ValueError(f"this index {problem}")
+        keys = None if keys is None else user_keys.checked(keys, table.shape[0])
+        schema = snapshot.schema if snapshot else Schema.of(table, settings.choice.accepts())
+        rows = schema.rows(table, own=True)
+        if snapshot:
+            snapshot.metric.check(rows, "X")
+        else:
+            snapshot = Snapshot(settings, schema, FittedMetric(settings.choice, schema, rows))
+        points = snapshot.metric.points(rows)
+        if reason := obstacle(settings.algorithm, snapshot.metric, points):
+            raise UnsuitableAlgorithm(f"algorithm {settings.algorithm!r} cannot be used: {reason}")
+        with bar(progress, "build", table.shape[0], "row") as report:
+            self._snapshot = snapshot.added(rows, points, keys, report)
+
+    def remove(self, ids: Any) -> None:
+        """Remove rows. If any id is unknown or already removed, nothing changes.
+
+        Parameters
+        ----------
+        ids : int or array_like of int
+        """
+        with self._writing:
+            snapshot = self._snapshot
+            doomed = np.unique(ids_of(ids, "ids", snapshot.issued if snapshot else 0))
+            if snapshot and len(doomed):
+                self._snapshot = snapshot.removed(doomed)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the index to one file. An older file stays whole until the new one is.
+
+        Parameters
+        ----------
+        path : str or path-like
+        """
+        file.write(path, *state.describe(self._settings, self._compacted()))
+
+    def _compacted(self) -> Snapshot | None:
+        # The index goes on from this state too, so that it answers as its saved copy does.
+        with self._writing:
+            self._snapshot = self._snapshot and self._snapshot.compacted()
+            return self._snapshot
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        mmap: bool = False,
+        *,
+        metric: Any = None,
+        n_jobs: int | None = None,
+    ) -> Self:
+        """Read a file that `save` wrote. No code in the file is run.
+
+        Parameters
+        ----------
+        path : str or path-like
+        mmap : bool
+            Whether to leave the original rows on disk, and read them as searches need them.
+        metric : Metric or callable, optional
+            The index's metric, if it is not registered under its name.
+        n_jobs : int, optional
+            As for `Index`.
+
+        Raises
+        ------
+        ValueError
+            If the file is damaged or from a later knnkit, or its metric is missing or of another
+            version.
+        """
+        return cls.__new__(cls)._begin(*state.restore(*file.read(path, mmap), metric, n_jobs))
+
+    def __getstate__(self) -> dict[str, Any]:
+        header, arrays = state.describe(self._settings, self._compacted())
+        metric = self._settings.choice.metric
+        return {"header": header, "arrays": arrays, "metric": metric, "n_jobs": self.n_jobs}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        self._begin(*state.restore(**pickled))

@@ -1,0 +1,58 @@
+"""The whole matrix of distances."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import _knnkit, plugins
+from .._input import Schema, Table
+from .._threads import threads
+from ..metrics import Choice, FittedMetric
+from .results import Floats
+
+
+def pairwise_distances(
+    A: Any,
+    B: Any = None,
+    metric: Any = "euclidean",
+    metric_params: Mapping[str, Any] | None = None,
+    n_jobs: int | None = None,
+) -> Floats:
+    """Return the distance from every row of `A` to every row of `B`.
+
+    These are, bit for bit, the distances that ``Index(B).search(A)`` reports. So a metric that learns
+    from data learns from `B`.
+
+    Parameters
+    ----------
+    A : array_like
+    B : array_like, optional
+        By default `A`.
+    metric, metric_params, n_jobs
+        As for `Index`.
+
+    Returns
+    -------
+    ndarray of float64, shape (len(A), len(B))
+
+    Examples
+    --------
+    >>> import knnkit
+    >>> knnkit.pairwise_distances([[0, 0]], [[3, 4], [1, 0]]).tolist()
+    [[5.0, 1.0]]
+    """
+    choice = Choice.of(metric, metric_params, plugins.find_metric)
+    accepts = choice.accepts()
+    table = Table.of(A if B is None else B, "A" if B is None else "B", text=accepts.text).filled()
+    schema = Schema.of(table, accepts)
+    rows = schema.rows(table, own=bool(schema.vocabularies))
+    fitted = FittedMetric(choice, schema, rows, what=table.what)
+    queries = points = fitted.points(rows)
+    if B is not None:
+        queries = fitted.queries(schema, schema.table(A, "A"))
+    shape = queries.shape[0], points.shape[0]
+    _knnkit.ensure_room(8 * shape[0] * shape[1])
+    distances = np.empty(shape)
+    _knnkit.pairwise(fitted.routine, queries, points, distances, threads(n_jobs))
+    return distances

@@ -1,0 +1,225 @@
+"""The built-in metrics, written as any plugin would be. Names are SciPy's and scikit-learn's."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from .._input import is_sparse
+from .description import Metric
+from .gower import GOWER
+from .product import matmul
+from .routes import per_column
+
+
+def _minkowski(p: float = 2, w: Any = None, scale: Any = None) -> dict[str, Any]:
+    if isinstance(p, bool) or not isinstance(p, numbers.Real) or not p > 0:
+        raise ValueError(f"Minkowski's p must be a number above 0, not {p!r}")
+    if w is not None and p == math.inf:
+        w = np.sign(w)  # the limit of w ** (1 / p)
+    return {"p": float(p), "weights": w, "scale": scale}
+
+
+def _of_order(name: str, p: float, *aliases: str) -> Metric:
+    def options(w: Any = None, scale: Any = None) -> dict[str, Any]:
+        return _minkowski(p, w, scale)
+
+    return Metric.from_kernel(name, "minkowski", options, aliases=aliases, triangle=True)
+
+
+def _dense(rows: Any) -> Any:
+    return rows.toarray() if is_sparse(rows) else rows
+
+
+def _standardised(X: Any) -> tuple[Any, Any]:
+    """Return the columns centred at unit variance, and their spreads; 1 for a constant column."""
+    X = _dense(X)
+    X = X - X[0]
+    X -= X.mean(axis=0)
+    largest = np.where(X.any(axis=0), abs(X).max(axis=0), 1)  # squares of these cannot overflow
+    X /= largest
+    spread = np.sqrt((X * X).sum(axis=0) / max(len(X) - 1, 1))
+    spread[spread == 0] = 1
+    return X / spread, spread * largest
+
+
+def _fit_seuclidean(X: Any, V: Any = None) -> dict[str, Any]:
+    spread = _standardised(X)[1] if V is None else np.sqrt(per_column(V, "V", X.shape[1]))
+    if not spread.all():
+        raise ValueError(f"V is 0 for column {spread.argmin()}; a variance must be above 0")
+    return {"spread": spread}
+
+
+def _fit_mahalanobis(X: Any, VI: Any = None, V: Any = None) -> dict[str, Any]:
+    """Find the matrix that whitens the rows. Directions without variance are ignored."""
+    dim = X.shape[1]
+    if VI is None and V is None:
+        unit, spread = _standardised(X)
+        matrix = unit.T @ unit / max(X.shape[0] - 1, 1)
+    else:
+        matrix = np.atleast_2d(np.array(V if VI is None else VI, np.float64))
+        if matrix.shape != (dim, dim) or not np.isfinite(matrix).all():
+            raise ValueError(f"V or VI must be a finite {dim} x {dim} matrix, not {matrix.shape}")
+        # A unit diagonal keeps the columns' units from deciding what counts as no variance.
+        spread = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+        matrix = (matrix + matrix.T) / 2 / np.outer(spread, spread)
+    values, vectors = np.linalg.eigh(matrix)
+    if values[0] < -1e-8 * max(values[-1], 1):
+        raise ValueError("V or VI must be positive semi-definite, as a covariance matrix is")
+    real = values > dim * np.finfo(float).eps * values[-1]
+    power = -1 if VI is None else 1
+    roots = np.sqrt(np.where(real, values, 1)) ** power * real
+    centre = np.median(_dense(X[:101]), axis=0)
+    return {"centre": centre, "whitening": spread[:, None] ** power * vectors * roots}
+
+
+def _whiten(rows: Any, centre: Any, whitening: Any) -> Any:
+    return matmul(_dense(rows) - centre, whitening)
+
+
+def _centre(rows: Any, w: Any = None) -> Any:
+    rows = _dense(rows)
+    weights = np.ones(rows.shape[1]) if w is None else per_column(w, "w", rows.shape[1])
+    rows -= rows[:, :1].copy()  # so that a constant row becomes exactly zero
+    rows -= matmul(rows, weights / weights.sum())[:, None]
+    return rows if w is None else rows * np.sqrt(weights)
+
+
+def _root_shares(rows: Any) -> Any:
+    rows = _dense(rows)
+    totals = matmul(rows, np.full((rows.shape[1], 1), 2.0))
+    return np.sqrt(rows / np.where(totals == 0, 1, totals))
+
+
+def _ratio(top: Any, bottom: Any) -> Any:
+    """Divide, with 0 for 0 / 0."""
+    return np.where(top == 0, 0, top / bottom)
+
+
+def _jensen_shannon(a: Any, b: Any, base: float = math.e) -> Any:
+    p, q = a / a.sum(), b / b.sum()
+    log_mean = np.log((p + q) / 2)
+    p_part, q_part = (np.where(x == 0, 0, x * (np.log(x) - log_mean)) for x in (p, q))
+    divergence = np.maximum((p_part + q_part).sum() / (2 * math.log(base)), 0)
+    # Like SciPy, put what is not a distribution infinitely far from everything.
+    return np.where(
+        (np.minimum(a.min(), b.min()) < 0) | np.isnan(divergence), np.inf, np.sqrt(divergence)
+    )
+
+
+def _nan_euclidean(a: Any, b: Any, squared: bool = False, missing_values: float = np.nan) -> Any:
+    gaps = a - b
+    shared = gaps == gaps
+    if missing_values == missing_values:
+        shared = shared & (a != missing_values) & (b != missing_values)
+    count = shared.sum()
+    total = np.where(count == 0, np.inf, np.where(shared, gaps * gaps, 0).sum() * len(a) / count)
+    return total if squared else np.sqrt(total)
+
+
+def _no_negatives(rows: Any) -> tuple[int, str] | None:
+    least = _dense(rows.min(axis=1)).ravel() if hasattr(rows, "min") else np.zeros(1)
+    row = int((least < 0).argmax())
+    return (
+        (row, f"it holds {least[row]}, and needs values of 0 or more") if least[row] < 0 else None
+    )
+
+
+def _on_the_globe(rows: Any) -> tuple[int, str] | None:
+    expected = "expected (latitude, longitude) in radians"
+    if rows.shape[1] != 2:
+        return 0, f"it has {rows.shape[1]} columns; {expected}"
+    angles = np.asarray(_dense(rows))
+    wrong = (abs(angles[:, 0]) > math.pi / 2 + 1e-6) | (abs(angles[:, 1]) > 4 * math.pi)
+    if not wrong.any():
+        return None
+    row = int(wrong.argmax())
+    return row, (
+        f"it is {angles[row].tolist()}; {expected}, with latitude within pi/2. Convert degrees "
+        "with numpy.radians, and put latitude first"
+    )
+
+
+METRICS = [
+    _of_order("euclidean", 2, "l2", "euclid", "eu", "e"),
+    _of_order("manhattan", 1, "cityblock", "l1", "cblock", "cb", "c"),
+    _of_order("chebyshev", math.inf, "infinity", "chebychev", "cheby", "cheb", "ch"),
+    Metric.from_kernel(
+        "minkowski",
+        "minkowski",
+        _minkowski,
+        aliases=("p", "pnorm", "mi", "m"),
+        triangle=lambda p: isinstance(p, numbers.Real) and not p < 1,
+    ),
+    Metric.from_kernel(
+        "sqeuclidean",
+        "sqeuclidean",
+        lambda w=None, scale=None: _minkowski(2, w, scale),
+        aliases=("sqeuclid", "sqe"),
+    ),
+    Metric.from_kernel(
+        "seuclidean",
+        "minkowski",
+        lambda spread: {"scale": 1 / spread},
+        aliases=("se", "s"),
+        fit=_fit_seuclidean,
+        triangle=True,
+    ),
+    Metric.from_kernel("cosine", "cosine", aliases=("cos",)),
+    Metric.from_kernel("inner_product", "inner_product", allow_negative=True),
+    Metric.from_kernel("haversine", "haversine", triangle=True, check=_on_the_globe),
+    Metric.from_kernel(
+        "hamming",
+        "hamming",
+        aliases=("matching", "hamm", "ha", "h"),
+        triangle=True,
+        categorical=True,
+    ),
+    Metric.from_kernel("hamming_count", "hamming_count", triangle=True, categorical=True),
+    Metric.from_transform(
+        "mahalanobis", _whiten, aliases=("mahal", "mah"), fit=_fit_mahalanobis, triangle=True
+    ),
+    Metric.from_transform("correlation", _centre, "cosine", aliases=("co",)),
+    Metric.from_transform("hellinger", _root_shares, triangle=True, check=_no_negatives),
+    Metric.from_formula(
+        "canberra", lambda a, b, w=1: (w * _ratio(abs(a - b), abs(a) + abs(b))).sum(), triangle=True
+    ),
+    Metric.from_formula(
+        "braycurtis", lambda a, b, w=1: _ratio((w * abs(a - b)).sum(), (w * abs(a + b)).sum())
+    ),
+    Metric.from_formula(
+        "chi2",
+        lambda a, b: _ratio((a - b) ** 2, a + b).sum(),
+        aliases=("chi_squared",),
+        check=_no_negatives,
+    ),
+    Metric.from_formula("jensenshannon", _jensen_shannon, aliases=("js",)),
+    Metric.from_formula("nan_euclidean", _nan_euclidean, allow_nan=True),
+    GOWER,
+    # Below, the arguments count the columns that are true in both, in a only, in b only, in neither.
+    Metric.from_counts(
+        "jaccard",
+        lambda both, a, b, _: (a + b) / np.maximum(both + (a + b), 1),
+        aliases=("tanimoto", "jacc", "ja", "j"),
+        triangle=True,
+    ),
+    Metric.from_counts("dice", lambda both, a, b, _: (a + b) / np.maximum(2 * both + (a + b), 1)),
+    Metric.from_counts(
+        "rogerstanimoto",
+        lambda both, a, b, neither: 2 * (a + b) / (both + neither + 2 * (a + b)),
+        aliases=("sokalmichener",),
+        triangle=True,
+    ),
+    Metric.from_counts(
+        "russellrao",
+        lambda both, a, b, neither: (a + b + neither) / (a + b + neither + both),
+        triangle=True,
+    ),
+    Metric.from_counts(
+        "sokalsneath", lambda both, a, b, _: _ratio(2 * (a + b), both + 2 * (a + b)), triangle=True
+    ),
+    Metric.from_counts(
+        "yule", lambda both, a, b, neither: _ratio(2 * a * b, both * neither + a * b)
+    ),
+]

@@ -1,0 +1,225 @@
+"""The description of a metric, and the ways to write one."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+from .._description import Description
+from . import routes
+
+Property = bool | Callable[..., bool]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Metric(Description):
+    """A distance between rows. Make one with a ``from_`` method, which also takes these options.
+
+    Attributes
+    ----------
+    name : str
+    aliases : sequence of str
+        Other names for it.
+    fit : callable, optional
+        ``fit(X, **params)`` is called once, on the first stored rows as float64. It returns a dict
+        of arrays, which the metric then receives as parameters, and which is saved with the index.
+        It is also given ``columns`` (their names, or None) and ``categorical`` (a boolean for each)
+        if it names those parameters.
+    version : str or int
+        Saved with an index. Loading refuses a file that another version made.
+    triangle : bool or callable
+        Whether it is symmetric and obeys the triangle inequality, which opens the ball tree to it.
+    allow_nan : bool or callable
+        Whether rows may hold NaN.
+    allow_negative : bool or callable
+        Whether distances can be negative. These three may be functions of the parameters.
+    categorical : bool
+        Whether columns may hold text. Each category then reaches the metric as a number.
+    tolerance : float
+        The relative error in its distances that the ball tree allows for.
+    check : callable, optional
+        ``check(rows)`` returns None, or the number of a row that the metric cannot take and why.
+
+    Examples
+    --------
+    >>> import knnkit, numpy as np
+    >>> lorentzian = knnkit.Metric.from_formula(
+    ...     "lorentzian", lambda a, b: np.log1p(abs(a - b)).sum(), triangle=True
+    ... )
+    >>> knnkit.Index([[0, 0], [3, 4]], metric=lorentzian).search([3, 3], k=1).indices.tolist()
+    [[1]]
+    """
+
+    kind: ClassVar[str] = "metric"
+
+    route: routes.Route
+    _: dataclasses.KW_ONLY
+    aliases: Sequence[str] = ()
+    fit: Callable[..., Mapping[str, Any]] | None = None
+    version: str | int = 1
+    triangle: Property = False
+    allow_nan: Property = False
+    allow_negative: Property = False
+    categorical: bool = False
+    tolerance: float = 2e-6
+    check: Callable[[Any], tuple[int, str] | None] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.route, routes.Route):
+            raise TypeError("make a Metric with Metric.from_formula or another from_ method")
+        if not (callable(self.route.function) or isinstance(self.route, routes.Block)):
+            raise TypeError(f"{self.label} needs a function, not {self.route.function!r}")
+        if not 0 <= self.tolerance < 1:
+            raise ValueError(f"{self.label} has tolerance {self.tolerance}; it must be in [0, 1)")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Its name and its aliases."""
+        return (self.name, *self.aliases)
+
+    @property
+    def takes_scale(self) -> bool:
+        """Whether it has a parameter ``scale``, one factor per column, that it applies to differences."""
+        return isinstance(self.route, routes.Kernel) and "scale" in self.route.keywords.defaults
+
+    @classmethod
+    def from_formula(cls, name: str, fn: Callable[..., Any], **options: Any) -> Self:
+        """Describe a metric by NumPy code on two rows, which is traced once and run natively.
+
+        Parameters
+        ----------
+        name : str
+        fn : callable
+            ``fn(a, b, **params)`` returns the distance from the query ``a`` to the row ``b``.
+        **options
+            See `Metric`.
+        """
+        return cls(name, routes.Formula(fn), **options)
+
+    @classmethod
+    def from_counts(cls, name: str, fn: Callable[..., Any], **options: Any) -> Self:
+        """Describe a metric on boolean rows by a formula over their four bit counts.
+
+        Parameters
+        ----------
+        name : str
+        fn : callable
+            ``fn(both, only_a, only_b, neither, **params)`` gets the numbers of columns that are
+            true in both rows, in the query only, in the stored row only, and in neither.
+        **options
+            See `Metric`.
+        """
+        return cls(name, routes.Counts(fn), **options)
+
+    @classmethod
+    def from_transform(
+        cls,
+        name: str,
+        fn: Callable[..., Any],
+        base: "str | Metric" = "euclidean",
+        base_params: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Self:
+        """Describe a metric as another one on transformed rows, with that one's speed and trees.
+
+        Parameters
+        ----------
+        name : str
+        fn : callable
+            ``fn(rows, **params)`` gets a block of float64 rows and returns as many new ones. A new
+            row must depend on its old one alone, so multiply matrices with `knnkit.matmul`.
+        base : str or Metric
+            The metric that compares the new rows.
+        base_params : dict, optional
+            Its parameters.
+        **options
+            See `Metric`. ``triangle`` and ``allow_negative`` also hold if they do for the base.
+        """
+        return cls(name, routes.Transform(fn, base, dict(base_params or {})), **options)
+
+    @classmethod
+    def from_compiled(
+        cls,
+        name: str,
+        fn: Any,
+        params: Mapping[str, Any] | None = None,
+        abi: int = 1,
+        **options: Any,
+    ) -> Self:
+        """Describe a metric by native code, which runs on every core without the GIL.
+
+        Rows are float32 if the stored rows and the queries both are, and float64 otherwise.
+
+        Parameters
+        ----------
+        name : str
+        fn : numba function, or ctypes, cffi or capsule function
+            A numba function is ``fn(a, b, **params)``. If it has a parameter ``cutoff``, it may
+            return infinity as soon as the distance is certain to exceed that. The others are
+            block functions, as the plugin guide describes.
+        params : dict, optional
+            A block function's parameters in order, with their defaults; None makes one required.
+        abi : int
+            The version of the block ABI that the function follows.
+        **options
+            See `Metric`.
+        """
+        if not routes.is_pointer(fn):
+            return cls(name, routes.Numba(fn), **options)
+        routes.check_abi(abi)
+        return cls(name, routes.Block(fn, dict(params or {})), **options)
+
+    @classmethod
+    def from_batch(cls, name: str, fn: Callable[..., Any], **options: Any) -> Self:
+        """Describe a metric by a Python function on blocks, called on the caller's thread.
+
+        Parameters
+        ----------
+        name : str
+        fn : callable
+            ``fn(Q, X, **params)`` gets two blocks of float64 rows, sparse if the data is, and
+            returns the ``(len(Q), len(X))`` matrix of their distances.
+        **options
+            See `Metric`.
+        """
+        return cls(name, routes.Batch(fn), **options)
+
+    @classmethod
+    def from_callable(cls, name: str, fn: Callable[..., Any], **options: Any) -> Self:
+        """Describe a metric by a Python function that is called for every pair, which is slow.
+
+        Passing a bare function as a metric does this.
+
+        Parameters
+        ----------
+        name : str
+        fn : callable
+            ``fn(a, b, **params)`` returns the distance between two float64 rows.
+        **options
+            See `Metric`.
+        """
+        return cls(name, routes.Pairs(fn), **options)
+
+    @classmethod
+    def from_kernel(
+        cls,
+        name: str,
+        kernel: str,
+        fn: Callable[..., Mapping[str, Any]] = lambda: {},
+        **options: Any,
+    ) -> Self:
+        """Describe a metric as one of the core's own kernels.
+
+        Parameters
+        ----------
+        name : str
+        kernel : str
+            ``"minkowski"``, ``"sqeuclidean"``, ``"cosine"``, ``"inner_product"``, ``"hamming"``,
+            ``"hamming_count"`` or ``"haversine"``.
+        fn : callable, optional
+            ``fn(**params)`` returns the options of the first two kernels, which sum
+            ``weights * abs(scale * (a - b)) ** p``: a dict with any of those three names.
+        **options
+            See `Metric`.
+        """
+        return cls(name, routes.Kernel(fn, kernel), **options)

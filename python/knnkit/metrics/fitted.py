@@ -1,0 +1,181 @@
+"""A metric with its parameters, and with what it has learned from the rows."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._description import Keywords
+from .._input import Accepts, Rows, Schema, Table, concatenate, to_floats
+from .._knnkit import Routine
+from .._messages import blame, unknown
+from . import routes
+from .description import Metric
+
+# Values that a transform gets at once: bounds its temporaries, and the wait for Ctrl-C.
+_TRANSFORM_VALUES = 1 << 21
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """A metric, and parameters that it takes."""
+
+    metric: Metric
+    params: Mapping[str, Any]
+    base: "Choice | None"
+
+    @classmethod
+    def of(cls, metric: Any, params: Any, find: Callable[[Any], Metric]) -> "Choice":
+        """Check the parameters' names. `find` turns a name or a function into a description."""
+        metric = find(metric)
+        if not isinstance(params, Mapping | None):
+            raise TypeError(f"metric_params must be a dict, not {type(params).__name__}")
+        if params and not metric.route.keywords.takes_any:
+            known = {*metric.route.keywords.defaults, *_fit_keywords(metric).defaults}
+            for name in params.keys() - known:
+                raise ValueError(f"{metric.label}: {unknown('parameter', name, known)}")
+        route, base = metric.route, None
+        if isinstance(route, routes.Transform):
+            base = cls.of(route.base, route.base_params, find)
+        return cls(metric, {name: _own(value) for name, value in (params or {}).items()}, base)
+
+    def declares(self, name: str, params: Mapping[str, Any]) -> bool:
+        """Return a declared property, for these parameters."""
+        declared = getattr(self.metric, name)
+        if not callable(declared):
+            return bool(declared)
+        required = Keywords.REQUIRED
+        defaults = {
+            k: v for k, v in self.metric.route.keywords.defaults.items() if v is not required
+        }
+        with blame(self.metric.label):
+            return bool(declared(**Keywords.of(declared, 0).pick({**defaults, **params})))
+
+    def accepts(self) -> Accepts:
+        """Return what the metric can take."""
+        metric = self.metric
+        accepts = Accepts(metric.label, self.declares("allow_nan", self.params), metric.categorical)
+        if isinstance(metric.route, routes.Counts):
+            return accepts._replace(bits="always")
+        if isinstance(metric.route, routes.Kernel) and metric.categorical:
+            return accepts._replace(bits="booleans")
+        return accepts
+
+
+def _fit_keywords(metric: Metric) -> Keywords:
+    return Keywords.of(metric.fit, 1) if metric.fit else Keywords({}, False)
+
+
+def _own(value: Any) -> Any:
+    """Return a parameter that later changes by the caller leave alone."""
+    if isinstance(value, list | dict):
+        return copy.deepcopy(value)
+    is_array = hasattr(value, "__array__") and not isinstance(value, np.generic)
+    return np.array(value) if is_array else value
+
+
+class FittedMetric:
+    """A metric, ready to compare rows of one schema.
+
+    `learned` restores what `fit` returned before: this metric's dict, then its bases'.
+    """
+
+    def __init__(
+        self,
+        choice: Choice,
+        schema: Schema,
+        rows: Rows,
+        learned: list[dict[str, Any]] | None = None,
+        what: str = "X",
+    ) -> None:
+        self.choice, self.metric = choice, choice.metric
+        metric, route = choice.metric, choice.metric.route
+        self.check(rows, what)
+        own = learned[0] if learned else self._learn(schema, rows)
+        self.learned = [own]
+        self.params = {**choice.params, **own}
+        if missing := route.keywords.missing(self.params):
+            raise ValueError(f"{metric.label} needs metric_params for: {', '.join(missing)}")
+        self.triangle = choice.declares("triangle", self.params)
+        self.allow_negative = choice.declares("allow_negative", self.params)
+        self.base: FittedMetric | None = None
+        self.routine: Routine
+        if choice.base is None:
+            assert isinstance(route, routes.Direct)
+            narrow = schema.dtype == "float32"
+            context = (metric.name, metric.label, metric.tolerance, schema.dim, narrow, self.params)
+            self.routine = route.routine(routes.Context(*context))
+            return
+        sample = rows if choice.base.metric.fit and not learned else rows[:1]
+        table = self._transform(to_floats(sample) if sample.shape[0] else np.ones((1, schema.dim)))
+        self._base_schema = Schema.of(table, choice.base.accepts())
+        base_rows = self._base_schema.rows(table)
+        self.base = FittedMetric(choice.base, self._base_schema, base_rows, learned and learned[1:])
+        self.routine = self.base.routine
+        self.learned += self.base.learned
+        self.triangle |= self.base.triangle
+        self.allow_negative |= self.base.allow_negative
+
+    def _learn(self, schema: Schema, rows: Rows) -> dict[str, Any]:
+        metric, given = self.metric, self.choice.params
+        if metric.fit is None:
+            return {}
+        keywords = _fit_keywords(metric)
+        arguments = keywords.pick(given)
+        if "columns" in keywords.defaults:
+            arguments["columns"] = schema.names
+        if "categorical" in keywords.defaults:
+            coded = np.isin(np.arange(schema.dim), list(schema.vocabularies))
+            arguments["categorical"] = given.get("categorical", coded | schema.from_strings)
+        with blame(metric.label):
+            learned = metric.fit(to_floats(rows), **arguments)
+        if not isinstance(learned, Mapping):
+            raise TypeError(f"{metric.label}: fit must return a dict, not {type(learned).__name__}")
+        # The user's value stands, unless `fit` asked to see it.
+        kept = (name for name in learned if name not in given or name in keywords.defaults)
+        return {name: _own(learned[name]) for name in kept}
+
+    def check(self, rows: Rows, what: str, first: int = 0) -> None:
+        """Refuse rows outside the metric's domain."""
+        if self.metric.check and rows.shape[0] and (problem := self.metric.check(rows)):
+            row, reason = problem
+            raise ValueError(
+                f"row {first + row} of {what} does not suit {self.metric.label}: {reason}"
+            )
+
+    def queries(self, schema: Schema, table: Table) -> Rows:
+        """Return the points of a table that is not to be stored."""
+        rows = schema.rows(table)
+        self.check(rows, table.what, table.first)
+        return self.points(rows, table.first)
+
+    def points(self, rows: Rows, first: int = 0) -> Rows:
+        """Return what the routine compares: the rows themselves, or their transforms."""
+        if self.base is None:
+            return rows
+        count, schema = rows.shape[0], self._base_schema
+        if count == 0:
+            return self.base.points(
+                schema.rows(Table.of(np.empty((0, schema.dim)), "", text=False))
+            )
+        step = max(_TRANSFORM_VALUES // rows.shape[1], 1)
+        parts = []
+        for start in range(0, count, step):
+            table = self._transform(
+                to_floats(rows if count <= step else rows[start : start + step])
+            )
+            table.first = first + start
+            parts.append(schema.rows(schema.conforming(table), own=True))
+            self.base.check(parts[-1], table.what, table.first)
+        return self.base.points(concatenate(parts), first)
+
+    def _transform(self, rows: Any) -> Table:
+        label = self.metric.label
+        with blame(label):
+            result = self.metric.route.bound(self.params)(rows)
+        table = Table.of(result, f"the output of {label}", text=False)
+        if table.shape[0] != rows.shape[0]:
+            raise ValueError(f"{label} returned {table.shape[0]} rows for {rows.shape[0]}")
+        return table

@@ -1,0 +1,41 @@
+"""A matrix product for transforms."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .. import _knnkit
+from .._threads import threads
+
+
+def matmul(rows: ArrayLike, matrix: ArrayLike) -> NDArray[np.float64]:
+    """Return ``rows @ matrix``, with the same bits for a row in any batch and on any CPU.
+
+    NumPy's product goes through BLAS, whose rounding depends on both. In a transform, that would put
+    a row at a small distance from itself.
+
+    Parameters
+    ----------
+    rows : array_like, shape (n, dim)
+    matrix : array_like, shape (dim, m) or (dim,)
+
+    Returns
+    -------
+    ndarray of float64, shape (n, m) or (n,)
+
+    Examples
+    --------
+    >>> import knnkit
+    >>> knnkit.matmul([[1, 2]], [[1, 0], [1, 3]]).tolist()
+    [[3.0, 6.0]]
+    """
+    left, right = np.require(rows, np.float64, "CA"), np.asarray(matrix, np.float64)
+    if left.ndim != 2 or right.ndim not in (1, 2) or left.shape[1] != len(right):
+        raise ValueError(f"cannot multiply rows of shape {left.shape} by shape {right.shape}")
+    # The inner product's distance is its negative.
+    columns: Any = np.negative(right.reshape(len(right), -1).T, order="C")
+    out = np.empty((len(left), len(columns)))
+    routine = _knnkit.Routine.native("matmul", "inner_product", len(right))
+    _knnkit.pairwise(routine, left, columns, out, threads())
+    return out.reshape(len(left), *right.shape[1:])

@@ -1,0 +1,244 @@
+"""The ways from a plugin's function to a routine that the core can run."""
+
+import abc
+import ctypes
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._description import Keywords
+from .._knnkit import Routine, pairwise
+from .._messages import blame
+from . import tracer
+from .tape import Untraceable
+
+BLOCK_ABI = 1
+_CAPSULE_PREFIX = b"knnkit.block.v"
+
+
+class Context(NamedTuple):
+    """What a route needs to know to build its routine."""
+
+    name: str
+    label: str
+    tolerance: float
+    dim: int
+    narrow: bool  # the rows were given as float32
+    params: Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Route:
+    """A plugin's function, and the parameters that it takes."""
+
+    function: Any
+    data_arguments = 2
+
+    @functools.cached_property
+    def keywords(self) -> Keywords:
+        """The function's parameters."""
+        return Keywords.of(self.function, self.data_arguments)
+
+    def bound(self, params: Mapping[str, Any]) -> Callable[..., Any]:
+        """Return the function with its parameters in place."""
+        return functools.partial(self.function, **self.keywords.pick(params))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+
+class Direct(Route, abc.ABC):
+    """A route that leads straight to a routine."""
+
+    @abc.abstractmethod
+    def routine(self, context: Context) -> Routine:
+        """Build the routine."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel(Direct):
+    """One of the core's own routines. The function maps parameters to its options."""
+
+    kernel: str
+    data_arguments = 0
+
+    def routine(self, context: Context) -> Routine:
+        options = dict(self.bound(context.params)())
+        for name in ("scale", "weights"):
+            if options.get(name) is not None:
+                options[name] = per_column(options[name], name, context.dim)
+        return Routine.native(context.name, self.kernel, context.dim, **options)
+
+
+def per_column(values: Any, name: str, dim: int) -> NDArray[np.float64]:
+    """Return a parameter that must hold a finite, non-negative number for each column."""
+    array = np.array(values, np.float64, order="C")
+    if array.shape != (dim,):
+        raise ValueError(f"{name} needs one value for each of {dim} columns, not {array.shape}")
+    if (bad := ~((array >= 0) & (array < np.inf))).any():
+        raise ValueError(
+            f"{name} is {array[bad][0]} for column {bad.argmax()}; it must be 0 or more"
+        )
+    return array
+
+
+class Formula(Direct):
+    """NumPy code on two rows, traced into a program."""
+
+    def routine(self, context: Context) -> Routine:
+        function = self.bound(context.params)
+        with blame(context.label), np.errstate(all="ignore"):
+            steps = tracer.trace(context.label, function, context.dim)
+        routine = Routine.formula(context.name, context.tolerance, steps, context.dim)
+        _verify(routine, function, context)
+        return routine
+
+
+def _verify(routine: Routine, function: Callable[..., Any], context: Context) -> None:
+    """Catch a function that treats stand-ins unlike arrays, or that has a state of its own."""
+    rows = np.random.default_rng(0).uniform(0.1, 0.9, (3, context.dim))
+    traced = np.empty((1, 2))
+    with blame(context.label), np.errstate(all="ignore"):
+        called = np.array([function(rows[0].copy(), row.copy()) for row in rows[1:]], float).ravel()
+    if np.isnan(called).any():
+        return  # these rows are outside its domain
+    pairwise(routine, rows[:1], rows[1:], traced, 1)
+    if not np.allclose(traced[0], called, rtol=1e-6, atol=1e-6):
+        raise Untraceable(
+            f"{context.label} cannot be traced: it gives {called[0]} when called, and "
+            f"{traced[0, 0]} when traced, so it depends on more than the rows' values; write it "
+            "with Metric.from_compiled (numba) or Metric.from_batch"
+        )
+
+
+class Counts(Direct):
+    """NumPy code on the four bit counts of two boolean rows."""
+
+    data_arguments = 4
+
+    def routine(self, context: Context) -> Routine:
+        with blame(context.label), np.errstate(all="ignore"):
+            steps = tracer.trace(context.label, self.bound(context.params), None)
+        return Routine.counts(context.name, context.tolerance, steps, context.dim)
+
+
+class Batch(Direct):
+    """A Python function from two blocks of rows to their distances."""
+
+    def routine(self, context: Context) -> Routine:
+        function, label = self.bound(context.params), context.label
+
+        def score(queries: Any, rows: Any) -> NDArray[np.float64]:
+            if isinstance(rows, tuple):
+                from scipy.sparse import csr_matrix
+
+                queries, rows = csr_matrix(*queries), csr_matrix(*rows)
+            shape = (queries.shape[0], rows.shape[0])
+            with blame(label):
+                result = self.distances(function, queries, rows)
+                if np.iscomplexobj(result):
+                    raise TypeError("it returned complex numbers")
+                distances = np.require(result, np.float64, "CAE")
+            if distances.shape != shape:
+                raise ValueError(f"{label} returned shape {distances.shape}; expected {shape}")
+            return distances
+
+        return Routine.callback(context.name, context.tolerance, score)
+
+    def distances(self, function: Callable[..., Any], queries: Any, rows: Any) -> Any:
+        """Call the function on a block."""
+        return function(queries, rows)
+
+
+class Pairs(Batch):
+    """A Python function of two rows, as scikit-learn takes."""
+
+    def distances(self, function: Callable[..., Any], queries: Any, rows: Any) -> Any:
+        if isinstance(rows, np.ndarray):  # a row is used many times, and must stay as it is
+            queries.flags.writeable = rows.flags.writeable = False
+        rows = list(rows)
+        distances = np.array([[function(query, row) for row in rows] for query in queries])
+        return distances.reshape(distances.shape[:2]) if distances[0, 0:1].size == 1 else distances
+
+
+@dataclasses.dataclass(frozen=True)
+class Block(Direct):
+    """A native function over the block ABI, which gets its parameters as one array."""
+
+    params: Mapping[str, Any]
+
+    @functools.cached_property
+    def keywords(self) -> Keywords:
+        required = Keywords.REQUIRED
+        return Keywords({k: required if v is None else v for k, v in self.params.items()}, False)
+
+    def routine(self, context: Context) -> Routine:
+        with blame(context.label):
+            values = [np.ravel(context.params.get(k, v)) for k, v in self.params.items()]
+            flat = np.concatenate([np.empty(0), *values], dtype=np.float64)
+        address = address_of(self.function)
+        return Routine.compiled(
+            context.name, context.tolerance, address, self.function, flat, context.narrow
+        )
+
+
+def is_pointer(function: Any) -> bool:
+    """Tell a native function from one that numba is to compile."""
+    foreign = type(function).__module__ == "_cffi_backend" or type(function).__name__ == "PyCapsule"
+    return foreign or isinstance(function, ctypes._CFuncPtr) or hasattr(function, "address")
+
+
+def address_of(function: Any) -> int:
+    """Return where a ctypes, cffi, capsule or numba `cfunc` function is."""
+    if isinstance(function, ctypes._CFuncPtr):
+        return ctypes.cast(function, ctypes.c_void_p).value or 0
+    if type(function).__module__ == "_cffi_backend":
+        import cffi
+
+        return int(cffi.FFI().cast("uintptr_t", function))
+    if type(function).__name__ != "PyCapsule":
+        return int(function.address)
+    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    name = get_name(("PyCapsule_GetName", ctypes.pythonapi))(function)
+    if name and name.startswith(_CAPSULE_PREFIX):
+        check_abi(int(name.removeprefix(_CAPSULE_PREFIX)))
+    return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(function, name))
+
+
+def check_abi(abi: int) -> None:
+    """Refuse a function that would be called with the wrong arguments."""
+    if abi != BLOCK_ABI:
+        raise ValueError(f"the function is for block ABI {abi}; this knnkit has ABI {BLOCK_ABI}")
+
+
+class Numba(Direct):
+    """A function of two rows that numba compiles into a block function."""
+
+    @functools.cached_property
+    def keywords(self) -> Keywords:
+        named = Keywords.of(getattr(self.function, "py_func", self.function), 2).defaults
+        return Keywords({name: value for name, value in named.items() if name != "cutoff"}, False)
+
+    def routine(self, context: Context) -> Routine:
+        from .numba_block import compile_block
+
+        params = {**self.keywords.defaults, **self.keywords.pick(context.params)}
+        with blame(context.label):
+            block = compile_block(self.function, params, context.dim, context.narrow)
+        return Routine.compiled(
+            context.name, context.tolerance, block.address, block, np.empty(0), context.narrow
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Transform(Route):
+    """A function of rows, whose results another metric compares."""
+
+    base: Any  # a Metric, or the name of one
+    base_params: Mapping[str, Any]
+    data_arguments = 1

@@ -1,0 +1,84 @@
+"""Slow, obvious answers. This file imports nothing from knnkit."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+BOOLEAN = ("jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
+
+
+def distances(queries, rows, metric="euclidean", **params):
+    """Every distance in float64, by SciPy where it has the metric and by definition otherwise."""
+    A, B = np.asarray(queries, np.float64), np.asarray(rows, np.float64)
+    a, b = A[:, None], B[None]
+    with np.errstate(all="ignore"):
+        match metric:
+            case "inner_product":
+                return -(a * b).sum(-1)
+            case "hamming_count":
+                return (a != b).sum(-1).astype(float)
+            case "haversine":
+                north, east = np.sin((a - b) / 2).transpose(2, 0, 1) ** 2
+                chord = north + np.cos(a[..., 0]) * np.cos(b[..., 0]) * east
+                return 2 * np.arcsin(np.sqrt(chord.clip(0, 1)))
+            case "chi2":
+                return np.nansum((a - b) ** 2 / (a + b), -1)
+            case "hellinger":
+                p, q = (np.sqrt(np.nan_to_num(x / x.sum(-1, keepdims=True))) for x in (a, b))
+                return np.sqrt(((p - q) ** 2).sum(-1) / 2)
+            case "nan_euclidean":
+                mean = np.nansum((a - b) ** 2, -1) / (~np.isnan(a - b)).sum(-1)
+                return np.nan_to_num(np.sqrt(mean * A.shape[1]), nan=np.inf)
+            case "gower":
+                return gower(A, B, **params)
+            case "seuclidean" if not params:
+                return cdist(A, B, metric, V=B.var(0, ddof=1))
+            case "mahalanobis" if not params:
+                return cdist(A, B, metric, VI=np.linalg.inv(np.atleast_2d(np.cov(B.T))))
+            case "cosine" | "correlation":
+                return np.nan_to_num(cdist(A, B, metric, **params), nan=1)
+            case "braycurtis" | "jensenshannon":
+                return np.nan_to_num(cdist(A, B, metric, **params), posinf=np.inf)
+            case _ if metric in BOOLEAN:
+                return boolean(A != 0, B != 0, metric)
+        return cdist(A, B, {"manhattan": "cityblock"}.get(metric, metric), **params)
+
+
+def boolean(A, B, metric):
+    return np.nan_to_num(cdist(A, B, metric))
+
+
+def gower(A, B, categorical=(), weights=None, missing="mean"):
+    """Gower's distance between tables of numbers, some of whose columns are category codes."""
+    weights = np.ones(A.shape[1]) if weights is None else weights
+    total = counted = np.zeros((len(A), len(B)))
+    for column, weight in enumerate(weights):
+        known = B[~np.isnan(B[:, column]), column]
+        gaps, among = abs(A[:, column, None] - B[:, column]), abs(known[:, None] - known)
+        if column in categorical:
+            gaps, among = np.sign(gaps), np.sign(among)
+        else:
+            gaps, among = gaps / np.ptp(known), among / np.ptp(known)
+        mean = among.sum() / (len(known) * (len(known) - 1))
+        total = total + weight * np.nan_to_num(gaps, nan=mean if missing == "mean" else 0)
+        counted = counted + weight * (~np.isnan(gaps) | (missing == "mean"))
+    return np.where(counted == 0, np.inf, total / np.maximum(counted, 1e-300))
+
+
+def select(matrix, k=None, radius=np.inf, ties=False, permitted=None):
+    """Each query's (distances, rows), ordered by distance and then by row."""
+    answers = []
+    radii = np.broadcast_to(radius, len(matrix))
+    permitted = np.broadcast_to(True if permitted is None else permitted, matrix.shape)
+    for line, limit, may in zip(matrix, radii, permitted, strict=True):
+        rows = np.argsort(line, kind="stable")
+        rows = rows[may[rows] & (line[rows] <= limit)]
+        if k is not None and len(rows) > k:
+            rows = rows[line[rows] <= line[rows[k - 1]]] if ties else rows[:k]
+        answers.append((line[rows], rows))
+    return answers
+
+
+def nearest(matrix, k, permitted=None):
+    """The k nearest of each query, as two tables."""
+    answers = select(matrix, k, permitted=permitted)
+    return np.array([d for d, _ in answers]), np.array([rows for _, rows in answers])
