@@ -1,0 +1,57 @@
+"""Exact search of dense rows."""
+
+from functools import partial
+
+import contenders as c
+import data
+import numpy as np
+from harness import Row
+
+GAUSSIAN = partial(data.gaussian, 200_000, 128, 5000)
+SETS = [
+    ("Fashion-MNIST", data.fashion, "euclidean"),
+    ("glosses", data.gloss_embeddings, "cosine"),
+    ("Gaussian 200k x 128", GAUSSIAN, "euclidean"),
+]
+
+
+def batch(name, rows, metric, target, k=10, limit=5000):
+    peers = {
+        "faiss": c.faiss(metric, k, limit),
+        "sklearn": c.sklearn(metric, k, "brute", limit // 5),
+    }
+    return Row(
+        f"scan/{metric}, {name}, k={k}", rows, {"knnkit": c.knnkit(metric, k), **peers}, target
+    )
+
+
+ROWS = [
+    *(
+        batch(name, rows, metric, 8 if name == "Fashion-MNIST" else 4)
+        for name, rows, metric in SETS
+    ),
+    batch("Gaussian 200k x 128 as float64", partial(GAUSSIAN, np.float64), "euclidean", 4),
+    batch("clustered 90k x 300", partial(data.clustered, 90_000, 300, 5000), "euclidean", 4),
+    *(batch(name, rows, metric, 3, k=100) for name, rows, metric in SETS),
+    batch("Fashion-MNIST", data.fashion, "manhattan", 20, limit=300),
+    batch("Fashion-MNIST", data.fashion, "chebyshev", 10, limit=300),
+    Row(
+        "scan/one query at a time, glosses",
+        data.gloss_embeddings,
+        {
+            "knnkit": c.one_by_one(c.knnkit("cosine")),
+            "faiss Panorama": c.one_by_one(c.faiss("cosine", panorama=True)),
+            "faiss": c.one_by_one(c.faiss("cosine"), 50),
+            "numpy": c.one_by_one(c.numpy_cosine()),
+        },
+        2,
+    ),
+    Row(
+        "scan/build against 500 faiss queries, Fashion-MNIST",
+        data.fashion,
+        {
+            "knnkit": c.building(c.knnkit()),
+            "faiss": lambda X, Q: lambda search=c.faiss(limit=500)(X, Q): search()[:1],
+        },
+    ),
+]
