@@ -1,7 +1,7 @@
 """Exact, fast nearest neighbours, with plugins that run at native speed."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import plugins
 from ._config import show_config
@@ -13,16 +13,45 @@ from .metrics import Metric, matmul
 from .ties import DistanceTies, VoteTies
 from .weightings import Weighting
 
+if TYPE_CHECKING:
+    from .estimators import (
+        KNeighborsClassifier,
+        KNeighborsRegressor,
+        KNeighborsSearchCV,
+        KNeighborsTransformer,
+        NearestNeighbors,
+        RadiusNeighborsClassifier,
+        RadiusNeighborsRegressor,
+        RadiusNeighborsTransformer,
+    )
+
 # These import scikit-learn, matplotlib or Dask, so they load on first use.
-_LAZY_NAMES: dict[str, str] = {}
+_LAZY_NAMES = {
+    "KNeighborsClassifier": ".estimators",
+    "KNeighborsRegressor": ".estimators",
+    "KNeighborsSearchCV": ".estimators",
+    "KNeighborsTransformer": ".estimators",
+    "NearestNeighbors": ".estimators",
+    "RadiusNeighborsClassifier": ".estimators",
+    "RadiusNeighborsRegressor": ".estimators",
+    "RadiusNeighborsTransformer": ".estimators",
+}
 _LAZY_MODULES = ("dask", "plot", "testing")
 
 __all__ = [
     "DistanceTies",
     "Index",
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KNeighborsSearchCV",
+    "KNeighborsTransformer",
     "Metric",
+    "NearestNeighbors",
     "Neighbors",
     "PackedBits",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
     "RaggedNeighbors",
     "VoteTies",
     "Weighting",
@@ -40,7 +69,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f".{name}", __name__)
     if name not in _LAZY_NAMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY_NAMES[name], __name__), name)
+    globals()[name] = getattr(importlib.import_module(_LAZY_NAMES[name], __name__), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

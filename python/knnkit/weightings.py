@@ -77,6 +77,7 @@ class Weighting(Description):
         with blame(self.label), np.errstate(divide="ignore", over="ignore", under="ignore"):
             # Copies, since a function written for scikit-learn may work in place.
             weights = np.asarray(self.fn(distances.copy(), **params))
+            weights = np.array(weights.tolist()) if weights.dtype == object else weights
         if weights.shape != distances.shape:
             raise ValueError(
                 f"{self.label} returned shape {weights.shape}; it must return one weight for each "

@@ -1,0 +1,68 @@
+"""The ``scale`` parameter."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
+
+from .._input import Accepts, Schema, Table, is_sparse, to_floats
+from .._messages import unknown
+from ..metrics import Metric
+from ..ties import Floats
+
+
+def _standard(rows: Any) -> tuple[Any, Any]:
+    scaler = StandardScaler(with_mean=not is_sparse(rows)).fit(rows)
+    return scaler.mean_, scaler.scale_
+
+
+def _minmax(rows: Any) -> tuple[Any, Any]:
+    if is_sparse(rows):
+        rows = np.vstack([rows.min(axis=0).toarray(), rows.max(axis=0).toarray()])
+    scaler = MinMaxScaler().fit(rows)
+    return scaler.data_min_, np.where(scaler.scale_ == 1, 1, scaler.data_range_)
+
+
+def _robust(rows: Any) -> tuple[Any, Any]:
+    scaler = RobustScaler(with_centering=not is_sparse(rows)).fit(rows)
+    return scaler.center_, scaler.scale_
+
+
+_SCALERS = {"standard": _standard, "minmax": _minmax, "robust": _robust}
+
+
+def learn(scale: Any, table: Table, metric: Metric, accepts: Accepts) -> tuple[Any, Floats]:
+    """Return each column's centre and spread. A metric that scales differences needs no centre."""
+    if not isinstance(scale, str) or scale not in _SCALERS:
+        raise ValueError(unknown("scale", scale, _SCALERS))
+    if accepts.bits == "always":
+        raise ValueError(f"{metric.label} compares true and false values; use scale=None")
+    if is_sparse(table.values) and not metric.takes_scale:
+        raise ValueError(
+            f"scale={scale!r} would fill a sparse X with non-zeros under {metric.label}; use a "
+            "Minkowski metric, or put MaxAbsScaler in a Pipeline"
+        )
+    with np.errstate(over="ignore", invalid="ignore"):
+        center, spread = _SCALERS[scale](to_floats(_numbers(table, accepts)))
+    if np.isinf(spread).any():
+        column = table.column(int(np.isinf(spread).argmax()))
+        raise ValueError(f"the spread of {column} of X overflows; give it in a larger unit")
+    # A column of missing values alone has neither.
+    return None if metric.takes_scale else np.nan_to_num(center), np.nan_to_num(spread, nan=1)
+
+
+def scaled(table: Table, center: Floats, spread: Floats, accepts: Accepts) -> Table:
+    """Return the table with its columns scaled."""
+    rows = _numbers(table, accepts)
+    rows = (rows.toarray() if is_sparse(rows) else np.asarray(rows)) - center
+    rows /= spread
+    return dataclasses.replace(table, values=rows)
+
+
+def _numbers(table: Table, accepts: Accepts) -> Any:
+    schema = Schema.of(table, accepts._replace(bits="never"))
+    if schema.from_strings or schema.vocabularies:
+        column = table.column(min(schema.vocabularies, default=0))
+        raise ValueError(f"{column} of X holds categories, which have no scale; use scale=None")
+    return schema.rows(table)

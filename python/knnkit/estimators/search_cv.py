@@ -1,0 +1,282 @@
+"""Choosing k, and any other parameter, by cross-validation."""
+
+import dataclasses
+import math
+import operator
+import time
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
+from sklearn.utils import indexable
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+
+from .._messages import unknown
+from ..index.progress import bar
+from ..ties import Floats
+from . import folds, results
+from .folds import Outcome, Params
+from .neighborhoods import KVoters
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class KNeighborsSearchCV(GridSearchCV):
+    """`GridSearchCV` for nearest neighbours: the same scores, from far fewer searches.
+
+    Candidates that differ only in how they vote (k, weights, ties, costs) share one fit and one
+    search on each fold.
+
+    Parameters
+    ----------
+    estimator : KNeighborsClassifier, KNeighborsRegressor, or a Pipeline that ends in one
+    param_grid : dict or list of dict, optional
+        As for `GridSearchCV`. By default, odd k up to the square root of the number of rows.
+    cv : int, splitter, iterable or "loo", default=5
+        ``"loo"`` is leave-one-out by one fit and one search, scored on the pooled predictions.
+    scoring : str, callable, list or dict, optional
+        As for `GridSearchCV`.
+    refit : bool, "elbow", str or callable, default=True
+        ``"elbow"`` refits at `elbow_k_`. The others are as for `GridSearchCV`.
+    n_jobs : int, optional
+        Folds to run at once, through joblib. Without it, each search uses every core.
+    error_score, return_train_score, pre_dispatch, verbose
+        As for `GridSearchCV`.
+    progress : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    best_k_ : int
+        The k of the candidate with the best score.
+    elbow_k_ : int
+        The k after which a larger one gains little. It is never above `best_k_`.
+    best_estimator_, best_params_, best_score_, best_index_
+        Those of the candidate that ``refit`` chose.
+    cv_results_, scorer_, n_splits_, refit_time_, multimetric_
+        As in `GridSearchCV`.
+
+    Examples
+    --------
+    >>> import knnkit
+    >>> from sklearn.datasets import load_wine
+    >>> model = knnkit.KNeighborsClassifier(scale="standard")
+    >>> search = knnkit.KNeighborsSearchCV(model).fit(*load_wine(return_X_y=True))
+    >>> search.best_params_
+    {'n_neighbors': 7}
+    """
+
+    estimator: Any
+    param_grid: Any = None
+    cv: Any = 5
+    scoring: Any = None
+    refit: Any = True
+    _: dataclasses.KW_ONLY
+    n_jobs: int | None = None
+    error_score: Any = np.nan
+    return_train_score: bool = False
+    pre_dispatch: Any = "2*n_jobs"
+    verbose: int = 0
+    progress: bool = False
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None, **params: Any) -> Self:
+        """Score every candidate, and refit the chosen one on all the rows.
+
+        Parameters
+        ----------
+        X, y : array_like
+            As for the estimator.
+        groups : array_like, optional
+            For the splitter.
+        **params
+            For the estimator's ``fit``.
+        """
+        if y is None:
+            raise ValueError("KNeighborsSearchCV requires y to be passed, but the target y is None")
+        if isinstance(self.error_score, str) and self.error_score != "raise":
+            raise ValueError(f"error_score must be 'raise' or a number, not {self.error_score!r}")
+        X, y, groups = indexable(X, y, groups)
+        splits = self._splits(X, y, groups)
+        candidates = list(ParameterGrid(self._grid(len(y), splits)))
+        families = self._families(candidates)
+        raises = self.error_score == "raise"
+        scorer = check_scoring(self.estimator, self.scoring, raise_exc=raises)
+        trial = folds.Trial(X, y, params, scorer, self.return_train_score, raises)
+        outcomes = self._evaluate(trial, families, splits)
+        results.report_failures(outcomes, self.error_score)
+
+        metrics = results.metrics_of(outcomes)
+        self._metric = self._judged(metrics)
+        self.multimetric_, self.n_splits_ = metrics is not None, len(splits)
+        self.scorer_ = self._scorers() or scorer
+        self.cv_results_ = results.tabulate(
+            candidates, outcomes, metrics or ["score"], self.error_score
+        )
+        self._choose(families)
+        if self.refit:
+            start, chosen = time.perf_counter(), clone(self.best_params_, safe=False)
+            self.best_estimator_ = clone(self.estimator).set_params(**chosen).fit(X, y, **params)
+            self.refit_time_ = time.perf_counter() - start
+            vars(self).pop("feature_names_in_", None)
+            if hasattr(self.best_estimator_, "feature_names_in_"):
+                self.feature_names_in_ = self.best_estimator_.feature_names_in_
+        return self
+
+    def _splits(self, X: Any, y: Any, groups: Any) -> list[tuple[Any, Any]]:
+        if isinstance(self.cv, str):
+            if self.cv != "loo":
+                raise ValueError(f"{unknown('cv', self.cv, ['loo'])}, or a number or a splitter")
+            if groups is not None:
+                raise ValueError("cv='loo' cannot keep groups apart; use LeaveOneGroupOut()")
+            return [(None, None)]
+        splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        if not (splits := list(splitter.split(X, y, groups))):
+            raise ValueError("cv gave no splits")
+        return splits
+
+    def _grid(self, rows: int, splits: list[tuple[Any, Any]]) -> Any:
+        if self.param_grid is not None:
+            return self.param_grid
+        fewest = min(rows - 1 if train is None else len(train) for train, _ in splits)
+        largest = max(min(round(math.sqrt(rows)) | 1, fewest), 1)
+        return {folds.last_step(self.estimator)[0] + "n_neighbors": range(1, largest + 1, 2)}
+
+    def _families(self, candidates: list[Params]) -> list[tuple[Any, dict[int, Params]]]:
+        """Return the models to fit, and for each the vote parameters of its candidates."""
+        if not candidates:
+            raise ValueError("param_grid has no candidates")
+        prefix, last = folds.last_step(self.estimator)
+        names = {prefix + name: name for name in folds.VOTE_PARAMETERS if hasattr(last, name)}
+        families: dict[Any, tuple[Any, dict[int, Params]]] = {}
+        for at, params in enumerate(candidates):
+            rest = {name: value for name, value in params.items() if name not in names}
+            if (key := _identity(rest)) not in families:
+                model = clone(self.estimator).set_params(**clone(rest, safe=False))
+                if not isinstance(final := folds.last_step(model)[1], KVoters):
+                    raise TypeError(
+                        "the estimator must be knnkit's KNeighborsClassifier or "
+                        "KNeighborsRegressor, or a Pipeline that ends in one, not "
+                        f"{type(final)}; GridSearchCV takes any other"
+                    )
+                families[key] = model, {}
+            model, votes = families[key]
+            votes[at] = {"n_neighbors": folds.last_step(model)[1].n_neighbors}
+            votes[at] |= {names[name]: params[name] for name in params.keys() - rest.keys()}
+        return list(families.values())
+
+    def _evaluate(
+        self, trial: folds.Trial, families: list[tuple[Any, dict[int, Params]]], splits: list[Any]
+    ) -> list[list[Outcome]]:
+        """Return each candidate's outcome on each fold."""
+        jobs = [(model, votes, split) for model, votes in families for split in splits]
+        outcomes: list[list[Outcome]] = [[] for _, votes in families for _ in votes]
+        if self.verbose:
+            print(f"Scoring {len(outcomes)} candidates on {len(splits)} folds, by {len(jobs)} fits")
+        parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as="generator")
+        runs = parallel(
+            delayed(trial.run)(m, [*votes.values()], *split) for m, votes, split in jobs
+        )
+        with bar(self.progress, "cross-validate", len(jobs), "fit") as report:
+            for done, (run, (_, votes, _)) in enumerate(zip(runs, jobs, strict=True), 1):
+                for at, outcome in zip(votes, run, strict=True):
+                    outcomes[at].append(outcome)
+                if report:
+                    report(done / len(jobs))
+        return outcomes
+
+    def _scorers(self) -> dict[str, Any] | None:
+        """Return the scorers by name, if ``scoring`` names several."""
+        scoring = self.scoring
+        if not isinstance(scoring, dict | list | tuple | set):
+            return None
+        named = scoring if isinstance(scoring, dict) else {name: name for name in scoring}
+        return {name: check_scoring(self.estimator, own) for name, own in named.items()}
+
+    def _judged(self, metrics: list[str] | None) -> str:
+        """Return the name of the score that decides."""
+        if metrics is None:
+            if isinstance(self.refit, str) and self.refit not in ("elbow", self.scoring):
+                raise ValueError(f"{unknown('refit', self.refit, ['elbow'])}, or True or False")
+            return "score"
+        if self.refit and not callable(self.refit) and self.refit not in metrics:
+            raise ValueError(
+                f"For multi-metric scoring, refit must be one of {metrics}, a callable or False, "
+                f"not {self.refit!r}"
+            )
+        return self.refit if self.refit in metrics else metrics[0]
+
+    def _choose(self, families: list[tuple[Any, dict[int, Params]]]) -> None:
+        table, votes = self.cv_results_, {at: v for _, own in families for at, v in own.items()}
+        scores, best = (
+            table[f"mean_test_{self._metric}"],
+            table[f"rank_test_{self._metric}"].argmin(),
+        )
+        name = folds.last_step(self.estimator)[0] + "n_neighbors"
+        others = [_identity({**params, name: None}) for params in table["params"]]
+        along = {
+            int(vote["n_neighbors"]): at
+            for at, vote in votes.items()
+            if others[at] == others[best] and (at == best or not np.isnan(scores[at]))
+        }
+        self._k = np.array(sorted(along))
+        self._curve = np.array([along[k] for k in self._k])
+        bend = results.elbow(self._k, scores[self._curve])
+        self.best_k_, self.elbow_k_ = int(votes[best]["n_neighbors"]), int(self._k[bend])
+        self._chosen_is_on_curve = not callable(self.refit)
+        if callable(self.refit):
+            best = range(len(scores))[operator.index(self.refit(table))]
+        elif self.refit == "elbow" and not self.multimetric_:
+            best = self._curve[bend]
+        self.best_index_, self.best_params_ = int(best), table["params"][best]
+        self.best_score_ = scores[best]
+
+    def error_curve(self) -> results.ErrorCurve:
+        """Return the error against k, with the other parameters at their best.
+
+        The training error is the mean over the folds if ``return_train_score`` was set. Otherwise
+        it is that of `best_estimator_` on its own rows, which takes one search, or None if there
+        was no refit.
+
+        Returns
+        -------
+        ErrorCurve
+            ``k``, ``validation``, ``validation_std``, ``training`` and ``label``. The error is one
+            minus the score or, for a ``neg_`` scorer, minus the score.
+        """
+        check_is_fitted(self, "cv_results_")
+        table, metric = self.cv_results_, self._metric
+        scores, spreads = (table[f"{of}_test_{metric}"][self._curve] for of in ("mean", "std"))
+        train = table.get(f"mean_train_{metric}")
+        training = self._training_scores() if train is None else train[self._curve]
+        name = self.scoring.get(metric) if isinstance(self.scoring, dict) else self.scoring
+        name = name or ("accuracy" if is_classifier(self.estimator) else "r2")
+        is_named = isinstance(name, str | list | tuple | set)
+        name = name if isinstance(name, str) else metric
+        is_loss = name.startswith("neg_") if is_named else not (scores > 0).any()
+        label = (name[4:] if is_named else f"-{name}") if is_loss else f"1 - {name}"
+        top = 0 if is_loss else 1
+        training = None if training is None else top - training
+        return results.ErrorCurve(self._k.copy(), top - scores, spreads, training, label)
+
+    def _training_scores(self) -> Floats | None:
+        if not (self.refit and self._chosen_is_on_curve):
+            return None
+        model = folds.last_step(self.best_estimator_)[1]
+        rows, queries = np.arange(model.n_samples_fit_), model._queries(None)
+        queries = dataclasses.replace(queries, table=queries.stored(rows), depth=self._k[-1] + 1)
+        X, y = queries.table.values, model._labels(rows)
+        scorer = self.scorer_[self._metric] if isinstance(self.scorer_, dict) else self.scorer_
+        models = (folds.voting_by(model, {"n_neighbors": int(k)}) for k in self._k)
+        scores = [scorer(folds.answering(own, X, queries), X, y) for own in models]
+        return np.array([s[self._metric] if isinstance(s, dict) else s for s in scores])
+
+
+def _identity(params: Params) -> tuple[Any, ...]:
+    """Return a key that is the same for candidates with the very same values."""
+    plain = (str, int, float, np.generic)
+    return tuple(
+        (name, (type(value), value) if isinstance(value, plain) else id(value))
+        for name, value in sorted(params.items())
+    )

@@ -1,0 +1,42 @@
+"""A random number for each query, which depends on its values and not on how they are held."""
+
+import zlib
+
+import numpy as np
+
+from .._input import Table, is_sparse
+from ..ties import Array, Seeds, scramble
+
+# Values that are hashed at once, which bounds the temporaries.
+_VALUES = 1 << 18
+
+
+def seeds_of(table: Table, seed: int) -> Seeds:
+    """Hash each row with the seed."""
+    count, dim = table.shape
+    step = count if is_sparse(table.values) else max(_VALUES // dim, 1)
+    parts = [_hashes(table.part(at, min(at + step, count))) for at in range(0, count, step)]
+    return scramble(np.concatenate(parts) ^ scramble(np.array([seed])))
+
+
+def _hashes(table: Table) -> Seeds:
+    """Sum a hash of each non-zero value and its column, so that sparse rows agree with dense."""
+    values = table.values
+    if isinstance(values, list):
+        values = np.column_stack([_numbers(column) for column in values])
+    elif not is_sparse(values):
+        values = np.asarray(values)
+    rows, columns = values.nonzero()
+    hashes = np.zeros(table.shape[0], np.uint64)
+    if len(rows):
+        cells = values[rows, columns].astype(np.float64)
+        cells[np.isnan(cells)] = np.nan  # there are many NaNs
+        np.add.at(hashes, rows, scramble(cells.view(np.uint64) ^ scramble(columns)))
+    return hashes
+
+
+def _numbers(column: Array) -> Array:
+    if column.dtype != object:
+        return column
+    texts = (str(item).encode(errors="replace") for item in column)
+    return np.where(np.equal(column, None), np.nan, [*map(zlib.crc32, texts)])  # type: ignore[call-overload,no-any-return]

@@ -1,0 +1,78 @@
+"""A classifier's ``class_weight``, ``cost`` and ``outlier_label``, for one output."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._messages import unknown
+from ..ties import Array, Floats, Ints
+
+
+def per_output(value: Any, name: str, outputs: int, is_list: bool) -> list[Any]:
+    """Return a parameter's value for each output, whether it gave one for each or one for all."""
+    if not is_list:
+        return [value] * outputs
+    if len(value) != outputs:
+        raise ValueError(
+            f"The length of {name}, {len(value)}, is inconsistent with the {outputs} outputs of y"
+        )
+    return list(value)
+
+
+def class_weights(class_weight: Any, classes: Array, counts: Ints) -> Floats | None:
+    """Return the factor on each class's votes."""
+    if class_weight is None:
+        return None
+    if isinstance(class_weight, str):
+        if class_weight != "balanced":
+            raise ValueError(unknown("class_weight", class_weight, ["balanced"]))
+        return counts.sum() / (len(counts) * counts)  # type: ignore[no-any-return]
+    if not isinstance(class_weight, Mapping):
+        raise TypeError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}")
+    labels = classes.tolist()
+    # As in scikit-learn, a dict that covers every class may name more: a fold can lack a class.
+    if (strangers := class_weight.keys() - set(labels)) and set(labels) - class_weight.keys():
+        raise ValueError(f"class_weight names {list(strangers)}, not among the classes {labels}")
+    factors = np.array([class_weight.get(label, 1) for label in labels])
+    if factors.dtype.kind not in "fiu" or not ((factors >= 0) & (factors < np.inf)).all():
+        raise ValueError(f"class_weight must hold finite numbers of 0 or more: {class_weight}")
+    return factors.astype(np.float64)
+
+
+def costs(cost: Any, classes: Array) -> Floats | None:
+    """Return the matrix ``cost[true, predicted]``."""
+    if cost is None:
+        return None
+    size = len(classes)
+    expected = (
+        f"cost must be a {size} x {size} matrix, cost[true, predicted] for {classes.tolist()}"
+    )
+    try:
+        matrix = np.asarray(cost, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{expected}, not {cost!r}") from None
+    if matrix.shape != (size, size):
+        raise ValueError(f"{expected}, but has shape {matrix.shape}")
+    if not np.isfinite(matrix).all():
+        raise ValueError(f"{expected}, but holds NaN or infinity")
+    return matrix
+
+
+def outlier(label: Any, classes: Array, counts: Ints) -> Any:
+    """Return what to predict when there is no decision."""
+    if isinstance(label, str) and label == "most_frequent":
+        return classes[counts.argmax()]
+    if np.ndim(label):
+        raise TypeError(f"outlier_label is supposed to be a scalar for each output, not {label!r}")
+    return label
+
+
+def with_outlier(classes: Array, label: Any) -> Array:
+    """Return the classes and then the label, in a type that changes neither."""
+    kinds = {classes.dtype.kind, np.asarray(label).dtype.kind}
+    if len(kinds) == 1 or kinds <= set("iuf"):
+        labels = np.append(classes, label)
+        if labels[:-1].tolist() == classes.tolist():
+            return labels
+    return np.fromiter([*classes.tolist(), label], object, len(classes) + 1)

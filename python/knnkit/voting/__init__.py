@@ -1,0 +1,19 @@
+"""Pure functions from neighbours to predictions, on many queries at once."""
+
+from .ballots import Ballots, settle, weigh
+from .classes import NO_DECISION, Electorate, Tally, elect, shares, tally
+from .values import AGGREGATES, spread
+
+__all__ = [
+    "AGGREGATES",
+    "NO_DECISION",
+    "Ballots",
+    "Electorate",
+    "Tally",
+    "elect",
+    "settle",
+    "shares",
+    "spread",
+    "tally",
+    "weigh",
+]

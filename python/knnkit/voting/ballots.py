@@ -1,0 +1,104 @@
+"""Who votes, and with what weight."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..ties import Array, DistanceTieBatch, DistanceTies, Flags, Floats, Ints, Seeds
+from ..weightings import Weighting
+
+# Larger weights are scaled down, so that their sums and their products with targets stay finite.
+_HEAVIEST = 1e100
+
+
+class Ballots(NamedTuple):
+    """The neighbours of some queries, end to end, nearest first within each query."""
+
+    counts: Ints  # per query
+    owners: Ints  # per neighbour, the query that it belongs to
+    distances: Floats
+    indices: Ints
+
+    @classmethod
+    def of(cls, counts: Ints, distances: Floats, indices: Ints) -> "Ballots":
+        """Make them from each query's number of neighbours."""
+        return cls(counts, np.arange(len(counts)).repeat(counts), distances, indices)
+
+    @property
+    def starts(self) -> Ints:
+        """Where each query's neighbours begin."""
+        return self.counts.cumsum() - self.counts
+
+    def total(self, values: Array) -> Floats:
+        """Sum a value per neighbour over each query, in an order that no other query affects."""
+        return np.bincount(self.owners, values, len(self.counts)).astype(np.float64, copy=False)
+
+    def keep(self, kept: Flags) -> "Ballots":
+        """Return them without some neighbours."""
+        places = np.flatnonzero(kept)
+        owners = self.owners[places]
+        counts = np.bincount(owners, minlength=len(self.counts))
+        return Ballots(counts, owners, self.distances[places], self.indices[places])
+
+    def groups(self) -> Iterator[tuple[Ints, Ints]]:
+        """Yield queries with equally many neighbours, and a table of where those neighbours are."""
+        starts = self.starts
+        for count, queries in _equal(self.counts):
+            if count:
+                yield queries, starts[queries, None] + np.arange(count)
+
+
+def _equal(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    """Yield each distinct key, and where it occurs."""
+    order = keys.argsort(kind="stable")
+    edges = np.flatnonzero(np.diff(keys[order], prepend=-1, append=-1)).tolist()
+    for start, stop in itertools.pairwise(edges):
+        yield int(keys[order[start]]), order[start:stop]
+
+
+def settle(
+    ballots: Ballots,
+    k: int,
+    policy: DistanceTies,
+    label: Callable[[Ints], Array],
+    seed: Callable[[Ints], Seeds],
+) -> Ballots:
+    """Let a policy choose among the rows at each query's last distance, if there are more than k.
+
+    `label` gives the labels of rows, and `seed` the random numbers of queries.
+    """
+    counts, owners, distances, indices = ballots
+    starts = ballots.starts
+    kept = distances < distances[starts + counts - 1][owners]
+    certain = np.bincount(owners[kept], minlength=len(counts))
+    for key, queries in _equal(counts * k + certain):
+        count, nearer = divmod(key, k)
+        places = starts[queries, None] + np.arange(nearer, count)
+        ties = DistanceTieBatch(
+            indices[places], k - nearer, label, functools.partial(seed, queries)
+        )
+        kept[places] = policy.choose(ties) if count > k else True
+    return ballots.keep(kept)
+
+
+def weigh(ballots: Ballots, weighting: Weighting, params: Mapping[str, Any]) -> Floats:
+    """Return each neighbour's weight, which is finite."""
+    counts, owners, distances, indices = ballots
+    if not len(owners):
+        return np.empty(0)
+    if weighting.pointwise or counts.min() == counts.max():
+        shape = (1 if weighting.pointwise else len(counts), -1)
+        weights = weighting.weigh(distances.reshape(shape), indices.reshape(shape), params).ravel()
+    else:
+        weights = np.empty(len(owners))
+        for _, places in ballots.groups():
+            weights[places] = weighting.weigh(distances[places], indices[places], params)
+    if weights[weights.argmax()] <= _HEAVIEST:
+        return weights
+    heavy, divisors = np.flatnonzero(weights > _HEAVIEST), np.ones(len(counts))
+    np.maximum.at(divisors, owners[heavy], weights[heavy])
+    with np.errstate(invalid="ignore", under="ignore"):
+        return np.where(weights == np.inf, 1, weights / divisors[owners])
