@@ -98,12 +98,16 @@ impl<'a> Job<'a> {
         self.threads
     }
 
+    fn is_caller(&self) -> bool {
+        thread::current().id() == self.caller.id()
+    }
+
     /// Fails if the job should end. Long work calls this at least every few milliseconds.
     pub fn check(&self) -> Result {
         if self.stopped.load(Relaxed) {
             return Err(Error::Stopped);
         }
-        if thread::current().id() == self.caller.id()
+        if self.is_caller()
             && let Ok(mut polled) = self.polled.lock()
             && polled.elapsed() >= POLL_EVERY
         {
@@ -165,7 +169,8 @@ impl<'a> Job<'a> {
 
     /// Calls `step` on up to `threads` threads until it returns false.
     fn share(&self, threads: usize, step: &(dyn Fn() -> Result<bool> + Sync)) -> Result {
-        let pool = (threads > 1).then(Pool::current);
+        // Helpers are for the outermost loop: a helper could neither poll nor wait for its fellows.
+        let pool = (threads > 1 && self.is_caller()).then(Pool::current);
         let Some((pool, helpers)) = pool.and_then(|pool| Some((pool, pool.helpers.as_ref()?)))
         else {
             while step()? {}

@@ -157,6 +157,14 @@ impl Rows {
         with_values!(&self.values, values => bytemuck::cast_slice(&values[self.span(row as usize)]))
     }
 
+    /// Asks for rows to be brought into the cache.
+    #[inline(always)]
+    pub fn prefetch(&self, picks: impl Iterator<Item = u32>) {
+        with_values!(&self.values, values => for row in picks {
+            memory::prefetch(&values[self.span(row as usize)]);
+        });
+    }
+
     /// Everything stored for a row. Rows with equal contents are equal.
     pub fn contents(&self, row: u32) -> (&[u8], &[u8]) {
         let columns = match &self.layout {

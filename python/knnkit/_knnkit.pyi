@@ -81,7 +81,12 @@ class Searcher:
         threads: int,
         structure: _Structure | None = None,
         progress: _Progress = None,
+        seed: int = 0,
     ) -> Searcher: ...
+    @property
+    def most_effort(self) -> int: ...
+    @staticmethod
+    def held_out(len: int) -> _Ints: ...
     def structure(self) -> _Structure: ...
     def search(
         self,
@@ -89,7 +94,7 @@ class Searcher:
         request: _Request,
         out: _Out,
         threads: int,
-        effort: int = 0,
+        efforts: NDArray[np.uint32] | None = None,
         progress: _Progress = None,
     ) -> Any: ...
     def visited(self, queries: _Rows, k: int) -> float: ...

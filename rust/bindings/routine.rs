@@ -100,11 +100,23 @@ impl Routine {
         params: Array<f64>,
         narrow: bool,
     ) -> PyResult<Self> {
+        let explain = move |block: &Block, narrow: bool| {
+            Python::attach(|py| {
+                if let Some(replay) = owner.bind(py).getattr_opt("explain")? {
+                    replay.call1((
+                        block_of(py, block.queries)?,
+                        block_of(py, block.rows)?,
+                        narrow,
+                    ))?;
+                }
+                Ok(())
+            })
+        };
         // SAFETY: zero becomes `None`. That any other address is a block function, which `owner`
         // keeps loaded, is the promise that a plugin's author makes by passing it.
         let compiled = unsafe {
             std::mem::transmute::<usize, Option<BlockFunction>>(address).map(|function| {
-                Compiled::new(name.clone(), function, params.to_vec(), narrow, Box::new(owner))
+                Compiled::new(name.clone(), function, params.to_vec(), narrow, Box::new(explain))
             })
         };
         let null = || PyValueError::new_err(format!("metric '{name}' has a null function pointer"));

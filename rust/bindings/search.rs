@@ -102,7 +102,8 @@ type Saving<'py> =
 #[pymethods]
 impl Searcher {
     #[new]
-    #[pyo3(signature = (rows, routine, algorithm, threads, structure = None, progress = None))]
+    #[pyo3(signature = (rows, routine, algorithm, threads, structure = None, progress = None, seed = 0))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's")]
     fn new(
         py: Python,
         rows: Rows,
@@ -111,11 +112,14 @@ impl Searcher {
         threads: usize,
         structure: Option<Saved>,
         progress: Option<Py<PyAny>>,
+        seed: u64,
     ) -> PyResult<Self> {
         let method = match algorithm {
             "brute" => Method::Brute,
             "kd_tree" => Method::KdTree,
             "ball_tree" => Method::BallTree,
+            "ivf" => Method::Ivf { seed },
+            "lsh" => Method::Lsh { seed },
             _ => return Err(PyValueError::new_err(format!("there is no algorithm '{algorithm}'"))),
         };
         let saved = structure.map(|(grouped, order, sizes, values)| Structure {
@@ -136,20 +140,23 @@ impl Searcher {
         (grouped, order.into_pyarray(py), sizes.into_pyarray(py), values.into_pyarray(py))
     }
 
-    #[pyo3(signature = (queries, request, out, threads, effort = 0, progress = None))]
+    #[pyo3(signature = (queries, request, out, threads, efforts = None, progress = None))]
     fn search<'py>(
         slf: &Bound<'py, Self>,
         queries: Rows,
         request: Request,
         out: Out,
         threads: usize,
-        effort: usize,
+        efforts: Option<Array<u32>>,
         progress: Option<Py<PyAny>>,
     ) -> PyResult<Listed<'py>> {
         let (this, counting) = (slf.get(), matches!(out, Some((None, _))));
         let goal = request.goal(queries.len(), counting)?;
-        let options =
-            Options { mask: request.mask(), exclude: request.exclude(queries.len())?, effort };
+        let options = Options {
+            mask: request.mask(),
+            exclude: request.exclude(queries.len())?,
+            efforts: efforts.as_deref().unwrap_or(&[]),
+        };
         deliver(
             slf.py(),
             out,
@@ -157,6 +164,21 @@ impl Searcher {
             this.routine.get().threads(threads),
             progress,
             &|job, draw| draw(&this.index.search(job, &queries, goal, options)?),
+        )
+    }
+
+    /// The greatest effort at which an approximate search should still be faster than the scan.
+    #[getter]
+    fn most_effort(&self) -> usize {
+        self.index.most_effort()
+    }
+
+    /// Which of `len` rows an approximate index leaves out of its training.
+    #[staticmethod]
+    fn held_out(py: Python<'_>, len: u32) -> Bound<'_, PyArray1<i64>> {
+        PyArray1::from_iter(
+            py,
+            (0..len).filter(|&row| index::is_held_out(row, len as usize)).map(i64::from),
         )
     }
 

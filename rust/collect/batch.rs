@@ -147,18 +147,40 @@ impl<'a> Batch<'a> {
         if collector.shortlist.candidates.len() >= self.capacity { self.relieve(q) } else { Ok(()) }
     }
 
-    /// Offers rows with their distances, and returns how many were too far.
-    #[inline(never)]
-    #[simd]
+    /// Offers rows of which nothing is known.
+    pub fn offer_rows(&mut self, q: usize, rows: impl Iterator<Item = u32>) {
+        let unknown = |row| Candidate { lower: f64::NEG_INFINITY, row };
+        self.collectors[q].shortlist.candidates.extend(rows.map(unknown));
+    }
+
+    /// Offers rows with their distances.
+    #[inline(always)]
     pub fn offer_distances<S: Backend>(
         &mut self,
         simd: S,
         q: usize,
         rows: &[u32],
         distances: &[f64],
+    ) -> Result {
+        if self.take_near(simd, q, rows, distances)? > 0 {
+            self.tighten(q);
+        }
+        Ok(())
+    }
+
+    /// Takes the rows that are within the limit, and returns their number.
+    #[inline(never)]
+    #[simd]
+    fn take_near<S: Backend>(
+        &mut self,
+        simd: S,
+        q: usize,
+        rows: &[u32],
+        distances: &[f64],
     ) -> Result<usize> {
-        let (before, mut near) = (self.limit(q), 0);
+        let mut near = 0;
         for (rows, distances) in rows.chunks(64).zip(distances.chunks(64)) {
+            self.collectors[q].best.trim_if_due();
             let (limit, mut within) = (self.limit(q), 0);
             let (vectors, rest) = distances.as_chunks::<8>();
             for (at, vector) in vectors.iter().enumerate() {
@@ -171,12 +193,8 @@ impl<'a> Batch<'a> {
                 self.take(q, rows[at], distances[at])?;
             }
             near += within.count_ones() as usize;
-            self.collectors[q].best.trim_if_due();
         }
-        if self.limit(q) < before {
-            self.tighten(q);
-        }
-        Ok(rows.len() - near)
+        Ok(near)
     }
 
     /// Offers rows that are all at one distance, ascending, for as long as they are wanted.
@@ -231,7 +249,8 @@ impl<'a> Batch<'a> {
 
     /// Brings the bound down to the limit on distances.
     fn tighten(&mut self, q: usize) {
-        let Collector { best, gauge, .. } = &self.collectors[q];
+        let Collector { best, gauge, .. } = &mut self.collectors[q];
+        best.trim_if_due();
         let span = self
             .search
             .store
@@ -255,18 +274,40 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    /// Scores the shortlist. The `k` most promising go first, as they may rule out the rest.
+    /// Scores the shortlist, and brings the bound up to date.
     pub fn settle(&mut self, q: usize) -> Result {
+        let first = self.promising(q);
+        self.score_from(q, first)?;
+        self.tighten(q);
+        Ok(())
+    }
+
+    /// Moves the `k` most promising candidates to the end, starts to fetch their rows, and returns
+    /// where they begin.
+    fn promising(&mut self, q: usize) -> usize {
         let shortlist = &mut self.collectors[q].shortlist;
         shortlist.prune(self.bounds[q]);
-        let len = shortlist.candidates.len();
-        if let Some(k) = self.search.goal.k.map(|k| k.next_multiple_of(8)).filter(|&k| k < len) {
-            let descending = |a: &Candidate, b: &Candidate| b.lower.total_cmp(&a.lower);
-            shortlist.candidates.select_nth_unstable_by(len - k, descending);
-            self.score_candidates(q, len - k)?;
-            self.collectors[q].shortlist.prune(self.bounds[q]);
+        let k = self.search.goal.k.map_or(usize::MAX, |k| k.next_multiple_of(8));
+        let first = shortlist.candidates.len().saturating_sub(k);
+        if first > 0 {
+            shortlist.candidates.select_nth_unstable_by(first, |a, b| b.lower.total_cmp(&a.lower));
         }
-        self.score_candidates(q, 0)
+        self.search
+            .store
+            .rows
+            .prefetch(shortlist.candidates[first..].iter().take(16).map(|candidate| candidate.row));
+        first
+    }
+
+    /// Scores the candidates from `first` on, and then those others that they do not rule out.
+    fn score_from(&mut self, q: usize, first: usize) -> Result {
+        self.score_candidates(q, first)?;
+        if first > 0 {
+            self.tighten(q);
+            self.collectors[q].shortlist.prune(self.bounds[q]);
+            self.score_candidates(q, 0)?;
+        }
+        Ok(())
     }
 
     /// Scores the candidates from `first` on, and takes them off the list.
@@ -281,8 +322,8 @@ impl<'a> Batch<'a> {
         distances.resize(rows.len(), 0.0);
         let block = Block::new(job, (queries, &self.queries[q..=q]), (&store.rows, &rows));
         store.metric.score(&block, &mut distances, &mut self.scratch)?;
-        self.collectors[q].wasted +=
-            dispatch!(store.level(), simd => self.offer_distances(simd, q, &rows, &distances))?;
+        let near = dispatch!(store.level(), simd => self.take_near(simd, q, &rows, &distances))?;
+        self.collectors[q].wasted += rows.len() - near;
         (self.picks, self.distances) = (rows, distances);
         Ok(())
     }
@@ -290,8 +331,12 @@ impl<'a> Batch<'a> {
     /// Hands over the answers. Rows without a slot are offered first, if `with_blanks`.
     pub fn finish(&mut self, with_blanks: bool, sink: &mut dyn Sink) -> Result {
         let blanks = &self.search.store.blanks;
+        let mut next = self.promising(0);
         for q in 0..self.len() {
-            self.settle(q)?;
+            // One query's rows arrive from memory while another's are scored.
+            let first = next;
+            next = if q + 1 < self.len() { self.promising(q + 1) } else { 0 };
+            self.score_from(q, first)?;
             if with_blanks && !blanks.is_empty() {
                 self.offer_tied(q, BLANK_DISTANCE, blanks.iter().copied())?;
             }

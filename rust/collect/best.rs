@@ -2,6 +2,8 @@
 
 use std::cmp::Ordering;
 
+use crate::simd::math::sort_key;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Neighbor {
     pub distance: f64,
@@ -12,8 +14,7 @@ impl Neighbor {
     /// The order as one integer, which sorts without branches. Distances are never NaN or -0.
     #[inline(always)]
     fn key(&self) -> i128 {
-        let bits = self.distance.to_bits() as i64;
-        i128::from(bits ^ ((bits >> 63) as u64 >> 1) as i64) << 64 | i128::from(self.row)
+        i128::from(sort_key(self.distance)) << 64 | i128::from(self.row)
     }
 
     #[inline(always)]

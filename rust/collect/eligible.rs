@@ -1,5 +1,6 @@
 //! Which rows a query may return.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::Store;
@@ -89,6 +90,15 @@ impl<'a> Eligible<'a> {
             twins,
             allowed_twins,
         })
+    }
+
+    /// What ungrouped rows are restricted by, for a search of these queries alone.
+    pub fn restrictions(&self, queries: Range<usize>) -> (Mask<'a>, Option<Ragged<'a>>) {
+        let own = |lists: Ragged<'a>| Ragged {
+            offsets: &lists.offsets[queries.start..=queries.end],
+            ..lists
+        };
+        (self.mask, self.exclude.map(own))
     }
 
     /// Whether any query is denied any row.

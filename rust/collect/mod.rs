@@ -31,8 +31,14 @@ pub struct Search<'a> {
     pub queries: &'a Rows,
     pub goal: Goal<'a>,
     pub eligible: Eligible<'a>,
-    /// How hard an approximate index tries, in its own units.
-    pub effort: usize,
+    /// How hard an approximate index tries, in its own units: for all queries, or for each.
+    pub efforts: &'a [u32],
     /// Pairs of a query and a slot that a tree could not prune.
     pub visited: AtomicUsize,
+}
+
+impl Search<'_> {
+    pub fn effort(&self, query: usize) -> usize {
+        *self.efforts.get(query).or(self.efforts.first()).unwrap_or(&u32::MAX) as usize
+    }
 }

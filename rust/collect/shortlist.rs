@@ -14,25 +14,33 @@ pub struct Candidate {
     pub row: u32,
 }
 
+/// Aligned, so that a load can take its value straight from the last store.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Eight([f64; 8]);
+
 #[derive(Default)]
 pub struct Shortlist {
     pub candidates: Vec<Candidate>,
     /// The `k` smallest upper limits in order, padded in front so that the k-th comes last.
-    uppers: Vec<[f64; 8]>,
+    uppers: Vec<Eight>,
 }
 
 impl Shortlist {
     pub fn reset(&mut self, k: Option<usize>) {
         let k = k.filter(|&k| k <= MOST_UPPERS).unwrap_or(0);
         self.candidates.clear();
+        self.candidates.reserve(64);
         self.uppers.clear();
-        self.uppers.resize(k.div_ceil(8), [f64::INFINITY; 8]);
-        self.uppers.as_flattened_mut()[..k.next_multiple_of(8) - k].fill(f64::NEG_INFINITY);
+        self.uppers.resize(k.div_ceil(8), Eight([f64::INFINITY; 8]));
+        if let Some(Eight(first)) = self.uppers.first_mut() {
+            first[..k.next_multiple_of(8) - k].fill(f64::NEG_INFINITY);
+        }
     }
 
     #[inline(always)]
     pub fn kth_upper(&self) -> f64 {
-        self.uppers.last().map_or(f64::INFINITY, |last| last[7])
+        self.uppers.last().map_or(f64::INFINITY, |last| last.0[7])
     }
 
     /// Inserts without a branch on the data: each place takes its own value, its predecessor's, or
@@ -41,12 +49,12 @@ impl Shortlist {
     pub fn push<S: Backend>(&mut self, simd: S, candidate: Candidate, upper: f64) {
         self.candidates.push(candidate);
         let settled = if self.uppers.len() > 16 {
-            self.uppers.partition_point(|eight| eight[7] <= upper)
+            self.uppers.partition_point(|eight| eight.0[7] <= upper)
         } else {
             0
         };
         let mut before = splat(simd, f64::NEG_INFINITY);
-        for eight in &mut self.uppers[settled..] {
+        for Eight(eight) in &mut self.uppers[settled..] {
             let own = load(simd, eight);
             own.min(before.slide::<7>(own).max(upper)).store_slice(eight);
             before = own;

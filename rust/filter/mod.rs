@@ -14,7 +14,7 @@ mod sieve;
 use std::ops::Range;
 
 pub use bits::Bits;
-pub use byte_dot::ByteDots;
+pub use byte_dot::{ByteDots, Codes, Rounded};
 pub use byte_grid::ByteGrid;
 pub use exact::Exact;
 pub use floats::Floats;

@@ -171,12 +171,17 @@ impl<V: Sieve> Sweep<'_, '_, V> {
         let (sieve, base, lanes, first) =
             (self.sieve, self.base, Sum::<V>::LANES, self.slots.start);
         // Until a query has a bound, all rows pass: one strip may be enough to give it one.
-        let together =
-            if self.batch.bounds[q] == f64::INFINITY { STRIP / lanes } else { sums.len() };
-        for strips in blocks(0..sums.len(), together) {
+        let mut strips = 0..0;
+        while strips.end < sums.len() {
+            let unbounded = self.batch.bounds[q] == f64::INFINITY;
+            strips = strips.end..if unbounded {
+                sums.len().min(strips.end + STRIP / lanes)
+            } else {
+                sums.len()
+            };
             let (gate, limit) = sieve.gate(q, self.batch.bounds[q]);
             let mut passed = 0;
-            for strip in strips {
+            for strip in strips.clone() {
                 let scores = sieve.scores::<S>(sums[strip], first + strip * lanes, &gate);
                 passed |= scores.simd_le(limit).to_bitmask() << (strip * lanes);
             }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::{Algorithm, Plan, Structure, threads_for};
+use super::{Algorithm, BATCH_BYTES, Plan, Structure, threads_for};
 use crate::collect::{Batch, Search, Sink, Store};
 use crate::error::Result;
 use crate::filter::{Bits, ByteDots, ByteGrid, Exact, Filter, Floats, Inverted, Pass};
@@ -23,8 +23,6 @@ const FIRST_STRETCH: usize = 512;
 const PAIRS_PER_SCORE: f64 = 32.0;
 /// A finer filter packs rows as it goes, which fewer queries than this do not repay.
 const WORTH_PACKING: usize = 6;
-/// Memory for all threads' batches.
-const BATCH_BYTES: usize = 96 << 20;
 
 pub struct Brute {
     filters: Vec<Box<dyn Filter>>,

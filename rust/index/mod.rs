@@ -1,6 +1,8 @@
 //! Algorithms: which slots each query meets, and how the work is divided.
 
 mod brute;
+mod ivf;
+mod lsh;
 mod pairwise;
 mod tree;
 
@@ -19,11 +21,24 @@ use crate::rows::Rows;
 /// Work below this many cycles is not worth waking another thread for.
 const WORTH_A_THREAD: f64 = 2e5;
 
+/// Memory for all threads' batches.
+const BATCH_BYTES: usize = 96 << 20;
+/// About this many rows take no part in training, so that recall can be measured on them.
+const HELD_OUT: usize = 3000;
+
+/// Whether a row is one of those, out of `len`. They are spread evenly, at no fixed stride.
+pub fn is_held_out(row: u32, len: usize) -> bool {
+    let share = (HELD_OUT as f64 / len as f64).min(0.25);
+    f64::from(row.wrapping_mul(0x9e37_79b9)) < share * f64::from(u32::MAX)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
     Brute,
     KdTree,
     BallTree,
+    Ivf { seed: u64 },
+    Lsh { seed: u64 },
 }
 
 /// What an algorithm has worked out about the rows, in a form that no CPU or kernel shapes.
@@ -72,6 +87,11 @@ trait Algorithm: Send + Sync {
         sink: &mut dyn Sink,
     ) -> Result;
     fn structure(&self, store: &Store) -> Structure;
+
+    /// The greatest effort at which an approximate search should still be faster than the scan.
+    fn most_effort(&self, _: &Store) -> usize {
+        0
+    }
 }
 
 /// An immutable set of rows, ready to be searched.
@@ -85,7 +105,7 @@ pub struct Index {
 pub struct Options<'a> {
     pub mask: Mask<'a>,
     pub exclude: Option<Ragged<'a>>,
-    pub effort: usize,
+    pub efforts: &'a [u32],
 }
 
 impl Index {
@@ -97,13 +117,24 @@ impl Index {
         method: Method,
         saved: Option<Structure>,
     ) -> Result<Self> {
-        let mut store = Store::new(job, rows, metric, saved.as_ref().map(|saved| saved.grouped))?;
+        let grouped = if matches!(method, Method::Lsh { .. }) {
+            Some(false)
+        } else {
+            saved.as_ref().map(|saved| saved.grouped)
+        };
+        let mut store = Store::new(job, rows, metric, grouped)?;
         let algorithm: Box<dyn Algorithm> = match method {
             Method::Brute => Box::new(brute::Brute::new(job, &mut store)?),
             Method::KdTree => Box::new(tree::kd::build(job, &mut store, saved)?),
             Method::BallTree => Box::new(tree::ball::build(job, &mut store, saved)?),
+            Method::Ivf { seed } => Box::new(ivf::Ivf::new(job, &mut store, seed, saved)?),
+            Method::Lsh { seed } => Box::new(lsh::Lsh::new(job, &mut store, seed, saved)?),
         };
         Ok(Self { store, algorithm })
+    }
+
+    pub fn most_effort(&self) -> usize {
+        self.algorithm.most_effort(&self.store)
     }
 
     pub fn structure(&self) -> Structure {
@@ -127,7 +158,7 @@ impl Index {
             queries,
             goal,
             eligible,
-            effort: options.effort,
+            efforts: options.efforts,
             visited: 0.into(),
         };
         Ok(Answers { plan: self.algorithm.plan(&search), search, algorithm: &*self.algorithm })
@@ -167,6 +198,13 @@ impl Source for Answers<'_> {
     }
 
     fn answer(&self, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
+        let share = queries.len() as f64 / self.queries() as f64;
+        self.answer_block(queries, sink).map(|()| self.search.job.advance(share))
+    }
+}
+
+impl Answers<'_> {
+    fn answer_block(&self, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
         let (search, parts) = (&self.search, self.plan.parts);
         let answer = |part, sink: &mut dyn Sink| {
             self.algorithm.search(search, queries.clone(), part, parts, sink)
@@ -175,8 +213,6 @@ impl Source for Answers<'_> {
             answer(0, sink)
         } else {
             merge_parts(search.job, &search.goal, queries.clone(), parts, answer, sink)
-        }?;
-        search.job.advance(queries.len() as f64 / self.queries() as f64);
-        Ok(())
+        }
     }
 }

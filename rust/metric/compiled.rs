@@ -27,6 +27,9 @@ pub type BlockFunction = unsafe extern "C" fn(
     out: *mut f64,
 ) -> i64;
 
+/// Called when the function fails on a block, with whether that was `f32`. It may know a better error.
+type Explain = Box<dyn Fn(&Block, bool) -> Result + Send + Sync>;
+
 pub struct Compiled {
     name: String,
     function: BlockFunction,
@@ -34,22 +37,22 @@ pub struct Compiled {
     /// Whether the function gets `f32` rows, when the queries fit that too.
     narrow: bool,
     pairs_per_call: AtomicUsize,
-    _owner: Box<dyn Send + Sync>,
+    explain: Explain,
 }
 
 impl Compiled {
     /// # Safety
     ///
     /// `function` must follow the ABI, be safe to call from several threads at once, and stay
-    /// loaded while `owner` lives.
+    /// loaded while `explain` lives.
     pub unsafe fn new(
         name: String,
         function: BlockFunction,
         params: Vec<f64>,
         narrow: bool,
-        owner: Box<dyn Send + Sync>,
+        explain: Explain,
     ) -> Self {
-        Self { name, function, params, narrow, pairs_per_call: 1.into(), _owner: owner }
+        Self { name, function, params, narrow, pairs_per_call: 1.into(), explain }
     }
 }
 
@@ -106,6 +109,9 @@ impl Routine for Compiled {
                         out.as_mut_ptr(),
                     )
                 };
+                if written != expected as i64 {
+                    (self.explain)(block, narrow)?;
+                }
                 ensure!(
                     written == expected as i64,
                     "metric '{}' failed: its block function reported {written} of {expected} distances",

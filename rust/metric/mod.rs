@@ -11,7 +11,7 @@ mod sparse;
 pub use compiled::{BlockFunction, Compiled};
 pub use counts::Counts;
 pub use geometry::{Geometry, Norm, Shape};
-pub use native::{Kind, Native};
+pub use native::{Kind, Native, squared_length};
 pub use space::{Gauge, Space, largest, magnitude, total};
 
 use crate::error::{Result, ensure};

@@ -104,6 +104,9 @@ impl Native {
         }
         let tile = scratch.rows.scratch(8 * width)?;
         for (number, picks) in rows.picks.chunks(8).enumerate() {
+            if queries.picks.len() == 1 {
+                rows.rows.prefetch(rows.picks.iter().copied().skip(8 * (number + 2)).take(8));
+            }
             rows.rows.load(picks, width, tile);
             let mut row_squares = splat(simd, 1f64);
             if self.kind == Kind::Cosine {
@@ -333,7 +336,7 @@ fn total([a, b, c, d, e, f, g, h]: [f64; 8]) -> f64 {
 }
 
 #[inline(always)]
-pub(super) fn squared_length<S: Simd>(simd: S, row: &[f64]) -> f64 {
+pub fn squared_length<S: Simd>(simd: S, row: &[f64]) -> f64 {
     let mut sums = splat(simd, 0f64);
     for values in row.chunks_exact(8) {
         sums += load(simd, values) * load(simd, values);

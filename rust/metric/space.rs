@@ -123,7 +123,7 @@ impl Space {
             // Products are not bounded by clamping, so every row must fit.
             magnitude(job, level, rows)?
         } else {
-            median(
+            math::median(
                 space.offsets(&points, &space.half_centre).filter(|&offset| offset > 0.0).collect(),
             )
         };
@@ -135,9 +135,9 @@ impl Space {
         let width = self.width();
         let column =
             |at: usize| points[at..].iter().step_by(width).take(9).map(|x| x / 2.0).collect();
-        let middle: Vec<_> = (0..width).map(|at| median(column(at))).collect();
+        let middle: Vec<_> = (0..width).map(|at| math::median(column(at))).collect();
         let offsets: Vec<_> = self.offsets(points, &middle).collect();
-        let limit = OUTLYING * median(offsets.clone());
+        let limit = OUTLYING * math::median(offsets.clone());
         let share = 1.0 / offsets.iter().filter(|&&offset| offset <= limit).count() as f64;
         let mut centre = middle.clone();
         for (point, _) in
@@ -289,10 +289,4 @@ pub fn total<S: Simd>(simd: S, point: &[f64]) -> f64 {
         sums += load(simd, values).abs();
     }
     sums.reduce_sum()
-}
-
-/// The median, or one if there are no values.
-fn median(mut values: Vec<f64>) -> f64 {
-    let middle = values.len() / 2;
-    if values.is_empty() { 1.0 } else { *values.select_nth_unstable_by(middle, f64::total_cmp).1 }
 }

@@ -82,3 +82,16 @@ pub fn normaliser(magnitude: f64) -> f64 {
 pub fn low_bytes<S: Simd>(values: f64x8<S>) -> [i32; 2] {
     bytemuck::cast(values.to_array().map(|value| value.to_bits() as u8))
 }
+
+/// An integer that sorts as `value` does.
+#[inline(always)]
+pub fn sort_key(value: f64) -> i64 {
+    let bits = value.to_bits() as i64;
+    bits ^ ((bits >> 63) as u64 >> 1) as i64
+}
+
+/// The median, or one if there are no values.
+pub fn median(mut values: Vec<f64>) -> f64 {
+    let middle = values.len() / 2;
+    if values.is_empty() { 1.0 } else { *values.select_nth_unstable_by(middle, f64::total_cmp).1 }
+}

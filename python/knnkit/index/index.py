@@ -13,7 +13,7 @@ from .._messages import whole_number
 from ..metrics import FittedMetric
 from . import file, state
 from . import keys as user_keys
-from .choice import UnsuitableAlgorithm, obstacle
+from .choice import APPROXIMATE, UnsuitableAlgorithm, obstacle
 from .progress import bar
 from .request import ids_of
 from .results import Ints
@@ -141,6 +141,42 @@ class Index(Searchable):
             self._settings = dataclasses.replace(self._settings, n_jobs=n_jobs)
             if self._snapshot:
                 self._snapshot = dataclasses.replace(self._snapshot, settings=self._settings)
+
+    @property
+    def estimated_recall(self) -> float:
+        """The share of the true neighbours that it finds; 1.0 where it searches exactly.
+
+        An approximate index measures this for each k that it is asked for. This is the figure for
+        the latest search, or for k = 10 before any.
+        """
+        return self._snapshot.estimated_recall if self._snapshot else 1.0
+
+    def calibrate(self, queries: Any, k: int = 10) -> float:
+        """Have an approximate index set its effort on your queries from now on, not on its rows.
+
+        Do this if the queries differ in kind from the rows, as questions do from documents. Up to
+        3,000 of them are kept, and saved with the index.
+
+        Parameters
+        ----------
+        queries : array_like
+            Typical queries. With fewer than about a thousand, it errs on the side of effort.
+        k : int
+            The k to measure now. Any other is measured when it is first asked for.
+
+        Returns
+        -------
+        float
+            The new `estimated_recall`.
+        """
+        k = whole_number(k, "k")
+        with self._writing:
+            if self._snapshot is None:
+                raise ValueError("the index has no rows to calibrate on; add some first")
+            table = self._snapshot.schema.table(queries, "queries").filled()
+            if self._settings.algorithm in APPROXIMATE:
+                self._snapshot = self._snapshot.calibrated(table, k)
+        return self.estimated_recall
 
     @property
     def ids(self) -> Ints:

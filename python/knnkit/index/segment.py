@@ -11,8 +11,12 @@ from .._knnkit import Searcher
 from ..metrics import FittedMetric
 from . import choice
 from .progress import Progress
-from .request import IdLists, Out, Request
-from .results import Ints, RaggedNeighbors
+from .recall import USUAL_K, Approximation
+from .request import IdLists
+from .results import Ints
+
+# With fewer rows, choosing partitions or candidates takes as long as the scan.
+_LEAST_TO_APPROXIMATE = 4000
 
 
 class Recipe(NamedTuple):
@@ -21,6 +25,9 @@ class Recipe(NamedTuple):
     metric: FittedMetric
     algorithm: str
     threads: int
+    recall: float
+    seed: int
+    calibration: Rows | None  # the user's own queries, as points
 
 
 def as_array(ids: range | Ints) -> Ints:
@@ -35,9 +42,10 @@ class Segment:
     rows: Rows
     points: Rows  # what the metric's routine compares: the rows, or their transforms
     ids: range | Ints
-    searcher: Searcher
-    algorithm: str
+    searcher: Searcher  # always exact
+    algorithm: str  # the searcher's
     reason: str
+    approximation: Approximation | None = None
     # Per row, 0 or the version of the index at which it was removed. All versions share the array,
     # so a removal costs no copy, and each version reads past the stamps of later ones.
     stamps: NDArray[np.uint32] | None = None
@@ -48,11 +56,38 @@ class Segment:
         cls, recipe: Recipe, rows: Rows, points: Rows, ids: range | Ints, progress: Progress = None
     ) -> "Segment":
         """Index rows."""
-        metric, algorithm, threads = recipe
+        metric, algorithm, threads = recipe[:3]
+        if algorithm not in ("auto", *choice.APPROXIMATE):
+            searcher = Searcher(points, metric.routine, algorithm, threads, None, progress)
+            return cls(rows, points, ids, searcher, algorithm, "as asked")
+        exact_only = algorithm == "auto" or len(ids) < _LEAST_TO_APPROXIMATE or recipe.recall == 1
+        exact = cls(
+            rows,
+            points,
+            ids,
+            *choice.choose(metric, points, threads, progress if exact_only else None),
+        )
         if algorithm == "auto":
-            return cls(rows, points, ids, *choice.choose(metric, points, threads, progress))
-        searcher = Searcher(points, metric.routine, algorithm, threads, None, progress)
-        return cls(rows, points, ids, searcher, algorithm, "as asked")
+            return exact
+        if exact_only or exact.algorithm != "brute":
+            return dataclasses.replace(
+                exact, reason=f"as asked, but {exact.algorithm!r} is as fast here, and exact"
+            )
+        searcher = Searcher(points, metric.routine, algorithm, threads, None, progress, recipe.seed)
+        return dataclasses.replace(exact, reason="as asked").approximated(searcher, recipe)
+
+    def approximated(self, searcher: Searcher, recipe: Recipe, k: int = USUAL_K) -> "Segment":
+        """Return the segment with an approximate searcher, calibrated for `k`."""
+        approximation = Approximation(
+            searcher, self.searcher, self.points, recipe.recall, recipe.calibration
+        )
+        approximation.efforts(k, None, None, recipe.threads)
+        return dataclasses.replace(self, approximation=approximation)
+
+    @property
+    def most_removed(self) -> float:
+        """The share of removed rows at which it is rebuilt. Calibration cannot see them."""
+        return 1 / 8 if self.approximation else 1 / 2
 
     @property
     def count(self) -> int:
@@ -91,28 +126,7 @@ class Segment:
         ids = self.ids
         return allow[ids.start : ids.stop] if isinstance(ids, range) else allow[ids]
 
-    def _local_lists(self, lists: IdLists) -> IdLists:
+    def local_lists(self, lists: IdLists) -> IdLists:
+        """Return lists of ids as lists of places."""
         places, here = self.locate(lists[1])
         return np.concatenate([[0], here.cumsum()])[lists[0]], places[here]
-
-    def search(
-        self,
-        queries: Rows,
-        request: Request,
-        out: Out,
-        version: int,
-        threads: int,
-        progress: Progress,
-    ) -> RaggedNeighbors | None:
-        """Answer a request whose mask is already local, in ids."""
-        renumbered = not isinstance(self.ids, range) or self.ids.start > 0
-        if renumbered and request.exclude is not None:
-            request = request._replace(exclude=self._local_lists(request.exclude))
-        if self.stamps is not None:
-            request = request._replace(removed=(self.stamps, version))
-        lists = self.searcher.search(queries, request, out, threads, 0, progress)
-        if out is None:
-            return RaggedNeighbors(lists[0], lists[1], self.id_of(lists[2]))
-        if renumbered and out[0] is not None:
-            out[1][...] = self.id_of(out[1])
-        return None

@@ -2,7 +2,7 @@
 
 Added rows form a segment of their own, and merge with the segments before them once those are no
 more than twice as large. So there are at most log n segments, and a row is rebuilt log n times.
-Removed rows are stamped, and dropped once they make up half of their segment.
+Removed rows are stamped, and dropped once they make up a fixed share of their segment.
 """
 
 import dataclasses
@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import _knnkit
 from .._input import Rows, Schema, Table, concatenate, is_sparse
 from .._threads import threads
 from ..metrics import FittedMetric
 from .keys import Keys, appended
-from .progress import Progress, share
+from .progress import Progress
+from .query import Query
+from .recall import MOST_QUERIES
 from .request import Out, Request
 from .results import Ints, RaggedNeighbors
 from .searchable import Plan
@@ -27,8 +28,6 @@ from .settings import Settings
 # Values of queries that are converted at once, and neighbours that are merged at once.
 _QUERY_VALUES = 1 << 23
 _MERGED_NEIGHBORS = 1 << 21
-# Indexing a row takes about as long as this many queries spend on it in a scan.
-_QUERIES_PER_BUILD = 200
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,6 +41,7 @@ class Snapshot:
     issued: int = 0
     keys: Keys | None = None
     version: int = 0  # the number of removals so far
+    calibration: Rows | None = None  # the user's own queries, as points
 
     @functools.cached_property
     def count(self) -> int:
@@ -66,11 +66,38 @@ class Snapshot:
         """Whether distances can be negative."""
         return self.metric.allow_negative
 
-    def recipe(self, algorithm: str | None = None) -> Recipe:
+    def recipe(self) -> Recipe:
         """Return how to build a segment."""
+        asked = self.settings
         return Recipe(
-            self.metric, algorithm or self.settings.algorithm, threads(self.settings.n_jobs)
+            self.metric,
+            asked.algorithm,
+            threads(asked.n_jobs),
+            asked.recall,
+            asked.seed,
+            self.calibration,
         )
+
+    @property
+    def estimated_recall(self) -> float:
+        """The recall measured for the latest search, over all segments."""
+        missed = (
+            s.count * (1 - s.approximation.latest.recall) for s in self.segments if s.approximation
+        )
+        return 1 - sum(missed) / max(self.count, 1)
+
+    def calibrated(self, queries: Table, k: int) -> "Snapshot":
+        """Return the state that measures its recall on these queries."""
+        points = self.metric.queries(self.schema, queries)
+        if not isinstance(points, np.ndarray):
+            return self
+        spread = np.linspace(0, len(points) - 1, min(len(points), MOST_QUERIES)).astype(np.intp)
+        state = dataclasses.replace(self, calibration=points[spread])
+        segments = (
+            s.approximated(s.approximation.searcher, state.recipe(), k) if s.approximation else s
+            for s in self.segments
+        )
+        return dataclasses.replace(state, segments=tuple(segments))
 
     def added(self, rows: Rows, points: Rows, keys: Keys | None, progress: Progress) -> "Snapshot":
         """Return the state with more rows."""
@@ -115,7 +142,7 @@ class Snapshot:
             segment = dataclasses.replace(
                 segment, stamps=stamps, removed=segment.removed + len(places)
             )
-            if segment.removed <= segment.count:
+            if segment.removed <= segment.most_removed * len(segment.ids):
                 segments.append(segment)
                 stamped.append((stamps, places))
             else:
@@ -162,11 +189,12 @@ class Snapshot:
 
     def plan(self, queries: Table | None, request: Request) -> Plan:
         """Get ready to search."""
-        cores = threads(self.settings.n_jobs)
-        count = self.count if queries is None else queries.shape[0]
-        targets = [self._masked(segment, request.allow, count) for segment in self.segments]
+        targets = [(segment, None) for segment in self.segments]
+        query = Query(targets, self.version, threads(self.settings.n_jobs), queries is None)
         if request.allow is not None:
-            targets = [target for target in targets if target[0] is not None]
+            query.restrict(
+                self.recipe(), request.allow, self.count if queries is None else queries.shape[0]
+            )
 
         def answer(
             start: int, stop: int, request: Request, out: Out, progress: Progress
@@ -178,9 +206,7 @@ class Snapshot:
                 )
             else:
                 points = self.metric.queries(self.schema, queries.part(start, stop))
-            if len(targets) == 1 and request.allow is None:
-                return targets[0][0].search(points, request, out, self.version, cores, progress)
-            return self._merged(targets, points, request, out, cores, progress)
+            return query.answer(points, request, out, progress)
 
         stays_sparse = self.schema.layout == "sparse" and (
             queries is None or is_sparse(queries.values)
@@ -195,55 +221,3 @@ class Snapshot:
         if first.stamps is None and stop <= first.count:
             return first.points[start:stop]
         return self.take(self.ids[start:stop], "points")
-
-    def _masked(self, segment: Segment, allow: Any, queries: int) -> tuple[Any, Any]:
-        """Return the segment and its mask or, where that is faster, a segment of the allowed rows."""
-        if allow is None:
-            return segment, None
-        mask = segment.local_mask(allow)
-        allowed, size = np.count_nonzero(mask), len(mask)
-        if segment.algorithm == "brute":
-            narrows = allowed * _QUERIES_PER_BUILD < (size - allowed) * (queries + 3)
-        else:  # each query walks past size / allowed rows for every one that it can take
-            narrows = allowed * allowed < (size - 2 * allowed) * queries
-        if not narrows and allowed:
-            return segment, mask
-        live = segment.live(self.version)
-        places = np.flatnonzero(mask.view(np.bool_) if live is None else live & mask.view(np.bool_))
-        if not len(places):
-            return None, None
-        points, recipe = (
-            segment.points[places],
-            self.recipe("brute" if segment.algorithm == "brute" else "auto"),
-        )
-        return Segment.build(recipe, points, points, segment.id_of(places)), None
-
-    def _merged(
-        self,
-        targets: list[Any],
-        points: Rows,
-        request: Request,
-        out: Out,
-        cores: int,
-        progress: Progress,
-    ) -> RaggedNeighbors | None:
-        counting = out is not None and out[0] is None
-        parts, done, total = [], 0, sum(segment.count for segment, _ in targets)
-        for segment, mask in targets:
-            own_request, report = (
-                request._replace(allow=mask),
-                share(progress, done, done + segment.count, total),
-            )
-            if len(targets) == 1:
-                return segment.search(points, own_request, out, self.version, cores, report)  # type: ignore[no-any-return]
-            own = (None, np.empty(points.shape[0], np.int64)) if counting else None
-            found = segment.search(points, own_request, own, self.version, cores, report)
-            if out and own:
-                out[1][...] += own[1]
-            else:
-                parts.append((found.offsets, found.distances, found.indices))
-            done += segment.count
-        if counting:
-            return None
-        lists = _knnkit.merge(parts, points.shape[0], Request(request.k, request.ties), out, cores)
-        return lists and RaggedNeighbors(*lists)  # type: ignore[no-any-return]

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from .. import _knnkit, plugins
 from .._input import PackedBits, Rows, Schema
-from .._threads import threads
 from ..metrics import Choice, FittedMetric
-from .segment import Segment
+from .recall import Approximation, Effort, Task
+from .segment import Recipe, Segment
 from .settings import Settings
 from .snapshot import Snapshot
 
@@ -50,6 +50,8 @@ def describe(settings: Settings, snapshot: Snapshot | None) -> tuple[Header, Arr
             _describe_segment(s, f"segment.{n}.", arrays) for n, s in enumerate(snapshot.segments)
         ],
     }
+    if snapshot.calibration is not None:
+        arrays["calibration"] = snapshot.calibration
     if snapshot.keys is not None:
         keys = snapshot.keys[snapshot.ids]
         if keys.dtype == object:
@@ -70,7 +72,9 @@ def _in_use(snapshot: Snapshot, column: int) -> list[Any]:
 
 
 def _describe_segment(segment: Segment, prefix: str, arrays: Arrays) -> Header:
-    grouped, *structure = segment.searcher.structure()
+    # The exact searcher beside an approximate one is a scan, which has no structure to save.
+    approximation = segment.approximation
+    grouped, *structure = (approximation or segment).searcher.structure()
     own: dict[str, Any] = dict(zip(_STRUCTURE, structure, strict=True))
     rows = segment.rows
     if isinstance(rows, np.ndarray | PackedBits):
@@ -81,6 +85,10 @@ def _describe_segment(segment: Segment, prefix: str, arrays: Arrays) -> Header:
         own["ids"] = segment.ids
     arrays |= {prefix + name: array for name, array in own.items()}
     described = {"algorithm": segment.algorithm, "reason": segment.reason, "grouped": grouped}
+    if approximation:
+        known = approximation.known.items()
+        described["efforts"] = [[*task[:2], *effort] for task, effort in known if task.mask is None]
+        described["latest"] = list(approximation.latest)
     return described | {"first": int(segment.ids[0]), "count": len(segment.ids)}
 
 
@@ -168,15 +176,17 @@ def _restore_snapshot(settings: Settings, header: Header, arrays: Arrays) -> Sna
         settings.choice, schema, np.empty((0, schema.dim)), _unpack(header["learned"], arrays)
     )
     segments, issued = [], int(header["issued"])
+    calibration = np.array(arrays["calibration"], order="C") if "calibration" in arrays else None
+    snapshot = Snapshot(settings, schema, metric, issued=issued, calibration=calibration)
     for number, described in enumerate(header["segments"]):
         prefix = f"segment.{number}."
         own = {
             name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)
         }
-        segments.append(_restore_segment(described, own, schema, metric, threads(settings.n_jobs)))
+        segments.append(_restore_segment(described, own, schema, snapshot.recipe()))
     ends = [-1, *(int(segment.ids[at]) for segment in segments for at in (0, -1)), issued]
     _require(all(a < b for a, b in zip(ends[::2], ends[1::2], strict=True)), "its ids overlap")
-    snapshot = Snapshot(settings, schema, metric, tuple(segments), issued)
+    snapshot = dataclasses.replace(snapshot, segments=tuple(segments))
     if "keys" not in arrays:
         return snapshot
     live = arrays["keys"]
@@ -189,10 +199,13 @@ def _restore_snapshot(settings: Settings, header: Header, arrays: Arrays) -> Sna
     return dataclasses.replace(snapshot, keys=keys)
 
 
-def _restore_segment(
-    described: Header, arrays: Arrays, schema: Schema, metric: FittedMetric, cores: int
-) -> Segment:
-    count, first = described["count"], described["first"]
+def _restore_segment(described: Header, arrays: Arrays, schema: Schema, recipe: Recipe) -> Segment:
+    count, first, metric, cores = (
+        described["count"],
+        described["first"],
+        recipe.metric,
+        recipe.threads,
+    )
     rows: Rows
     if schema.layout == "sparse":
         from scipy.sparse import csr_array
@@ -212,10 +225,18 @@ def _restore_segment(
     )
     points, algorithm = metric.points(rows), described["algorithm"]
     order, sizes, values = (_plain(arrays[name]) for name in _STRUCTURE)
-    searcher = _knnkit.Searcher(
-        points, metric.routine, algorithm, cores, (described["grouped"], order, sizes, values)
+    structure, reason = (described["grouped"], order, sizes, values), str(described["reason"])
+    if "efforts" not in described:
+        searcher = _knnkit.Searcher(points, metric.routine, algorithm, cores, structure)
+        return Segment(rows, points, ids, searcher, algorithm, reason)
+    exact = _knnkit.Searcher(points, metric.routine, algorithm, cores)
+    searcher = _knnkit.Searcher(points, metric.routine, recipe.algorithm, cores, structure)
+    known = {Task(k, skipped): Effort(*effort) for k, skipped, *effort in described["efforts"]}
+    latest = Effort(*described["latest"])
+    approximation = Approximation(
+        searcher, exact, points, recipe.recall, recipe.calibration, known, latest
     )
-    return Segment(rows, points, ids, searcher, algorithm, str(described["reason"]))
+    return Segment(rows, points, ids, exact, algorithm, reason, approximation)
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:

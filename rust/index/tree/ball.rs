@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::build::{Partition, Subtree, restore, sort_key, split_all};
+use super::build::{Partition, Subtree, restore, split_all};
 use super::{GROUP, Gaps, Nodes, Tree};
 use crate::collect::{Batch, Search, Store};
 use crate::error::{Result, ensure};
@@ -18,6 +18,7 @@ use crate::memory;
 use crate::metric::{Block, Metric, Norm, Scratch};
 use crate::pool::Job;
 use crate::rows::Rows;
+use crate::simd::math::sort_key;
 use crate::simd::*;
 
 /// Rows that a node's pivots are chosen among. More give tighter balls and a slower build.

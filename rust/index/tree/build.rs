@@ -76,13 +76,6 @@ pub struct Partition {
     misplaced: [Vec<u32>; 2],
 }
 
-/// An integer that sorts as `value` does.
-#[inline(always)]
-pub fn sort_key(value: f64) -> i64 {
-    let bits = value.to_bits() as i64;
-    bits ^ ((bits >> 63) as u64 >> 1) as i64
-}
-
 impl Partition {
     /// Sets the number of keys.
     pub fn resize(&mut self, len: usize) -> Result<&mut [i64]> {

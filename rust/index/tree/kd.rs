@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::build::{Partition, Subtree, restore, sort_key, split_all};
+use super::build::{Partition, Subtree, restore, split_all};
 use super::{GROUP, Gaps, Nodes, Tree};
 use crate::collect::{Batch, Search, Store};
 use crate::error::{Result, ensure};
@@ -12,6 +12,7 @@ use crate::kernel::{STRIP, Strips};
 use crate::memory::{self, Aligned};
 use crate::metric::Norm;
 use crate::pool::{Job, blocks};
+use crate::simd::math::sort_key;
 use crate::simd::*;
 
 /// Strips that the widest column of a node is judged from.

@@ -14,7 +14,7 @@ pub mod kd;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Algorithm, Plan, Structure};
+use super::{Algorithm, BATCH_BYTES, Plan, Structure};
 use crate::collect::{Batch, Search, Sink, Store};
 use crate::error::Result;
 use crate::filter::{Filter, Pass};
@@ -25,8 +25,7 @@ use crate::simd::*;
 const GROUP: usize = 64;
 /// Queries that are sorted together. More find closer companions, and take more memory.
 const MOST_SORTED: usize = 1 << 18;
-/// Memory for all threads' batches.
-const BATCH_BYTES: usize = 96 << 20;
+
 /// Leaves between checks for cancellation.
 const CHECK_EVERY: usize = 512;
 

@@ -1,0 +1,106 @@
+"""One search across an index's segments."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _knnkit
+from .._input import Rows
+from .progress import Progress, share
+from .recall import SELECTIVE
+from .request import Out, Request
+from .results import RaggedNeighbors
+from .segment import Recipe, Segment
+
+# Indexing a row takes about as long as this many queries spend on it in a scan.
+_QUERIES_PER_BUILD = 100
+
+
+@dataclasses.dataclass(slots=True)
+class Query:
+    """The segments to search, each with its own part of the mask."""
+
+    targets: list[tuple[Segment, Any]]
+    version: int
+    threads: int
+    own: bool  # each query is a stored row, and excludes itself
+
+    def restrict(self, recipe: Recipe, allow: Any, queries: int) -> None:
+        """Apply a mask over ids. Where it pays, a segment gives way to one of its allowed rows."""
+        segments, self.targets = [segment for segment, _ in self.targets], []
+        for segment in segments:
+            mask = segment.local_mask(allow)
+            allowed, size = np.count_nonzero(mask), len(mask)
+            if segment.approximation and allowed > SELECTIVE * size:
+                narrows = False  # its answers must not depend on the number of queries
+            elif segment.algorithm == "brute":
+                narrows = allowed * _QUERIES_PER_BUILD < (size - allowed) * (queries + 3)
+            else:  # in a tree, a query passes size / allowed rows for each one that it can take
+                narrows = allowed * allowed < (size - 2 * allowed) * queries
+            if not narrows:
+                self.targets.append((segment, mask))
+                continue
+            live = segment.live(self.version)
+            places = np.flatnonzero(
+                mask.view(np.bool_) if live is None else live & mask.view(np.bool_)
+            )
+            if len(places):
+                points = segment.points[places]
+                exact = recipe._replace(
+                    algorithm="brute" if segment.algorithm == "brute" else "auto"
+                )
+                self.targets.append(
+                    (Segment.build(exact, points, points, segment.id_of(places)), None)
+                )
+
+    def answer(
+        self, points: Rows, request: Request, out: Out, progress: Progress
+    ) -> RaggedNeighbors | None:
+        """Search each segment, and merge the answers."""
+        if len(self.targets) == 1:
+            return self._search(*self.targets[0], points, request, out, progress)
+        counts = out[1] if out is not None and out[0] is None else None
+        parts, done, total = [], 0, sum(segment.count for segment, _ in self.targets)
+        for segment, mask in self.targets:
+            own = None if counts is None else (None, np.empty_like(counts))
+            report = share(progress, done, done := done + segment.count, total)
+            found = self._search(segment, mask, points, request, own, report)
+            if found is not None:
+                parts.append((found.offsets, found.distances, found.indices))
+            elif own is not None and counts is not None:
+                counts += own[1]
+        if counts is not None:
+            return None
+        goal = Request(request.k, request.ties)
+        lists = _knnkit.merge(parts, points.shape[0], goal, out, self.threads)
+        return None if lists is None else RaggedNeighbors(*lists)
+
+    def _search(
+        self,
+        segment: Segment,
+        mask: Any,
+        points: Rows,
+        request: Request,
+        out: Out,
+        progress: Progress,
+    ) -> RaggedNeighbors | None:
+        k, ties, radii, _, exclude, _ = request
+        renumbered = not isinstance(segment.ids, range) or segment.ids.start > 0
+        local = segment.local_lists(exclude) if exclude and renumbered else exclude
+        removed = None if segment.stamps is None else (segment.stamps, self.version)
+        request = Request(k, ties, radii, mask, local, removed)
+        searcher, efforts = segment.searcher, None
+        if segment.approximation and k is not None:
+            # Removed rows make a search reach further, as a larger k would.
+            k = k if removed is None else math.ceil(k / (1 - segment.most_removed))
+            sizes = None if exclude is None else np.diff(exclude[0]) - self.own
+            efforts = segment.approximation.efforts(k, mask, sizes, self.threads)
+            searcher = searcher if efforts is None else segment.approximation.searcher
+        lists = searcher.search(points, request, out, self.threads, efforts, progress)
+        if out is None:
+            return RaggedNeighbors(lists[0], lists[1], segment.id_of(lists[2]))
+        if renumbered and out[0] is not None:
+            out[1][...] = segment.id_of(out[1])
+        return None

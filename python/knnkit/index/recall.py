@@ -1,0 +1,161 @@
+"""Approximate search that sets its own effort, by measuring its recall against exact search."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _knnkit
+from .._input import Rows
+from .._knnkit import Searcher
+from .request import Request
+from .results import Floats, Ints, Neighbors
+
+# The k that a new index is calibrated for.
+USUAL_K = 10
+# The most queries in a calibration, and the most neighbours over all of them.
+MOST_QUERIES = 3000
+_MOST_NEIGHBORS = 150_000
+# Standard errors by which the sample's recall must clear the target.
+_MARGIN = 3.0
+# A sample row with more copies of itself than this is left out.
+_MOST_COPIES = 8
+# A mask that leaves this share of the rows, or less, is searched exactly.
+SELECTIVE = 1 / 8
+# Calibrations that are remembered.
+_REMEMBERED = 64
+
+
+class Task(NamedTuple):
+    """What the effort depends on, besides the index."""
+
+    k: int
+    skipped: int = 0  # how many of the nearest rows a query may exclude
+    mask: int | None = None  # a checksum
+
+
+class Effort(NamedTuple):
+    """How hard to try, or None to search exactly, and the recall measured at that."""
+
+    effort: int | None
+    recall: float
+
+
+EXACT = Effort(None, 1.0)
+
+
+@dataclasses.dataclass(eq=False)
+class Approximation:
+    """An approximate index beside an exact one of the same points."""
+
+    searcher: Searcher
+    exact: Searcher
+    points: Rows
+    target: float
+    queries: Rows | None  # the user's, to calibrate on in place of stored rows
+    known: dict[Task, Effort] = dataclasses.field(default_factory=dict)
+    latest: Effort = EXACT
+
+    def efforts(
+        self, k: int, mask: NDArray[np.uint8] | None, sizes: Ints | None, threads: int
+    ) -> NDArray[np.uint32] | None:
+        """Return efforts for queries that exclude `sizes` rows each, or None for exact search."""
+        if sizes is None:
+            effort = self.effort(k, 0, mask, threads)
+            return None if effort is None else np.array([effort], np.uint32)
+        # Rounded up to a power of four, so that few calibrations serve all queries.
+        skipped = np.where(sizes == 0, 0, 4 ** np.ceil(np.log2(np.maximum(sizes, 1)) / 2)).astype(
+            int
+        )
+        distinct, which = np.unique(skipped, return_inverse=True)
+        efforts = [self.effort(k, int(count), mask, threads) for count in distinct]
+        if not any(efforts):
+            return None
+        return np.array([effort or 2**32 - 1 for effort in efforts], np.uint32)[which]
+
+    def effort(
+        self, k: int, skipped: int, mask: NDArray[np.uint8] | None, threads: int
+    ) -> int | None:
+        """Return the least effort that reaches the target, or None if a scan is as fast."""
+        task = Task(k, skipped, None if mask is None else _knnkit.crc32(mask, 0))
+        found = self.known.get(task)
+        if found is None:
+            found = self._calibrate(task, mask, threads)
+            self.known = dict([*self.known.items()][1 - _REMEMBERED :]) | {task: found}
+        self.latest = found
+        return found.effort
+
+    def _calibrate(self, task: Task, mask: NDArray[np.uint8] | None, threads: int) -> Effort:
+        size, most = len(self.points), self.searcher.most_effort
+        allowed = size if mask is None else np.count_nonzero(mask)
+        if most < 1 or allowed <= SELECTIVE * size or 32 * (task.k + task.skipped) > allowed:
+            return EXACT
+        queries, request, limits = self._sample(task, mask, threads)
+        if len(queries) == 0:
+            return EXACT
+
+        def measure(effort: int) -> tuple[bool, float]:
+            found = _nearest(
+                self.searcher, queries, request, threads, np.array([effort], np.uint32)
+            )
+            recalls = (found.distances <= limits).mean(axis=1)  # a tie is as good as the row itself
+            # The second term keeps a small sample without a miss from looking certain.
+            variance = recalls.var() + _MARGIN**2 / (4 * len(recalls))
+            least = recalls.mean() - _MARGIN * np.sqrt(variance / len(recalls))
+            return bool(least >= self.target), float(recalls.mean())
+
+        # Upward from little effort, as measuring much takes long; then bisect to within 5%.
+        low, high = 0, max(most // 64, 1)
+        while not (outcome := measure(high))[0]:
+            if high == most:
+                return EXACT
+            low, high = high, min(3 * high, most)
+        while high - low > max(high // 20, 1):
+            middle = (low + high) // 2
+            trial = measure(middle)
+            low, high, outcome = (low, middle, trial) if trial[0] else (middle, high, outcome)
+        return Effort(high, outcome[1])
+
+    def _sample(
+        self, task: Task, mask: NDArray[np.uint8] | None, threads: int
+    ) -> tuple[Rows, Request, Floats]:
+        """Return queries, their request, and the distance of each one's true k-th neighbour."""
+        own = self.queries is None
+        queries: Any = self.points[Searcher.held_out(len(self.points))] if own else self.queries
+        count = max(_MOST_NEIGHBORS // (task.k + task.skipped), 500)
+        queries = np.ascontiguousarray(queries[:: -(-len(queries) // count)])
+        depth = task.skipped + task.k + _MOST_COPIES * own
+        truth = _nearest(self.exact, queries, Request(depth, allow=mask), threads, None)
+        # A stored row finds itself and its copies for free, which no real query would.
+        copies = np.zeros(truth.indices.shape, np.bool_)
+        if own:
+            suspects = np.nonzero(
+                (truth.distances == truth.distances[:, :1]) | (truth.distances < 0)
+            )
+            for part in np.array_split(np.transpose(suspects), len(suspects[0]) // 4096 + 1):
+                query, place = part.T
+                copies[query, place] = (
+                    self.points[truth.indices[query, place]] == queries[query]
+                ).all(axis=1)
+            copies |= truth.distances == 0
+        usable = copies.sum(axis=1) <= _MOST_COPIES * own
+        copies, distances, indices = copies[usable], truth.distances[usable], truth.indices[usable]
+        ranks = (~copies).cumsum(axis=1)
+        limits = distances[(ranks == task.skipped + task.k) & ~copies][:, None]
+        left_out = np.sort(np.where(copies | (ranks <= task.skipped), indices, -1), axis=1)
+        offsets = np.concatenate([[0], (left_out >= 0).sum(axis=1).cumsum()])
+        return (
+            queries[usable],
+            Request(task.k, allow=mask, exclude=(offsets, left_out[left_out >= 0])),
+            limits,
+        )
+
+
+def _nearest(
+    searcher: Searcher, queries: Rows, request: Request, threads: int, efforts: Any
+) -> Neighbors:
+    shape = (len(queries), request.k or 0)
+    found = Neighbors(np.empty(shape), np.empty(shape, np.int64))
+    searcher.search(queries, request, found, threads, efforts)
+    return found
