@@ -1,9 +1,10 @@
 """From data as users hold it to rows that the core can read."""
 
 from .bits import PackedBits
+from .frames import is_frame
 from .rows import Rows, concatenate, is_sparse, to_floats
 from .schema import Accepts, Schema
-from .table import Table, is_frame
+from .table import Table
 
 __all__ = [
     "Accepts",

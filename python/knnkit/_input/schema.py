@@ -3,21 +3,23 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .. import _knnkit
-from .._threads import threads
 from . import categories
 from .bits import PackedBits
 from .categories import Vocabulary
+from .columns import Array, HugeIntegers, has_huge_integers
 from .rows import Rows, is_sparse
-from .table import Array, Table
+from .table import Table
 
-_EXACT_INTEGERS = 2**53
 _STORED = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
+# Values that are copied at once: bounds the temporaries, and the wait for Ctrl-C.
+_COPIED_VALUES = 1 << 21
+# Values of queries that are converted at once: bounds the memory that a search adds.
+_QUERY_VALUES = 1 << 23
 
 
 class Accepts(NamedTuple):
@@ -47,20 +49,17 @@ class Schema:
         values, dim = table.values, table.shape[1]
         if dim == 0:
             raise ValueError(f"{table.what} has no columns (shape {table.shape}); it needs one")
-        vocabularies: dict[int, Vocabulary] = {}
-        if accepts.text and (isinstance(values, list) or _has_huge_integers(values)):
-            is_coded = [c.dtype == object or _has_huge_integers(c) for c in table.columns()]
-            vocabularies = {column: {} for column in range(dim) if is_coded[column]}
-        if isinstance(values, list):
-            dtype = np.result_type(*{column.dtype for column in values})
-        else:
-            dtype = np.dtype(np.bool_) if isinstance(values, PackedBits) else values.dtype
-        packs = accepts.bits == "always" or (accepts.bits == "booleans" and dtype == np.bool_)
+        dtype = "bool" if isinstance(values, PackedBits) else values.dtype.name
+        packs = accepts.bits == "always" or (accepts.bits == "booleans" and dtype == "bool")
         layout = "sparse" if is_sparse(values) else "bits" if packs else "dense"
-        return cls(accepts, dim, layout, dtype.name, table.names, table.from_strings, vocabularies)
+        coded = _coded_columns(table, accepts) if accepts.text and layout == "dense" else []
+        dtype = "object" if table.categories else dtype
+        vocabularies: dict[int, Vocabulary] = {column: {} for column in coded}
+        return cls(accepts, dim, layout, dtype, table.names, table.from_strings, vocabularies)
 
     def table(self, data: Any, what: str, *, single: bool = True) -> Table:
         """Read more rows or queries. With `single`, 1-D input is one row."""
+        single &= self.dim > 1 or not self.from_strings  # else characters are whole strings
         text, strings = self.accepts.text, self.from_strings or not self.vocabularies
         return self.conforming(Table.of(data, what, text=text, strings=strings, single=single))
 
@@ -87,23 +86,29 @@ class Schema:
             return f"{what} has {width} bits per row, but the stored rows have {self.dim}; {remedy}"
         return f"{what} has {width} columns, but the stored rows have {self.dim}"
 
+    def step(self, queries: Table | None) -> int:
+        """Return how many queries, or stored rows, to convert at once."""
+        stays_sparse = self.layout == "sparse" and (queries is None or is_sparse(queries.values))
+        return max(_QUERY_VALUES // (64 if stays_sparse else max(self.dim, 8)), 1)
+
     def rows(self, table: Table, *, own: bool = False) -> Rows:
         """Convert and check a table. With `own`, copy the rows and learn their categories."""
         values = table.values
-        if self.vocabularies or isinstance(values, list):
-            values = self._numbers(table, grow=own)
-        elif isinstance(values, PackedBits):
+        if isinstance(values, PackedBits):
             if self.layout == "bits":
                 return values.copy() if own else values
             values = values.unpack()
         elif not isinstance(values, np.ndarray):
             if self.layout == "sparse":
                 return self._sparse(table, own)
+            _knnkit.ensure_room(math.prod(table.shape) * values.dtype.itemsize)
             values = values.toarray()
+        if self.vocabularies or table.categories or self.from_strings != table.from_strings:
+            values = self._recoded(dataclasses.replace(table, values=values), grow=own)
         if self.layout == "bits" and values.dtype == np.bool_:
             return PackedBits(np.packbits(values, axis=1), self.dim)
         rows = _stored(values, own, table.place)
-        if rows.dtype != np.uint8 and not math.isfinite(_knnkit.magnitude(rows, threads())):
+        if rows.dtype != np.uint8 and not math.isfinite(_knnkit.magnitude(rows, 1)):
             self._check_finite(rows, table.place)
         if self.layout == "sparse":
             import scipy.sparse
@@ -111,33 +116,30 @@ class Schema:
             return scipy.sparse.csr_array(rows)
         return rows if self.layout == "dense" else self._pack(rows, table)
 
-    def _numbers(self, table: Table, *, grow: bool) -> Array:
-        """Return columns of mixed types as one array."""
-        columns = list(table.columns())
-        for number, column in enumerate(columns):
-            if number in self.vocabularies:
-                columns[number] = categories.encode(column, self.vocabularies[number], grow=grow)
-            elif column.dtype == object:
-                columns[number] = self._uncoded(column, table, number)
-            elif column.dtype.itemsize >= 8:
-                columns[number] = _stored(column, False, partial(table.place, column=number))
-        return np.array(columns, np.result_type(*{column.dtype for column in columns})).T
-
-    def _uncoded(self, column: Array, table: Table, number: int) -> Array:
-        """Return as numbers a column of objects that has no vocabulary."""
-        items = column.tolist()
-        if self.from_strings and all(isinstance(item, str) and len(item) == 1 for item in items):
-            return np.array([ord(item) for item in items], np.float32)
-        for row, item in enumerate(items):
-            if item is not None and not isinstance(item, int | float):
-                remedy = (
-                    "the stored rows have numbers there"
-                    if self.accepts.text
-                    else f"{self.accepts.label} needs numbers; encode or drop the column, or "
-                    "use metric='gower' for a mixed table or 'hamming' for categories"
-                )
-                raise ValueError(f"{table.place(row, number)} is text ({item!r}), but {remedy}")
-        return np.array(items, np.float64)
+    def _recoded(self, table: Table, *, grow: bool) -> Array:
+        """Return dense values with their categories as the stored rows have them."""
+        remedy = (
+            "the stored rows have numbers there"
+            if self.accepts.text
+            else f"{self.accepts.label} needs numbers; encode or drop the column, or use "
+            "metric='gower' for a mixed table or 'hamming' for categories"
+        )
+        columns = {}
+        for at in range(self.dim) if self.from_strings else sorted(table.categories):
+            if self.from_strings:
+                columns[at] = categories.as_letters(table, at)
+            elif at not in self.vocabularies:
+                columns[at] = categories.as_numbers(table, at, remedy)
+        for at, vocabulary in self.vocabularies.items():
+            columns[at] = categories.encode(table, at, vocabulary, grow=grow)
+        dtype = np.result_type(*{column.dtype for column in columns.values()})
+        if len(columns) == self.dim:
+            values = np.empty(table.shape, dtype, order="F")
+        else:
+            values = table.values.astype(np.result_type(dtype, table.values.dtype), order="F")
+        for at, column in columns.items():
+            values[:, at] = column
+        return values
 
     def _sparse(self, table: Table, own: bool) -> Rows:
         matrix = table.values
@@ -149,8 +151,9 @@ class Schema:
 
         data = _stored(matrix.data, own, place)
         self._check_finite(data, place)
-        positions = (np.require(a, None, "CA") for a in (matrix.indices, matrix.indptr))
-        return type(matrix)((data, *(a.copy() if own else a for a in positions)), matrix.shape)
+        if data is matrix.data and matrix.indices.flags.carray and matrix.indptr.flags.carray:
+            return matrix
+        return type(matrix)((data, matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
 
     def _check_finite(self, values: Array, place: Callable[..., str]) -> None:
         bad = np.isinf(values) if self.accepts.nan else ~np.isfinite(values)
@@ -194,10 +197,18 @@ def _first(flags: Array) -> tuple[Any, ...]:
     return np.unravel_index(flags.argmax(), flags.shape)
 
 
-def _has_huge_integers(values: Any) -> bool:
-    if not isinstance(values, np.ndarray) or values.dtype.kind not in "iu" or values.itemsize < 8:
-        return False
-    return values.size > 0 and max(-int(values.min()), int(values.max())) > _EXACT_INTEGERS
+def _coded_columns(table: Table, accepts: Accepts) -> list[int]:
+    """Return the columns that are stored as codes, for a metric that takes categories."""
+    values, every = table.values, range(table.shape[1])
+    if isinstance(values, PackedBits) or values.dtype == np.bool_:
+        return list(every)
+    if accepts.bits != "booleans":
+        listed = table.categories.items()
+        return sorted(at for at, items in listed if not isinstance(items, HugeIntegers))
+    # The metric only asks whether values are equal, so codes can stand in for huge integers.
+    if has_huge_integers(values):
+        return [at for at in every if has_huge_integers(values[:, at])]
+    return sorted(table.categories)
 
 
 def _stored(values: Array, own: bool, place: Callable[..., str]) -> Array:
@@ -209,16 +220,23 @@ def _stored(values: Array, own: bool, place: Callable[..., str]) -> Array:
     elif not own and values.flags.c_contiguous and values.flags.aligned:
         return values
     _knnkit.ensure_room(values.size * dtype.itemsize)
-    with np.errstate(over="ignore", invalid="ignore"):
-        rows = np.array(values, dtype, order="C")
-        if values.itemsize > 8 or _has_huge_integers(values):
-            changed = (rows.astype(values.dtype) != values) & (values == values)
-            if changed.any():
-                at = _first(changed)
-                raise ValueError(
-                    f"{place(*at)} is {values[at]}, which float64 cannot hold exactly; subtract an "
-                    "offset, or accept the rounding with astype(float)"
-                )
+    rows, step = (
+        np.empty(values.shape, dtype),
+        _COPIED_VALUES * len(values) // (values.size + 1) + 1,
+    )
+    for start in range(0, len(values), step):
+        given, copied = values[start : start + step], rows[start : start + step]
+        if given.itemsize <= 8 and not has_huge_integers(given):
+            copied[...] = given
+            continue
+        with np.errstate(over="ignore", invalid="ignore"):
+            copied[...] = given
+            changed = (copied.astype(given.dtype) != given) & (given == given)
+        if changed.any():
+            row, *column = _first(changed)
+            raise ValueError(
+                f"{place(start + row, *column)} {categories.inexact(given[changed][0])}"
+            )
     return rows
 
 

@@ -2,15 +2,16 @@
 
 import dataclasses
 import numbers
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from . import columns
 from .bits import PackedBits
+from .columns import Array, Categories
+from .frames import Frame, is_frame
 from .rows import is_sparse
-
-Array = NDArray[Any]
 
 
 @dataclasses.dataclass(slots=True)
@@ -18,38 +19,44 @@ class Table:
     """Data, and how messages refer to it."""
 
     what: str
-    # An array of numbers, PackedBits, a CSR array or, where types differ, a list of columns.
-    # Columns of categories hold objects, with None for a missing value.
-    values: Any
+    values: Any  # an array of numbers, PackedBits, or a canonical CSR array
     shape: tuple[int, int]
     names: tuple[str, ...] | None = None
-    from_strings: bool = False  # each row was a string, and each column is a character
+    from_strings: bool = False  # each row was a string, and each value is a code point
     first: int = 0  # the number of its first row, if it is part of a larger table
+    categories: Categories = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
         cls, data: Any, what: str, *, text: bool, strings: bool = True, single: bool = False
     ) -> "Table":
-        """Read `data`.
+        """Read `data`, unless it is a table already.
 
         `text` keeps categories apart from numbers; `strings` reads a list of strings as rows of
         characters; `single` reads any other 1-D input as one row.
         """
         if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in "fiub":
             return cls(what, data, (data.shape[0], data.shape[1]))
+        if isinstance(data, Table):
+            return data
         if isinstance(data, PackedBits):
             return cls(what, data, data.shape)
         if is_sparse(data):
             return _from_sparse(data, what, single)
         if is_frame(data):
-            return _from_frame(data, what, text)
+            frame = Frame.of(data, what)
+            values, categories = frame.read(text)
+            return cls(what, values, frame.shape, frame.names, categories=categories)
         array = _as_array(data, what)
         if text and strings and array.ndim <= 1 and array.dtype.kind in "OSUT" and array.size:
             items = array.ravel().tolist()
             # One row may also be given as a list of its characters.
             if isinstance(items[0], str | bytes) and not (single and _are_characters(items)):
                 return _from_strings(items, what)
-        return _from_array(array, what, single)
+        table = _from_array(array, what, text, single)
+        if array.ndim == 1 and hasattr(data, "iloc") and data.index.inferred_type == "string":
+            table.names = tuple(data.index)  # one row of a pandas frame
+        return table
 
     def filled(self) -> "Table":
         """Return the table, if it has rows."""
@@ -67,34 +74,25 @@ class Table:
 
     def part(self, start: int, stop: int) -> "Table":
         """Return some consecutive rows."""
-        if (start, stop) == (0, self.shape[0]):
+        if start == 0 and stop >= self.shape[0]:
             return self
-        listed = isinstance(self.values, list)
-        values = [c[start:stop] for c in self.values] if listed else self.values[start:stop]
-        shape = (stop - start, self.shape[1])
-        return dataclasses.replace(self, values=values, shape=shape, first=self.first + start)
-
-    def columns(self) -> list[Array]:
-        """Return dense values column by column."""
-        if isinstance(self.values, list):
-            return self.values
-        if is_sparse(self.values):
-            raise TypeError(f"{self.what} is sparse, but the rows have columns of categories")
-        return list(np.asarray(self.values).T)
-
-
-def is_frame(data: Any) -> bool:
-    """Tell whether `data` is a data frame of any library."""
-    return hasattr(type(data), "columns") and not isinstance(data, np.ndarray)
+        values = self.values[start:stop]
+        return dataclasses.replace(
+            self, values=values, shape=values.shape, first=self.first + start
+        )
 
 
 def _as_array(data: Any, what: str) -> Array:
-    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        return np.where(data.mask, np.nan if data.dtype.kind in "fiub" else None, data.data)  # type: ignore[arg-type]
+    if isinstance(data, list | tuple) and data and isinstance(data[0], str | bytes):
+        return np.fromiter(data, object, len(data))  # NumPy would pad each, at 4 bytes a letter
+    if hasattr(data, "mask") and isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        missing: Any = np.nan if data.dtype.kind in "fiub" else None
+        return np.where(data.mask, missing, data.data)
     try:
         array = np.asarray(data)
-    except ValueError as error:
-        raise _ragged(data, what) or error from None
+    except ValueError:
+        _check_lengths(data, what)
+        return np.array(data, object)  # a cell holds a sequence, and will be named
     if array.dtype.kind in "SU" and not isinstance(data, np.ndarray):
         return np.asarray(data, dtype=object)  # NumPy would turn numbers beside text into text
     if array.dtype == object and array.ndim == 1 and array.size and np.ndim(array[0]) == 1:
@@ -102,15 +100,14 @@ def _as_array(data: Any, what: str) -> Array:
     return array
 
 
-def _ragged(rows: Any, what: str) -> ValueError | None:
+def _check_lengths(rows: Any, what: str) -> None:
     lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
     for row, length in enumerate(lengths):
         if length != lengths[0]:
-            return ValueError(
+            raise ValueError(
                 f"{what} is ragged: row {row} has length {length}, and row 0 has length "
                 f"{lengths[0]}; pad or trim the rows to one length"
-            )
-    return None
+            ) from None
 
 
 def _check_axes(shape: tuple[int, ...], what: str, single: bool) -> tuple[int, int]:
@@ -128,48 +125,31 @@ def _check_axes(shape: tuple[int, ...], what: str, single: bool) -> tuple[int, i
     raise ValueError(f"{what} must be 2-D, but has shape {shape}. {advice}")
 
 
-def _from_array(array: Array, what: str, single: bool) -> Table:
+def _from_array(array: Array, what: str, text: bool, single: bool) -> Table:
+    if names := array.dtype.names:
+        records = array.reshape(-1)
+        table = Table(what, None, (len(records), len(names)), names)
+        return _from_columns(table, [records[name] for name in names], text)
     if array.ndim == 0 and not isinstance(array.item(), numbers.Number):
         raise TypeError(f"{what} must be an array of rows, not {type(array.item()).__name__}")
     if array.ndim == 1 and array.size and not single and isinstance(array[0], str | bytes):
         raise TypeError(
-            f"{what} holds text (row 0 is {array[0]!r}); compare equal-length strings with "
+            f"{what} holds text (row 0 is {array.item(0)!r}); compare equal-length strings with "
             "metric='hamming', or turn the text into vectors first"
         )
     shape = _check_axes(array.shape, what, single)
     table = Table(what, array.reshape(shape), shape)
-    if array.dtype.kind in "OSUT":
-        table.values = [_typed(column) for column in table.values.T]
-    elif array.dtype.kind not in "fiub":
-        raise _unsupported(what, array.dtype)
+    return table if array.dtype.kind in "fiub" else _from_columns(table, table.values.T, text)
+
+
+def _from_columns(table: Table, arrays: Any, text: bool) -> Table:
+    parts = []
+    for number, array in enumerate(arrays):
+        if array.dtype.kind not in "fiubOSUT" or array.ndim > 1:
+            raise columns.unsupported(f"{table.column(number)} of {table.what}", array.dtype)
+        parts.append((number, columns.of_array(array, partial(table.place, column=number))))
+    table.values, table.categories = columns.side_by_side(parts, table.shape, text)
     return table
-
-
-def _unsupported(what: str, dtype: object) -> Exception:
-    if "complex" in str(dtype):
-        return ValueError(f"Complex data not supported: split {what} into real and imaginary parts")
-    return TypeError(f"{what} has type {dtype}; convert it to numbers")
-
-
-def _typed(column: Array) -> Array:
-    """Return a column of objects as numbers if that is what they are."""
-    items = column.tolist()
-    kinds = set(map(type, items))
-    if any(issubclass(kind, str | bytes) for kind in kinds):
-        if not all(issubclass(kind, str | bytes) for kind in kinds):
-            items = [None if _is_missing(item) else item for item in items]
-        return np.fromiter(items, object, len(items))
-    if all(issubclass(kind, bool | np.bool_) for kind in kinds):
-        return np.array(items, np.bool_)
-    if all(issubclass(kind, numbers.Integral) for kind in kinds):
-        whole = np.array(items)
-        if whole.dtype.kind in "iu":
-            return whole
-    return np.array([np.nan if _is_missing(item) else float(item) for item in items])
-
-
-def _is_missing(item: object) -> bool:
-    return item is None or type(item).__name__ == "NAType" or bool(item != item)
 
 
 def _are_characters(items: list[Any]) -> bool:
@@ -183,7 +163,7 @@ def _from_strings(items: list[Any], what: str) -> Table:
             if not isinstance(item, str):
                 raise ValueError(f"row {row} of {what} is {item!r}, not a string; drop that row")
     if len(set(map(len, items))) > 1:
-        raise _ragged(items, what) or ValueError()
+        _check_lengths(items, what)
     shape, joined = (len(items), len(items[0])), "".join(items)
     if joined.isascii():
         codes: Array = np.frombuffer(joined.encode(), np.uint8)
@@ -197,38 +177,23 @@ def _from_sparse(matrix: Any, what: str, single: bool) -> Table:
 
     shape = _check_axes(matrix.shape, what, single)
     if matrix.dtype.kind not in "fiub":
-        raise _unsupported(what, matrix.dtype)
-    rows = scipy.sparse.csr_array(matrix if matrix.ndim == 2 else matrix.reshape(shape))
+        raise columns.unsupported(what, matrix.dtype)
+    matrix = matrix if matrix.ndim == 2 else matrix.reshape(shape)
+    rows = scipy.sparse.csr_array(matrix)  # a new object, whose flags cannot be out of date
+    rows.check_format()
     if not rows.has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()
+    if matrix.format in ("coo", "csr", "csc") and rows.nnz < matrix.nnz:
+        rows.data = _sums_of_repeats(matrix.tocoo())
     return Table(what, rows, shape)
 
 
-def _from_frame(frame: Any, what: str, text: bool) -> Table:
-    if hasattr(frame, "iloc") and not text:  # pandas: many times faster than column by column
-        array = frame.to_numpy()
-        if array.dtype.kind in "fiub":
-            return Table(what, array, array.shape, tuple(map(str, frame.columns.tolist())))
-    import narwhals as nw
-
-    frame = nw.from_native(frame, eager_only=True)
-    table = Table(what, None, frame.shape, tuple(map(str, frame.columns)))
-    types = frame.schema.dtypes()
-    if set(types) in ({nw.Float32()}, {nw.Float64()}) and not hasattr(frame.to_native(), "iloc"):
-        table.values = frame.to_numpy()
-        return table
-    table.values = []
-    for number, (series, dtype) in enumerate(zip(frame.iter_columns(), types, strict=True)):
-        if dtype.is_numeric() or dtype == nw.Boolean:
-            column = series.to_numpy()
-            table.values.append(_typed(column) if column.dtype == object else column)
-        elif dtype in (nw.String, nw.Categorical, nw.Enum, nw.Binary):
-            column = np.fromiter(series.to_list(), object, len(series))
-            column[series.is_null().to_numpy()] = None
-            table.values.append(column)
-        elif dtype in (nw.Object, nw.Unknown):
-            table.values.append(_typed(np.asarray(series.to_numpy())))
-        else:
-            raise _unsupported(f"{table.column(number)} of {what}", dtype)
-    return table
+def _sums_of_repeats(entries: Any) -> Array:
+    """Add repeated entries in stored order, as `toarray` does and `sum_duplicates` may not."""
+    order = np.lexsort((entries.col, entries.row))
+    moves = np.diff(entries.row[order]).astype(bool) | np.diff(entries.col[order]).astype(bool)
+    cells = np.concatenate([[0], moves.cumsum()])
+    sums = np.zeros(cells[-1] + 1, entries.dtype)
+    np.add.at(sums, cells, entries.data[order])
+    return sums

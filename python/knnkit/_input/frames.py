@@ -1,0 +1,143 @@
+"""Data frames. Columns of plain numbers are read together, and the others one by one."""
+
+import abc
+from typing import Any
+
+import numpy as np
+
+from . import columns
+from .columns import Array, Categories, Column
+
+# Shorter columns are factorised sooner by Python than by a call into their library.
+_SHORT = 500
+
+
+def is_frame(data: Any) -> bool:
+    """Tell whether `data` is a data frame of any library."""
+    return hasattr(type(data), "columns") and not isinstance(data, np.ndarray)
+
+
+class Frame(abc.ABC):
+    """A frame of some library."""
+
+    what: str
+    shape: tuple[int, int]
+    names: tuple[str, ...]
+    # Per column, NumPy's letter for its kind if it holds plain numbers, and otherwise "O".
+    kinds: list[str]
+
+    @staticmethod
+    def of(frame: Any, what: str) -> "Frame":
+        """Look at a frame's columns."""
+        # pandas is read directly, because narwhals takes 30 us for each of its columns.
+        return _Pandas(frame, what) if hasattr(frame, "iloc") else _Narwhals(frame, what)
+
+    @abc.abstractmethod
+    def _block(self, numbers: list[int]) -> Array:
+        """Return columns of plain numbers in a type that they share."""
+
+    @abc.abstractmethod
+    def _column(self, number: int) -> Column:
+        """Return any column exactly."""
+
+    def _name(self, number: int) -> str:
+        return f"column {self.names[number]!r} of {self.what}"
+
+    def _from_array(self, array: Array, number: int) -> Column:
+        return columns.of_array(array, lambda row: f"row {row}, {self._name(number)}")
+
+    def read(self, text: bool) -> tuple[Array, Categories]:
+        """Return the values, and the categories that they stand for."""
+        kinds, present = self.kinds, set(self.kinds)
+        if present in ({"f"}, {"b"}):
+            block = self._block(list(range(len(kinds))))
+            if block.dtype != object:
+                return block, {}
+        apart = "bO" if text else "O"
+        plain = [number for number, kind in enumerate(kinds) if kind not in apart]
+        parts: list[tuple[Any, Column]] = []
+        if plain:
+            block = self._block(plain)
+            whole = [at for at, number in enumerate(plain) if kinds[number] in "iu"]
+            if block.dtype == object or (whole and columns.is_huge(block[:, whole])):
+                plain = []
+            elif len(plain) == len(kinds):
+                return block, {}
+            else:
+                parts.append((plain, Column(block)))
+        parts += [(at, self._column(at)) for at in sorted(set(range(len(kinds))) - set(plain))]
+        return columns.side_by_side(parts, self.shape, text)
+
+
+class _Pandas(Frame):
+    def __init__(self, frame: Any, what: str) -> None:
+        self.frame, self.what, self.shape = frame, what, frame.shape
+        self.names, self.types = tuple(map(str, frame.columns.tolist())), frame.dtypes.tolist()
+        self.kinds = [
+            dtype.kind if isinstance(dtype, np.dtype) and dtype.kind in "fiub" else "O"
+            for dtype in self.types
+        ]
+
+    def _block(self, numbers: list[int]) -> Array:
+        whole = len(numbers) == self.shape[1]
+        dtype = np.result_type(*{self.types[number] for number in numbers})
+        return np.asarray((self.frame if whole else self.frame.take(numbers, 1)).to_numpy(dtype))
+
+    def _column(self, number: int) -> Column:
+        dtype, array = self.types[number], self.frame.iloc[:, number].array
+        if dtype.kind in "cmM":
+            raise columns.unsupported(self._name(number), dtype)
+        if dtype.kind in "fiub" and hasattr(dtype, "numpy_dtype"):  # nullable, or Arrow's
+            if not array.isna().any():
+                return self._from_array(array.to_numpy(dtype.numpy_dtype), number)
+            floats = array.to_numpy(np.result_type(dtype.numpy_dtype, np.float32), na_value=np.nan)
+            if dtype.kind == "f" or (dtype.kind != "b" and not columns.is_huge(floats)):
+                return Column(floats)
+        elif dtype.type is str or dtype.name.startswith(("category", "dictionary")):
+            if len(array) < _SHORT:
+                return columns.factorized(array.tolist())
+            codes, distinct = array.factorize()
+            return columns.coded(codes + 1, [None, *distinct.tolist()])
+        elif dtype.kind in "fiub":
+            return self._from_array(np.asarray(array), number)
+        return self._from_array(array.to_numpy(object), number)
+
+
+class _Narwhals(Frame):
+    def __init__(self, frame: Any, what: str) -> None:
+        import narwhals as nw
+
+        self.frame = nw.from_native(frame, pass_through=True)
+        if not isinstance(self.frame, nw.DataFrame):
+            raise TypeError(
+                f"{what} is a {type(frame).__name__}, not a frame in memory; collect or convert it"
+            )
+        schema = self.frame.schema
+        self.what, self.shape = what, self.frame.shape
+        self.names, self.types = tuple(map(str, schema)), schema.dtypes()
+        letters: dict[Any, str] = {nw.Float32: "f", nw.Float64: "f", nw.Boolean: "b"}
+        letters |= dict.fromkeys((nw.Int8, nw.Int16, nw.Int32, nw.Int64), "i")
+        letters |= dict.fromkeys((nw.UInt8, nw.UInt16, nw.UInt32), "u")
+        self.kinds = [letters.get(type(dtype), "O") for dtype in self.types]
+
+    def _block(self, numbers: list[int]) -> Array:
+        whole = len(numbers) == self.shape[1]
+        return np.asarray((self.frame if whole else self.frame[:, numbers]).to_numpy())
+
+    def _column(self, number: int) -> Column:
+        import narwhals as nw
+
+        dtype, series = self.types[number], self.frame.get_column(self.names[number])
+        if dtype.is_temporal() or dtype.is_nested():
+            raise columns.unsupported(self._name(number), dtype)
+        if dtype in (nw.String, nw.Categorical, nw.Enum):
+            if len(series) < _SHORT or series.null_count() == len(series):
+                return columns.factorized(series.to_list())
+            distinct = series.drop_nulls().unique(maintain_order=True).to_list()
+            places = range(1, len(distinct) + 1)
+            codes = series.replace_strict(distinct, places, default=0, return_dtype=nw.Int64)
+            return columns.coded(codes.to_numpy(), [None, *distinct])
+        exact = self.kinds[number] != "O" or dtype == nw.UInt64
+        if exact and (dtype.is_float() or not series.null_count()):
+            return self._from_array(series.to_numpy(), number)
+        return self._from_array(np.fromiter(series.to_list(), object, len(series)), number)
