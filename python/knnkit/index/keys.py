@@ -1,5 +1,6 @@
 """The user's own ids: an array with an entry for each id, and room to grow."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,23 +11,25 @@ Keys = NDArray[Any]
 
 def checked(keys: Any, count: int) -> Keys:
     """Return integers as int64, and anything else as objects that a file can hold."""
-    array = (
-        np.asarray(keys) if hasattr(keys, "__array__") else np.array(keys, dtype=object, ndmin=1)
-    )
+    if not hasattr(keys, "__array__"):
+        ordered = isinstance(keys, Iterable) and not isinstance(keys, str | bytes | set | frozenset)
+        keys = np.fromiter(keys if ordered else [keys], object)
+    array = np.atleast_1d(np.asarray(keys))
     if array.shape != (count,):
         raise ValueError(f"keys has shape {array.shape}; it needs one key for each of {count} rows")
     if np.can_cast(array.dtype, np.int64) and array.dtype != np.bool_:
         return array.astype(np.int64)
     if array.dtype.kind in "mM":
         raise TypeError(f"keys have type {array.dtype}; keys must be strings or numbers")
-    items = [key.item() if isinstance(key, np.generic) else key for key in array.tolist()]
-    kinds = set(map(type, items))
-    if not all(issubclass(kind, str | int | float) for kind in kinds):
-        row = next(row for row, key in enumerate(items) if not isinstance(key, str | int | float))
-        raise TypeError(f"the key of row {row} is {items[row]!r}; keys must be strings or numbers")
-    if kinds <= {int} and max(map(abs, items), default=0) < 2**63:
-        return np.array(items, np.int64)
-    return np.array(items, object)
+    items = array.tolist()
+    if (kinds := set(map(type, items))) == {str}:
+        return np.array(items, object)
+    items = [key.item() if isinstance(key, np.generic) else key for key in items]
+    for row, key in enumerate(items if kinds != {int} else ()):
+        if not isinstance(key, str | int | float) or key != key:
+            raise TypeError(f"the key of row {row} is {key!r}; keys must be strings or numbers")
+    whole = set(map(type, items)) == {int} and max(map(abs, items)) < 2**63
+    return np.array(items, np.int64 if whole else object)
 
 
 def appended(buffer: Keys | None, used: int, keys: Keys) -> Keys:

@@ -21,8 +21,8 @@ def pairwise_distances(
 ) -> Floats:
     """Return the distance from every row of `A` to every row of `B`.
 
-    These are, bit for bit, the distances that ``Index(B).search(A)`` reports. So a metric that learns
-    from data learns from `B`.
+    These are, bit for bit, the distances that ``Index(B).search(A)`` reports. So a metric that
+    learns from data learns from `B`.
 
     Parameters
     ----------
@@ -48,11 +48,15 @@ def pairwise_distances(
     schema = Schema.of(table, accepts)
     rows = schema.rows(table, own=bool(schema.vocabularies))
     fitted = FittedMetric(choice, schema, rows, what=table.what)
-    queries = points = fitted.points(rows)
-    if B is not None:
-        queries = fitted.queries(schema, schema.table(A, "A"))
-    shape = queries.shape[0], points.shape[0]
-    _knnkit.ensure_room(8 * shape[0] * shape[1])
-    distances = np.empty(shape)
-    _knnkit.pairwise(fitted.routine, queries, points, distances, threads(n_jobs))
+    points, cores = fitted.points(rows), threads(n_jobs)
+    queries = table if B is None else schema.table(A, "A")
+    _knnkit.ensure_room(8 * queries.shape[0] * table.shape[0])
+    distances = np.empty((queries.shape[0], table.shape[0]))
+    if B is None:
+        _knnkit.pairwise(fitted.routine, points, points, distances, cores)
+        return distances
+    step = schema.step(queries)
+    for start in range(0, len(distances), step):
+        part = fitted.queries(schema, queries.part(start, start + step))
+        _knnkit.pairwise(fitted.routine, part, points, distances[start : start + step], cores)
     return distances

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import _knnkit
 from .._input import Accepts, Schema, Table, is_sparse
 from .._threads import threads
 from .progress import Progress
 from .request import Out, Request
-from .results import RaggedNeighbors
+from .results import Floats, Ints, RaggedNeighbors, merge
 from .searchable import Plan, Searchable
 
 _ACCEPTS = Accepts("metric 'precomputed'")
+# Distances that are converted at once.
+_VALUES = 1 << 23
 
 
 class Precomputed(Searchable):
@@ -52,19 +53,16 @@ class Precomputed(Searchable):
             start: int, stop: int, request: Request, out: Out, _: Progress
         ) -> RaggedNeighbors | None:
             block = matrix[start:stop]
+            part: tuple[Ints, Floats, Ints | None]
             if is_sparse(block):
-                part = (
-                    block.indptr.astype(np.int64),
-                    block.data.astype(np.float64),
-                    block.indices.astype(np.int64),
-                )
+                offsets, ids = block.indptr.astype(np.int64), block.indices.astype(np.int64)
+                part = offsets, block.data.astype(np.float64), ids
             else:
                 part = np.arange(stop - start + 1) * self.count, np.asarray(block, np.float64), None
             request = request.excluding(np.arange(start, stop)) if queries is None else request
-            lists = _knnkit.merge([part], stop - start, request, out, threads(self.n_jobs))
-            return lists and RaggedNeighbors(*lists)  # type: ignore[no-any-return]
+            return merge([part], stop - start, request, out, threads(self.n_jobs))
 
-        return Plan(max((1 << 23) * matrix.shape[0] // max(matrix.size, 1), 1), answer)
+        return Plan(max(_VALUES * matrix.shape[0] // max(matrix.size, 1), 1), answer)
 
 
 def _matrix(distances: Any, what: str) -> Any:

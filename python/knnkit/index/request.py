@@ -1,10 +1,12 @@
 """What a search asks for, checked, in the form that the core takes."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._input import is_sparse
 from .results import Floats, Ints, RaggedNeighbors
 
 # Offsets, and for each query some ids: ascending, without repeats.
@@ -38,9 +40,28 @@ class Request(NamedTuple):
         if self.exclude is None:
             return self._replace(exclude=(np.arange(len(own) + 1), own))
         owners = np.concatenate([_owners(self.exclude[0]), np.arange(len(own))])
-        return self._replace(
-            exclude=_lists(owners, np.concatenate([self.exclude[1], own]), len(own))
-        )
+        ids = np.concatenate([self.exclude[1], own])
+        return self._replace(exclude=_lists(owners, ids, len(own)))
+
+    def within(self, ids: range) -> "Request":
+        """Return the request for some consecutive ids alone, numbered from 0."""
+        allow, exclude = self.allow, self.exclude
+        if allow is not None:
+            allow = allow[ids.start : ids.stop]
+        if exclude is not None:
+            here = (exclude[1] >= ids.start) & (exclude[1] < ids.stop)
+            exclude = kept(exclude[0], exclude[1] - ids.start, here)
+        return self._replace(allow=allow, exclude=exclude)
+
+
+def part_of(out: Out, start: int, stop: int) -> Out:
+    """Return the arrays that some consecutive queries fill."""
+    return out and (None if out[0] is None else out[0][start:stop], out[1][start:stop])
+
+
+def kept(offsets: Ints, ids: Ints, keep: NDArray[np.bool_]) -> IdLists:
+    """Return lists with only the ids where `keep` is true."""
+    return np.concatenate([[0], keep.cumsum()])[offsets], ids[keep]
 
 
 def radii_of(radius: Any, queries: int, allow_negative: bool) -> Floats:
@@ -70,14 +91,16 @@ def mask_of(allow: Any, issued: int) -> NDArray[np.uint8]:
         raise TypeError(f"allow must be a boolean mask over the ids, not an array of {mask.dtype}")
     if mask.shape != (issued,):
         raise ValueError(
-            f"allow has shape {mask.shape}; it needs an entry for each of the {issued} ids ever issued"
+            f"allow has shape {mask.shape}; it needs an entry for each of the {issued} ids ever "
+            "issued"
         )
     return np.ascontiguousarray(mask).view(np.uint8)
 
 
 def ids_of(ids: Any, what: str, issued: int) -> Ints:
     """Return ids that have been issued, in the shape given."""
-    array = np.asarray(list(ids) if isinstance(ids, set | frozenset) else ids)
+    listed = isinstance(ids, Iterable) and not hasattr(ids, "__array__")
+    array = np.asarray(list(ids) if listed else ids)
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{what} must hold integer ids, not {array.dtype}")
     if (unknown := (array < 0) | (array >= issued)).any():
@@ -86,17 +109,23 @@ def ids_of(ids: Any, what: str, issued: int) -> Ints:
 
 
 def lists_of(exclude: Any, queries: int, issued: int) -> IdLists:
-    """Return the ids that each query leaves out."""
+    """Return the ids that each query leaves out. A lone query may have them as one flat list."""
+    if hasattr(exclude, "__array__"):
+        exclude = np.asarray(exclude)
     if isinstance(exclude, RaggedNeighbors):
         sizes, ids = exclude.counts, exclude.indices
     elif isinstance(exclude, np.ndarray) and exclude.ndim in (1, 2) and exclude.dtype != object:
+        flat = exclude.ndim == 1
         sizes, ids = np.full(len(exclude), exclude[:1].size), exclude.ravel()
-    elif hasattr(exclude, "__len__"):
-        lists = [list(own) if hasattr(own, "__iter__") else [own] for own in exclude]
-        sizes, ids = (
-            np.array([len(own) for own in lists], int),
-            np.array([x for own in lists for x in own]),
-        )
+        sizes = np.array([len(ids)]) if flat and queries == 1 else sizes
+    elif isinstance(exclude, Iterable) and not is_sparse(exclude):
+        given = list(exclude)
+        if queries == 1 and not any(isinstance(own, Iterable) for own in given):
+            given = [given]
+        elif isinstance(exclude, set | frozenset):
+            raise TypeError("exclude is a set; it must hold a list of ids for each query, in order")
+        lists = [list(own) if isinstance(own, Iterable) else [own] for own in given]
+        sizes, ids = np.array(list(map(len, lists)), int), np.array([x for y in lists for x in y])
     else:
         raise TypeError(f"exclude must hold a list of ids for each query, not {exclude!r}")
     if len(sizes) != queries:
@@ -111,7 +140,7 @@ def _owners(offsets: Ints) -> Ints:
 
 
 def _lists(owners: Ints, ids: Ints, queries: int) -> IdLists:
-    order = np.lexsort((ids, owners))
-    owners, ids = owners[order], ids[order]
-    fresh = (np.diff(owners, prepend=-1) != 0) | (np.diff(ids, prepend=-1) != 0)
-    return owners[fresh].searchsorted(np.arange(queries + 1)), ids[fresh]
+    span = ids.max(initial=0) + 1
+    pairs = np.sort(owners * span + ids)
+    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+    return pairs.searchsorted(np.arange(queries + 1) * span), pairs % span

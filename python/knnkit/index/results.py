@@ -2,8 +2,8 @@
 
 import dataclasses
 import operator
-from collections.abc import Iterator
-from typing import NamedTuple, SupportsIndex
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,12 +65,29 @@ def join(parts: list[RaggedNeighbors]) -> RaggedNeighbors:
     """Put the answers to consecutive queries together. It empties `parts`, to free them early."""
     if len(parts) == 1:
         return parts.pop()
-    counts = np.concatenate([[0], *(part.counts for part in parts)], dtype=np.int64)
-    end = int(counts.sum())
-    whole = RaggedNeighbors(counts.cumsum(), np.empty(end), np.empty(end, np.int64))
+    last, end = sum(map(len, parts)), sum(len(part.indices) for part in parts)
+    whole = RaggedNeighbors(np.zeros(last + 1, np.int64), np.empty(end), np.empty(end, np.int64))
     while parts:
         part = parts.pop()
-        own = slice(end - len(part.indices), end)
+        first, start = last - len(part), end - len(part.indices)
         _knnkit.ensure_room(16 * len(part.indices))
-        whole.distances[own], whole.indices[own], end = part.distances, part.indices, own.start
+        whole.offsets[first : last + 1] = part.offsets + start
+        whole.distances[start:end], whole.indices[start:end] = part.distances, part.indices
+        last, end = first, start
     return whole
+
+
+def merge(
+    parts: Sequence[tuple[Ints, Floats, Ints | None]],
+    queries: int,
+    request: Any,
+    out: Any,
+    threads: int,
+) -> RaggedNeighbors | None:
+    """Answer a request from known distances: per part, offsets, distances and their ids."""
+    # Arrays that came through a pickle may be unaligned.
+    aligned: Any = [
+        [a if a is None else np.require(a, None, ["C", "A"]) for a in part] for part in parts
+    ]
+    lists = _knnkit.merge([*map(tuple, aligned)], queries, request, out, threads)
+    return None if lists is None else RaggedNeighbors(*lists)

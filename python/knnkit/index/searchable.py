@@ -9,7 +9,7 @@ import numpy as np
 from .. import _knnkit
 from .._messages import whole_number
 from .progress import Progress, bar, share
-from .request import Out, Request, lists_of, mask_of, radii_of
+from .request import Out, Request, lists_of, mask_of, part_of, radii_of
 from .results import Neighbors, RaggedNeighbors, join
 
 
@@ -85,7 +85,7 @@ class Searchable(abc.ABC):
         _check_k(k, view, Q is None)
         _knnkit.ensure_room(16 * count * int(k))
         out = Neighbors(np.empty((count, k)), np.empty((count, k), np.int64))
-        _answer(view, queries, count, request, out, progress)
+        run(view, queries, count, request, out, progress)
         return out
 
     def search_with_ties(
@@ -104,7 +104,7 @@ class Searchable(abc.ABC):
         """
         view, queries, count, request = self._ask(Q, whole_number(k, "k"), None, allow, exclude)
         _check_k(k, view, Q is None)
-        found = join(_answer(view, queries, count, request._replace(ties=True), None, progress))
+        found = join(run(view, queries, count, request._replace(ties=True), None, progress))
         if (short := found.counts < k).any():
             raise _too_few(int(short.argmax()), found.counts[short][0], k)
         return found
@@ -140,7 +140,7 @@ class Searchable(abc.ABC):
         """
         k = None if k is None else min(whole_number(k, "k"), 2**40)
         view, queries, count, request = self._ask(Q, k, [radius], allow, exclude)
-        return join(_answer(view, queries, count, request, None, progress))
+        return join(run(view, queries, count, request, None, progress))
 
     def count_radius(
         self, Q: Any, radius: Any, *, allow: Any = None, exclude: Any = None, progress: bool = False
@@ -158,7 +158,7 @@ class Searchable(abc.ABC):
         """
         view, queries, count, request = self._ask(Q, None, [radius], allow, exclude)
         counts = np.zeros(count, np.int64)
-        _answer(view, queries, count, request, (None, counts), progress)
+        run(view, queries, count, request, (None, counts), progress)
         return counts
 
     def _ask(
@@ -190,9 +190,10 @@ def _too_few(query: int, found: int, k: int | None) -> ValueError:
     )
 
 
-def _answer(
+def run(
     view: View, queries: Any, count: int, request: Request, out: Out, shown: bool
 ) -> list[RaggedNeighbors]:
+    """Answer a checked request, part by part, into `out` or else as lists."""
     step, answer = view.plan(queries, request)
     start, parts = 0, []
     try:
@@ -202,11 +203,7 @@ def _answer(
             with bar(shown, "search", count, "query") as progress:
                 for start in range(0, count, step):
                     stop = min(start + step, count)
-                    own = out and (
-                        None if out[0] is None else out[0][start:stop],
-                        out[1][start:stop],
-                    )
-                    report = share(progress, start, stop, count)
+                    own, report = part_of(out, start, stop), share(progress, start, stop, count)
                     parts.append(answer(start, stop, request.part(start, stop), own, report))
                     _knnkit.ensure_room(sum(16 * len(part.indices) for part in parts if part))
     except _knnkit.TooFew as error:
