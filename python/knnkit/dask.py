@@ -1,0 +1,263 @@
+"""Search over a Dask array, with one index for each chunk on a cluster's workers."""
+
+import copy
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+try:
+    import dask.array
+    import distributed
+    from dask.sizeof import sizeof
+except ImportError as error:
+    raise ImportError("knnkit.dask needs Dask: pip install 'knnkit[dask]'") from error
+
+from . import _knnkit
+from ._input import Schema, Table, concatenate
+from ._messages import whole_number
+from ._threads import threads
+from .index import Index
+from .index.progress import Progress, bar
+from .index.request import Out, Request
+from .index.results import RaggedNeighbors, join, merge
+from .index.searchable import Plan, Searchable, run
+from .index.settings import Settings
+from .index.snapshot import Snapshot
+from .metrics import Choice, FittedMetric
+
+__all__ = ["ShardedIndex"]
+
+# Tasks in flight for each shard. More hide the scheduler's delays, and hold more memory.
+_TASKS_PER_SHARD = 8
+# Neighbours from all shards that may wait to be merged.
+_WAITING_NEIGHBORS = 1 << 22
+
+
+class ShardedIndex(Searchable):
+    """One index for each chunk of a Dask array, built once and kept on a cluster's workers.
+
+    It has the four searches of `knnkit.Index`, with the same answers. Queries may also be Dask
+    arrays. If a worker dies, Dask builds its shards again from their chunks.
+
+    Parameters
+    ----------
+    X : dask.array.Array
+        Rows. Row i gets the id i.
+    metric, metric_params, algorithm, recall, random_state, progress
+        As for `knnkit.Index`.
+    n_jobs : int, optional
+        Threads for each task. By default as many as the worker's ``OMP_NUM_THREADS``, which Dask
+        sets to 1.
+    client : distributed.Client, optional
+        By default the current one.
+    sample : int, optional
+        For a metric that learns from data: learn from about this many evenly spaced rows. By
+        default it learns from all of them, which must then fit on one worker.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        metric: Any = "euclidean",
+        metric_params: Mapping[str, Any] | None = None,
+        algorithm: str = "auto",
+        n_jobs: int | None = None,
+        *,
+        client: Any = None,
+        sample: int | None = None,
+        recall: float | None = None,
+        random_state: int | None = 0,
+        progress: bool = False,
+    ) -> None:
+        if not isinstance(X, dask.array.Array):
+            raise TypeError(
+                f"X must be a Dask array, not {type(X).__name__}; use dask.array.from_array, or "
+                "knnkit.Index for rows that one machine holds"
+            )
+        settings = Settings.of(metric, metric_params, algorithm, n_jobs, recall, random_state)
+        client, rows = client or _current_client(), _by_rows(X)
+        if not len(rows):
+            raise ValueError(f"X is empty: it has no rows (shape {rows.shape})")
+        chunks = _chunks(client, rows)
+        if sample is not None:
+            teachers = _chunks(client, rows[:: max(len(rows) // whole_number(sample, "sample"), 1)])
+        else:
+            teachers = chunks if _learns(settings.choice) else dict([*chunks.items()][:1])
+        blank = _submit(client, None, partial(_fit, settings), *teachers.values()).result()
+        # Dask knows nothing of the searches to come, and would not spread the shards evenly.
+        homes = itertools.cycle([[worker] for worker in client.nthreads()] or [[]])
+        shards = {
+            ids: _submit(client, next(homes), partial(_Shard.build, blank, ids.start), chunk)
+            for ids, chunk in chunks.items()
+        }
+        del chunks, teachers  # so that Dask frees each chunk once its shard is built
+        with bar(progress, "build", len(rows), "row") as report:
+            for ids, shard in shards.items():
+                if error := shard.exception():
+                    raise error
+                if report:
+                    report(ids.stop / len(rows))
+        self._cluster = _Cluster(client, rows, blank._view(), shards)
+
+    def _view(self) -> "_Cluster":
+        return self._cluster
+
+    def __repr__(self) -> str:
+        rows = f"{len(self):,} rows of {self._cluster.blank.schema.dim:,} columns"
+        return f"<ShardedIndex: {rows} in {len(self._cluster.shards):,} shards>"
+
+
+class _Cluster:
+    """The `View` of shards on workers."""
+
+    def __init__(self, client: Any, rows: Any, blank: Snapshot, shards: dict[range, Any]) -> None:
+        self.client, self.rows, self.blank, self.shards = client, rows, blank, shards
+        self.count = self.issued = len(rows)
+        self.allow_negative = blank.allow_negative
+
+    def read(self, Q: Any) -> Any:
+        """Return a table, or a Dask array of rows, which the workers will read."""
+        if not isinstance(Q, dask.array.Array):
+            return self.blank.read(Q)
+        is_one_query = Q.ndim == 1 and not self.blank.schema.from_strings
+        return self.blank.read(Q.compute()) if is_one_query else _by_rows(Q)
+
+    def plan(self, queries: Any, request: Request) -> Plan:
+        """Get ready to send each block of queries to every shard."""
+        client, shards, cores = self.client, self.shards, threads(self.blank.settings.n_jobs)
+        source = self.rows if queries is None else queries
+        tasks = math.ceil(max(sum(client.nthreads().values()), 1) / len(shards))
+        size = min(
+            self.blank.schema.step(source if isinstance(source, Table) else None)
+            // _TASKS_PER_SHARD,
+            _WAITING_NEIGHBORS // (_TASKS_PER_SHARD * len(shards) * (request.k or 64)),
+            math.ceil(source.shape[0] / tasks),
+        )
+        size = max(size, 1)
+
+        def answer(
+            start: int, stop: int, request: Request, out: Out, progress: Progress
+        ) -> RaggedNeighbors | None:
+            counting = out is not None and out[0] is None
+            request = request.excluding(np.arange(start, stop)) if queries is None else request
+            homes, blocks = (
+                client.who_has([*shards.values()]),
+                self._blocks(source, start, stop, size),
+            )
+            futures: list[list[Any]] = [[] for _ in shards]
+            for block, rows in blocks.items():
+                own = request.part(block.start, block.stop)
+                for (ids, shard), submitted in zip(shards.items(), futures, strict=True):
+                    search = partial(_search, own.within(ids), counting, start + block.start)
+                    submitted.append(_submit(client, homes.get(shard.key), search, shard, rows))
+            answers = client.gather(futures)
+            if progress:
+                progress(1)
+            if out and counting:
+                out[1][...] = sum(map(np.concatenate, answers))
+                return None
+            parts = [(x.offsets, x.distances, x.indices) for x in map(join, answers)]
+            return merge(parts, stop - start, Request(request.k, request.ties), out, cores)
+
+        return Plan(size * max(tasks, _TASKS_PER_SHARD), answer)
+
+    def _blocks(self, queries: Any, start: int, stop: int, size: int) -> dict[range, Any]:
+        """Return futures of some queries, by their numbers from `start`."""
+        if not isinstance(queries, Table):
+            return _chunks(self.client, queries[start:stop].rechunk({0: size}))
+        futures, table = {}, queries.part(start, stop)
+        for at in range(0, stop - start, size):
+            part = table.part(at, at + size)
+            # Unlike scattered data, a task's result comes back if its worker dies.
+            futures[range(at, at + part.shape[0])] = _submit(
+                self.client, None, partial(copy.copy, part)
+            )
+        return futures
+
+
+@dataclasses.dataclass(frozen=True)
+class _Shard:
+    """An index on a worker. Its id 0 is the whole's id `first`."""
+
+    index: Index
+    first: int
+    size: int
+
+    @classmethod
+    def build(cls, blank: Any, first: int, chunk: Any) -> "_Shard":
+        index = copy.copy(blank)
+        index.add(_read(index, chunk, "X", first))
+        return cls(index, first, sizeof(chunk))
+
+    def __sizeof__(self) -> int:  # what Dask weighs before it moves or spills a shard
+        return self.size
+
+
+def _read(index: Any, chunk: Any, what: str, first: int) -> Table:
+    table = index._view().schema.table(chunk, what, single=False)
+    return dataclasses.replace(table, first=first)  # type: ignore[no-any-return]
+
+
+def _fit(settings: Settings, *chunks: Any) -> Index:
+    """Return an index without rows, whose metric has learned from these."""
+    try:
+        _knnkit.ensure_room(2 * sum(map(sizeof, chunks)))
+        table = Table.of(concatenate(chunks), "X", text=settings.choice.accepts().text)
+        schema = Schema.of(table, settings.choice.accepts())
+        metric = FittedMetric(settings.choice, schema, schema.rows(table, own=True))
+        return Index.__new__(Index)._begin(settings, Snapshot(settings, schema, metric))
+    except MemoryError as error:
+        raise MemoryError(
+            f"{settings.choice.metric.label} learns from the rows, and one worker cannot hold them "
+            "all; pass sample= to learn from fewer"
+        ) from error
+
+
+def _learns(choice: Choice | None) -> bool:
+    return choice is not None and (choice.metric.fit is not None or _learns(choice.base))
+
+
+def _search(request: Request, counting: bool, first: int, shard: _Shard, rows: Any) -> Any:
+    """Return a shard's counts, or its neighbours."""
+    request = copy.deepcopy(request)  # Dask delivers arrays unaligned
+    view, queries = shard.index._view(), _read(shard.index, rows, "Q", first)
+    if counting:
+        counts = np.zeros(queries.shape[0], np.int64)
+        run(view, queries, len(counts), request, (None, counts), False)
+        return counts
+    found = join(run(view, queries, queries.shape[0], request, None, False))
+    return dataclasses.replace(found, indices=found.indices + shard.first)
+
+
+def _current_client() -> Any:
+    try:
+        return distributed.get_client()
+    except ValueError:
+        raise ValueError(
+            "ShardedIndex needs a cluster; create a dask.distributed.Client first"
+        ) from None
+
+
+def _by_rows(array: Any) -> Any:
+    """Return the array in chunks of whole rows, of known sizes."""
+    if math.isnan(sum(array.shape)):
+        array = array.copy().compute_chunk_sizes()
+    return array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
+
+
+def _chunks(client: Any, rows: Any) -> dict[range, Any]:
+    """Start on the chunks of an array, and return their futures by their row numbers."""
+    ends = itertools.pairwise(itertools.accumulate(rows.chunks[0], initial=0))
+    futures = client.compute(rows.to_delayed().ravel().tolist())
+    return {range(*pair): f for pair, f in zip(ends, futures, strict=True) if pair[0] < pair[1]}
+
+
+def _submit(client: Any, workers: list[str] | None, function: Any, *futures: Any) -> Any:
+    """Run a task on one of `workers` or, if those are gone, anywhere."""
+    placing = {"workers": list(workers), "allow_other_workers": True} if workers else {}
+    return client.submit(function, *futures, pure=False, **placing)
