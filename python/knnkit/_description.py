@@ -50,10 +50,10 @@ class Description:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         try:
             return _rebuild, (type(self), cloudpickle.dumps(fields))
-        except (TypeError, ValueError, pickle.PicklingError) as error:
+        except Exception as error:
             raise pickle.PicklingError(
                 f"{self.label} cannot be pickled ({error}); publish it through a package's "
-                "'knnkit' entry point, and it will travel by name"
+                "'knnkit' entry point and ask for it by name, and it will travel by that name"
             ) from error
 
 

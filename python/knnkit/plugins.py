@@ -5,20 +5,17 @@ entry-point group ``knnkit``, one at a time, so that a broken one harms no other
 """
 
 import contextlib
-import dataclasses
 import functools
 import pickle
 import threading
-import types
 import warnings
-from collections.abc import Iterable
-from typing import Any, TypeVar
-
-import pluggy
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from . import hookspecs
 from ._description import ORIGINS, Description
-from ._messages import blame, unknown
+from ._messages import unknown
+from ._plugin import Plugin
 from .metrics import Metric
 from .metrics.builtin import METRICS
 from .ties import TIE_POLICIES, DistanceTies, VoteTies
@@ -28,71 +25,11 @@ __all__ = ["PluginWarning", "metrics", "register", "tie_policies", "unregister",
 
 D = TypeVar("D", bound=Description)
 
-_HOOKS: dict[str, tuple[type[Description], ...]] = {
-    "knnkit_metrics": (Metric,),
-    "knnkit_weightings": (Weighting,),
-    "knnkit_tie_policies": (DistanceTies, VoteTies),
-}
-_KINDS = {cls.kind: cls for classes in _HOOKS.values() for cls in classes}
+Key = tuple[str, str]  # a description's kind, and one of its names
 
 
 class PluginWarning(UserWarning):
     """A plugin is broken, or claims a name that is taken."""
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Plugin:
-    """What one plugin's hooks returned."""
-
-    name: str
-    source: object
-    package: str | None  # None for one that a script registered
-    descriptions: dict[tuple[str, str], Description]  # by kind and name
-
-    @classmethod
-    def load(cls, source: object, name: str, package: str | None) -> "Plugin":
-        """Call the hooks. A manager of its own keeps a faulty plugin from the others."""
-        manager = pluggy.PluginManager("knnkit")
-        manager.add_hookspecs(hookspecs)
-        label = f"plugin {name!r}"
-        with blame(label):
-            manager.register(source, name)
-        hooks = [hook.name for hook in manager.get_hookcallers(source) or ()]
-        try:
-            manager.check_pending()
-        except pluggy.PluginValidationError:
-            misspelt = next(hook for hook in hooks if hook not in _HOOKS)
-            raise ValueError(f"{label}: {unknown('hook', misspelt, _HOOKS)}") from None
-        if not hooks:
-            raise ValueError(f"{label} has no hooks; mark its functions with @knnkit.hookimpl")
-        descriptions: dict[tuple[str, str], Description] = {}
-        for hook in (hook for hook in hooks if hook in _HOOKS):
-            with blame(label):
-                results = getattr(manager.hook, hook)()
-                items = [x for r in results for x in (r if isinstance(r, Iterable) else [r])]
-            for item in items:
-                if not isinstance(item, _HOOKS[hook]):
-                    expected = " or ".join(kind.__name__ for kind in _HOOKS[hook])
-                    raise TypeError(f"{label}: {hook} gave {item!r}; expected a list of {expected}")
-                for alias in item.names:
-                    if descriptions.setdefault((item.kind, alias), item) is not item:
-                        raise ValueError(f"{label} defines {item.kind} {alias!r} twice")
-        return cls(name, source, package, descriptions)
-
-    def __str__(self) -> str:
-        return f"plugin {self.name!r}" + (f" of {self.package}" if self.package else "")
-
-    def is_redefined_by(self, other: "Plugin") -> bool:
-        """Tell whether `other` is this one again, as when a notebook's cell is run twice."""
-        if self.source is other.source:
-            return True
-        old, new = _definition(self.source), _definition(other.source)
-        same_name = self.name == other.name and "<locals>" not in self.name
-        return self.package is None and same_name and old is not new
-
-
-def _definition(source: object) -> Any:
-    return source if isinstance(source, type | types.ModuleType) else type(source)
 
 
 class _BuiltIn:
@@ -111,60 +48,88 @@ class _BuiltIn:
 
 _lock = threading.RLock()
 _plugins: list[Plugin] = []
-_broken: dict[str, str] = {}
+# The entry points that have been tried, and what is wrong with each, if anything.
+_tried: dict[str, str] = {}
 _searched = False
-# Pickled descriptions that came with an estimator from another process, by kind and name.
-_adopted: dict[tuple[str, str], bytes] = {}
+# Pickled descriptions that came with an estimator from another process.
+_adopted: dict[Key, bytes] = {}
+_unpickle = functools.lru_cache(maxsize=64)(pickle.loads)
 
 
-def _installed(plugin: Plugin) -> Plugin:
+def _load_installed(source: object, name: str, package: str) -> Plugin:
+    plugin = Plugin.load(source, name, package)
     for description in plugin.descriptions.values():
-        ORIGINS[description] = (_find_again, (description.kind, description.name, plugin.package))
+        where = (description.kind, description.name, name, package)
+        ORIGINS.setdefault(description, (_find_again, where))
     return plugin
 
 
-def _find_again(kind: str, name: str, package: str) -> Description:
+def _find_again(kind: str, name: str, plugin: str, package: str) -> Description:
     """Pickles refer to this function by name."""
-    try:
-        return find(_KINDS[kind], name)
-    except ValueError as error:
-        raise ValueError(f"{kind} {name!r} comes from {package}; install it ({error})") from None
+    for found in _select(lambda p: p.name == plugin and p.is_from(package)):
+        if (kind, name) in found.descriptions:
+            return found.descriptions[kind, name]
+    raise ValueError(f"{kind} {name!r} comes from {package}; install that package{_faults()}")
+
+
+def _select(wanted: Callable[[Plugin], bool]) -> list[Plugin]:
+    """Return the wanted plugins. If none is loaded, one may have been installed meanwhile."""
+    return list(filter(wanted, [_built_in(), *_plugins])) or list(filter(wanted, loaded()[0]))
+
+
+def _faults() -> str:
+    return "".join(f". Note that {name} is broken: {why}" for name, why in _tried.items() if why)
 
 
 @functools.cache
 def _built_in() -> Plugin:
-    return _installed(Plugin.load(_BuiltIn(), "built-in", "knnkit"))
+    return _load_installed(_BuiltIn(), "built-in", "knnkit")
 
 
-def _add(plugin: Plugin) -> None:
+def _add(plugin: Plugin) -> list[str]:
+    """Add a plugin, and return a warning for each rival with whom it shares names."""
     _plugins[:] = [*(old for old in _plugins if not old.is_redefined_by(plugin)), plugin]
+    clashes = []
     for other in (_built_in(), *_plugins[:-1]):
-        for kind, name in sorted(plugin.descriptions.keys() & other.descriptions.keys()):
-            if plugin.descriptions[kind, name] is not other.descriptions[kind, name]:
-                outcome = "keeps its meaning" if other is _built_in() else "cannot be used"
-                message = f"{plugin} and {other} both define {kind} {name!r}, which {outcome}"
-                warnings.warn(message, PluginWarning, stacklevel=3)
+        shared = [
+            f"{kind} {name!r}"
+            for (kind, name), item in plugin.descriptions.items()
+            if other.descriptions.get((kind, name), item) is not item
+        ]
+        if shared:
+            outcome = "the built-in stands" if other is _built_in() else "neither can be used"
+            clashes.append(f"{plugin} and {other} both define {', '.join(shared)}; {outcome}")
+    return clashes
+
+
+def _warn(problems: list[str]) -> None:
+    for problem in problems:
+        warnings.warn(problem, PluginWarning, stacklevel=3)
 
 
 def loaded() -> tuple[list[Plugin], dict[str, str]]:
-    """Return every plugin, and what is wrong with each broken one."""
+    """Load what is newly installed. Return every plugin, and what is wrong with each broken one."""
+    from importlib.metadata import entry_points
+
     global _searched
     with _lock:
-        if not _searched:
-            from importlib.metadata import entry_points
-
-            _searched, found = True, []
-            for entry in entry_points(group="knnkit"):
-                package = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.module
-                try:
-                    found.append(_installed(Plugin.load(entry.load(), entry.name, package)))
-                except (Exception, SystemExit) as error:
-                    _broken[f"plugin {entry.name!r} of {package}"] = repr(error)
-            for plugin in found:
-                _add(plugin)
-            for name, problem in _broken.items():
-                warnings.warn(f"{name} is left out: {problem}", PluginWarning, stacklevel=3)
-        return [_built_in(), *_plugins], dict(_broken)
+        problems = []
+        for entry in entry_points(group="knnkit"):
+            package = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.module
+            if (label := f"plugin {entry.name!r} of {package}") in _tried:
+                continue
+            _tried[label] = ""  # already, since the plugin may look up a metric as it loads
+            try:
+                problems += _add(_load_installed(entry.load(), entry.name, package))
+            except (Exception, SystemExit) as error:
+                _tried[label] = repr(error)
+                problems.append(f"{label} is left out: {error!r}")
+            except KeyboardInterrupt:
+                del _tried[label]
+                raise
+        _searched = True
+        _warn(problems)
+        return [_built_in(), *_plugins], {name: why for name, why in _tried.items() if why}
 
 
 def register(plugin: object, name: str | None = None) -> None:
@@ -184,10 +149,8 @@ def register(plugin: object, name: str | None = None) -> None:
         If it has no hooks, a misspelt one, or one that returns something else than descriptions.
         Nothing is registered then.
     """
-    definition = _definition(plugin)
-    name = name or getattr(plugin, "__name__", None) or definition.__qualname__
     with _lock:
-        _add(Plugin.load(plugin, name, None))
+        _warn(_add(Plugin.load(plugin, name, None)))
 
 
 def unregister(plugin: object) -> None:
@@ -199,31 +162,35 @@ def unregister(plugin: object) -> None:
         The plugin, or its name.
     """
     with _lock:
-        kept = [p for p in _plugins if p.package or not (p.source is plugin or p.name == plugin)]
-        if len(kept) == len(_plugins):
+        own = [p for p in _plugins if not p.package and (p.source is plugin or p.name == plugin)]
+        if not own:
             raise ValueError(f"{plugin!r} is not registered")
-        _plugins[:] = kept
+        for removed in own:
+            _plugins.remove(removed)
+            for key in removed.descriptions:
+                _adopted.pop(key, None)
 
 
 def find(cls: type[D], name: str) -> D:
     """Return the description of this kind and name."""
     key = (cls.kind, name)
-    found: Any = _built_in().descriptions.get(key)
-    if found:
-        return found  # type: ignore[no-any-return]
-    plugins, broken = loaded()
-    claims = {plugin.descriptions[key]: plugin for plugin in plugins if key in plugin.descriptions}
+    if key in _built_in().descriptions:
+        return cast(D, _built_in().descriptions[key])
+    if not _searched:
+        loaded()
+    if key in _adopted and not any(key in plugin.descriptions for plugin in _plugins):
+        return cast(D, _unpickle(_adopted[key]))
+    claims = {p.descriptions[key]: p for p in _select(lambda p: key in p.descriptions)}
     if len(claims) > 1:
         rivals = " and ".join(map(str, claims.values()))
         raise ValueError(
-            f"{cls.kind} {name!r} is claimed by {rivals}; remove one, or pass the description itself"
+            f"{cls.kind} {name!r} is claimed by {rivals}; remove one, or pass its description"
         )
-    if claims or key in _adopted:
-        found = next(iter(claims)) if claims else pickle.loads(_adopted[key])
-        return found  # type: ignore[no-any-return]
-    known = (alias for alias, item in _listing(cls).items() if len(alias) > 5 or alias == item.name)
-    left_out = "".join(f". Note that {plugin} is broken: {why}" for plugin, why in broken.items())
-    raise ValueError(unknown(cls.kind, name, known) + left_out)
+    if not claims:
+        # SciPy's abbreviations would crowd the list.
+        known = (alias for alias, x in _listing(cls).items() if len(alias) > 5 or alias == x.name)
+        raise ValueError(unknown(cls.kind, name, known) + _faults())
+    return cast(D, next(iter(claims)))
 
 
 def find_metric(metric: Any) -> Metric:
@@ -237,7 +204,7 @@ def find_metric(metric: Any) -> Metric:
     return Metric.from_callable(getattr(metric, "__name__", type(metric).__name__), metric)
 
 
-def carried() -> dict[tuple[str, str], bytes]:
+def carried() -> dict[Key, bytes]:
     """Return what scripts have registered, for another process to `adopt`."""
     pickled = dict(_adopted)
     for plugin in list(_plugins):
@@ -247,7 +214,7 @@ def carried() -> dict[tuple[str, str], bytes]:
     return pickled
 
 
-def adopt(pickled: dict[tuple[str, str], bytes]) -> None:
+def adopt(pickled: dict[Key, bytes]) -> None:
     """Let names that no plugin here claims resolve to another process's descriptions."""
     _adopted.update(pickled)
 

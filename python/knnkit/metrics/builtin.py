@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from .description import Metric
 from .gower import GOWER
 from .product import matmul
 from .routes import per_column
+
+# A floor for a denominator, which makes 0 / 0 into 0 in one step fewer than `_ratio`.
+_TINY = 1e-300
 
 
 def _minkowski(p: float = 2, w: Any = None, scale: Any = None) -> dict[str, Any]:
@@ -30,6 +34,14 @@ def _of_order(name: str, p: float, *aliases: str) -> Metric:
 
 def _dense(rows: Any) -> Any:
     return rows.toarray() if is_sparse(rows) else rows
+
+
+def _weights(w: Any, dim: int) -> Any:
+    if w is None:
+        return 1
+    if not (w := per_column(w, "w", dim)).any():
+        raise ValueError("w is 0 for every column")
+    return w
 
 
 def _standardised(X: Any) -> tuple[Any, Any]:
@@ -80,10 +92,15 @@ def _whiten(rows: Any, centre: Any, whitening: Any) -> Any:
 
 def _centre(rows: Any, w: Any = None) -> Any:
     rows = _dense(rows)
-    weights = np.ones(rows.shape[1]) if w is None else per_column(w, "w", rows.shape[1])
-    rows -= rows[:, :1].copy()  # so that a constant row becomes exactly zero
+    weights = np.ones(rows.shape[1]) if w is None else _weights(w, rows.shape[1])
+    rows -= rows[:, [weights.argmax()]]  # so that a constant row becomes exactly zero
     rows -= matmul(rows, weights / weights.sum())[:, None]
     return rows if w is None else rows * np.sqrt(weights)
+
+
+def _stretch(rows: Any, w: Any) -> Any:
+    roots = np.sqrt(_weights(w, rows.shape[1]))
+    return rows.multiply(roots) if is_sparse(rows) else rows * roots
 
 
 def _root_shares(rows: Any) -> Any:
@@ -95,6 +112,31 @@ def _root_shares(rows: Any) -> Any:
 def _ratio(top: Any, bottom: Any) -> Any:
     """Divide, with 0 for 0 / 0."""
     return np.where(top == 0, 0, top / bottom)
+
+
+def _canberra(a: Any, b: Any, w: Any = None) -> Any:
+    return (_weights(w, len(a)) * _ratio(abs(a - b), abs(a) + abs(b))).sum()
+
+
+def _bray_curtis(a: Any, b: Any, w: Any = None) -> Any:
+    w = _weights(w, len(a))
+    return _ratio((w * abs(a - b)).sum(), (w * abs(a + b)).sum())
+
+
+def _weighted_hamming(a: Any, b: Any, w: Any) -> Any:
+    w = _weights(w, len(a))
+    return (w * (a != b)).sum() / w.sum()
+
+
+def _boolean(name: str, fn: Callable[..., Any], *aliases: str, triangle: bool = False) -> Metric:
+    """Describe a formula over the columns that are true in both, a only, b only, and neither."""
+
+    def weighted(a: Any, b: Any, w: Any) -> Any:
+        a, b, w = a != 0, b != 0, _weights(w, len(a))
+        return fn(*((w * columns).sum() for columns in (a & b, a & ~b, ~a & b, ~a & ~b)))
+
+    variants = {"w": Metric.from_formula(name, weighted, triangle=triangle)}
+    return Metric.from_counts(name, fn, aliases=aliases, triangle=triangle, variants=variants)
 
 
 def _jensen_shannon(a: Any, b: Any, base: float = math.e) -> Any:
@@ -119,11 +161,9 @@ def _nan_euclidean(a: Any, b: Any, squared: bool = False, missing_values: float 
 
 
 def _no_negatives(rows: Any) -> tuple[int, str] | None:
-    least = _dense(rows.min(axis=1)).ravel() if hasattr(rows, "min") else np.zeros(1)
+    least = _dense(rows.min(axis=1)).ravel()
     row = int((least < 0).argmax())
-    return (
-        (row, f"it holds {least[row]}, and needs values of 0 or more") if least[row] < 0 else None
-    )
+    return (row, f"it holds {least[row]}; values must be 0 or more") if least[row] < 0 else None
 
 
 def _on_the_globe(rows: Any) -> tuple[int, str] | None:
@@ -166,7 +206,12 @@ METRICS = [
         fit=_fit_seuclidean,
         triangle=True,
     ),
-    Metric.from_kernel("cosine", "cosine", aliases=("cos",)),
+    Metric.from_kernel(
+        "cosine",
+        "cosine",
+        aliases=("cos",),
+        variants={"w": Metric.from_transform("cosine", _stretch, "cosine")},
+    ),
     Metric.from_kernel("inner_product", "inner_product", allow_negative=True),
     Metric.from_kernel("haversine", "haversine", triangle=True, check=_on_the_globe),
     Metric.from_kernel(
@@ -175,6 +220,9 @@ METRICS = [
         aliases=("matching", "hamm", "ha", "h"),
         triangle=True,
         categorical=True,
+        variants={
+            "w": Metric.from_formula("hamming", _weighted_hamming, triangle=True, categorical=True)
+        },
     ),
     Metric.from_kernel("hamming_count", "hamming_count", triangle=True, categorical=True),
     Metric.from_transform(
@@ -182,44 +230,37 @@ METRICS = [
     ),
     Metric.from_transform("correlation", _centre, "cosine", aliases=("co",)),
     Metric.from_transform("hellinger", _root_shares, triangle=True, check=_no_negatives),
-    Metric.from_formula(
-        "canberra", lambda a, b, w=1: (w * _ratio(abs(a - b), abs(a) + abs(b))).sum(), triangle=True
-    ),
-    Metric.from_formula(
-        "braycurtis", lambda a, b, w=1: _ratio((w * abs(a - b)).sum(), (w * abs(a + b)).sum())
-    ),
+    Metric.from_formula("canberra", _canberra, triangle=True),
+    Metric.from_formula("braycurtis", _bray_curtis),
     Metric.from_formula(
         "chi2",
-        lambda a, b: _ratio((a - b) ** 2, a + b).sum(),
+        lambda a, b: ((a - b) * _ratio(a - b, a + b)).sum(),
         aliases=("chi_squared",),
         check=_no_negatives,
     ),
     Metric.from_formula("jensenshannon", _jensen_shannon, aliases=("js",)),
     Metric.from_formula("nan_euclidean", _nan_euclidean, allow_nan=True),
     GOWER,
-    # Below, the arguments count the columns that are true in both, in a only, in b only, in neither.
-    Metric.from_counts(
+    _boolean(
         "jaccard",
-        lambda both, a, b, _: (a + b) / np.maximum(both + (a + b), 1),
-        aliases=("tanimoto", "jacc", "ja", "j"),
+        lambda both, a, b, _: (a + b) / np.maximum(both + (a + b), _TINY),
+        *("tanimoto", "jacc", "ja", "j"),
         triangle=True,
     ),
-    Metric.from_counts("dice", lambda both, a, b, _: (a + b) / np.maximum(2 * both + (a + b), 1)),
-    Metric.from_counts(
+    _boolean("dice", lambda both, a, b, _: (a + b) / np.maximum(2 * both + (a + b), _TINY)),
+    _boolean(
         "rogerstanimoto",
         lambda both, a, b, neither: 2 * (a + b) / (both + neither + 2 * (a + b)),
-        aliases=("sokalmichener",),
+        "sokalmichener",
         triangle=True,
     ),
-    Metric.from_counts(
+    _boolean(
         "russellrao",
         lambda both, a, b, neither: (a + b + neither) / (a + b + neither + both),
         triangle=True,
     ),
-    Metric.from_counts(
+    _boolean(
         "sokalsneath", lambda both, a, b, _: _ratio(2 * (a + b), both + 2 * (a + b)), triangle=True
     ),
-    Metric.from_counts(
-        "yule", lambda both, a, b, neither: _ratio(2 * a * b, both * neither + a * b)
-    ),
+    _boolean("yule", lambda both, a, b, neither: _ratio(2 * a * b, both * neither + a * b)),
 ]

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from .._description import Description
-from . import routes
+from .._messages import blame
+from . import pointers, routes
 
 Property = bool | Callable[..., bool]
 
@@ -23,7 +24,7 @@ class Metric(Description):
         ``fit(X, **params)`` is called once, on the first stored rows as float64. It returns a dict
         of arrays, which the metric then receives as parameters, and which is saved with the index.
         It is also given ``columns`` (their names, or None) and ``categorical`` (a boolean for each)
-        if it names those parameters.
+        if it names those parameters. Users can then add to ``categorical`` in ``metric_params``.
     version : str or int
         Saved with an index. Loading refuses a file that another version made.
     triangle : bool or callable
@@ -38,6 +39,9 @@ class Metric(Description):
         The relative error in its distances that the ball tree allows for.
     check : callable, optional
         ``check(rows)`` returns None, or the number of a row that the metric cannot take and why.
+    variants : dict, optional
+        Maps a parameter's name to the `Metric` that stands in when that parameter is given. So a
+        fast form can serve the common case, and a general one the rest.
 
     Examples
     --------
@@ -62,6 +66,7 @@ class Metric(Description):
     categorical: bool = False
     tolerance: float = 2e-6
     check: Callable[[Any], tuple[int, str] | None] | None = None
+    variants: Mapping[str, "Metric"] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,6 +74,11 @@ class Metric(Description):
             raise TypeError("make a Metric with Metric.from_formula or another from_ method")
         if not (callable(self.route.function) or isinstance(self.route, routes.Block)):
             raise TypeError(f"{self.label} needs a function, not {self.route.function!r}")
+        aliases = [self.aliases] if isinstance(self.aliases, str) else self.aliases
+        object.__setattr__(self, "aliases", tuple(aliases))
+        object.__setattr__(self, "variants", dict(self.variants))
+        if not isinstance(self.version, str | int):
+            raise TypeError(f"{self.label} has version {self.version!r}; use a string or integer")
         if not 0 <= self.tolerance < 1:
             raise ValueError(f"{self.label} has tolerance {self.tolerance}; it must be in [0, 1)")
 
@@ -79,7 +89,7 @@ class Metric(Description):
 
     @property
     def takes_scale(self) -> bool:
-        """Whether it has a parameter ``scale``, one factor per column, that it applies to differences."""
+        """Whether it has a parameter ``scale``: one factor per column, applied to differences."""
         return isinstance(self.route, routes.Kernel) and "scale" in self.route.keywords.defaults
 
     @classmethod
@@ -164,9 +174,11 @@ class Metric(Description):
         **options
             See `Metric`.
         """
-        if not routes.is_pointer(fn):
+        if not pointers.is_pointer(fn):
             return cls(name, routes.Numba(fn), **options)
-        routes.check_abi(abi)
+        with blame(f"{cls.kind} {name!r}"):
+            pointers.check_abi(abi)
+            pointers.address_of(fn)
         return cls(name, routes.Block(fn, dict(params or {})), **options)
 
     @classmethod

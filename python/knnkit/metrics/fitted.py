@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._description import Keywords
-from .._input import Accepts, Rows, Schema, Table, concatenate, to_floats
+from .._input import Accepts, Rows, Schema, Table, concatenate, is_sparse, to_floats
 from .._knnkit import Routine
 from .._messages import blame, unknown
 from . import routes
@@ -16,6 +16,8 @@ from .description import Metric
 
 # Values that a transform gets at once: bounds its temporaries, and the wait for Ctrl-C.
 _TRANSFORM_VALUES = 1 << 21
+# Saved beside what a transform learned, so that loading need not call it on invented rows.
+_BASE_FORM = "base rows"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,14 +34,20 @@ class Choice:
         metric = find(metric)
         if not isinstance(params, Mapping | None):
             raise TypeError(f"metric_params must be a dict, not {type(params).__name__}")
-        if params and not metric.route.keywords.takes_any:
-            known = {*metric.route.keywords.defaults, *_fit_keywords(metric).defaults}
-            for name in params.keys() - known:
-                raise ValueError(f"{metric.label}: {unknown('parameter', name, known)}")
+        params = dict(params or {})
+        for name, variant in metric.variants.items():
+            if params.get(name) is not None:
+                return cls.of(variant, params, find)
+            params.pop(name, None)
         route, base = metric.route, None
+        takers = (route.keywords, _fit_keywords(metric)) if params else ()
+        for name in params.keys() - {name for taker in takers for name in taker.pick(params)}:
+            known = {*metric.variants, *(name for taker in takers for name in taker.defaults)}
+            raise ValueError(f"{metric.label}: {unknown('parameter', name, known)}")
         if isinstance(route, routes.Transform):
-            base = cls.of(route.base, route.base_params, find)
-        return cls(metric, {name: _own(value) for name, value in (params or {}).items()}, base)
+            with blame(metric.label):
+                base = cls.of(route.base, route.base_params, find)
+        return cls(metric, {name: _own(value) for name, value in params.items()}, base)
 
     def declares(self, name: str, params: Mapping[str, Any]) -> bool:
         """Return a declared property, for these parameters."""
@@ -68,12 +76,35 @@ def _fit_keywords(metric: Metric) -> Keywords:
     return Keywords.of(metric.fit, 1) if metric.fit else Keywords({}, False)
 
 
+def _marked(schema: Schema, params: Mapping[str, Any]) -> Any:
+    """Return which columns the user calls categorical: by name, by number, or with booleans."""
+    marked = np.zeros(schema.dim, np.bool_)
+    given = np.atleast_1d([] if params.get("categorical") is None else params["categorical"])
+    if given.dtype == np.bool_:
+        return routes.per_column(given, "categorical", schema.dim) != 0
+    places: dict[Any, int] = {at: at for at in range(schema.dim)}
+    places |= {name: at for at, name in enumerate(schema.names or ())}
+    for column in given.tolist():
+        if column not in places:
+            raise ValueError(unknown("column", column, schema.names or map(str, places)))
+        marked[places[column]] = True
+    return marked
+
+
 def _own(value: Any) -> Any:
     """Return a parameter that later changes by the caller leave alone."""
     if isinstance(value, list | dict):
         return copy.deepcopy(value)
     is_array = hasattr(value, "__array__") and not isinstance(value, np.generic)
     return np.array(value) if is_array else value
+
+
+def _read_only(rows: Rows) -> Any:
+    if is_sparse(rows):
+        return rows.copy()
+    view = np.asarray(rows).view()
+    view.flags.writeable = False
+    return view
 
 
 class FittedMetric:
@@ -96,6 +127,7 @@ class FittedMetric:
         own = learned[0] if learned else self._learn(schema, rows)
         self.learned = [own]
         self.params = {**choice.params, **own}
+        form = self.params.pop(_BASE_FORM, None)
         if missing := route.keywords.missing(self.params):
             raise ValueError(f"{metric.label} needs metric_params for: {', '.join(missing)}")
         self.triangle = choice.declares("triangle", self.params)
@@ -108,10 +140,14 @@ class FittedMetric:
             context = (metric.name, metric.label, metric.tolerance, schema.dim, narrow, self.params)
             self.routine = route.routine(routes.Context(*context))
             return
-        sample = rows if choice.base.metric.fit and not learned else rows[:1]
-        table = self._transform(to_floats(sample) if sample.shape[0] else np.ones((1, schema.dim)))
-        self._base_schema = Schema.of(table, choice.base.accepts())
-        base_rows = self._base_schema.rows(table)
+        if form is None:
+            table = self._transform(to_floats(rows if choice.base.metric.fit else rows[:1]))
+            self._base_schema = base = Schema.of(table, choice.base.accepts())
+            base_rows = base.rows(table, own=True)
+            self.learned = [{**own, _BASE_FORM: [base.dim, base.layout, base.dtype]}]
+        else:
+            self._base_schema = Schema(choice.base.accepts(), *form)
+            base_rows = np.empty((0, self._base_schema.dim))
         self.base = FittedMetric(choice.base, self._base_schema, base_rows, learned and learned[1:])
         self.routine = self.base.routine
         self.learned += self.base.learned
@@ -128,7 +164,7 @@ class FittedMetric:
             arguments["columns"] = schema.names
         if "categorical" in keywords.defaults:
             coded = np.isin(np.arange(schema.dim), list(schema.vocabularies))
-            arguments["categorical"] = given.get("categorical", coded | schema.from_strings)
+            arguments["categorical"] = coded | schema.from_strings | _marked(schema, given)
         with blame(metric.label):
             learned = metric.fit(to_floats(rows), **arguments)
         if not isinstance(learned, Mapping):
@@ -139,7 +175,11 @@ class FittedMetric:
 
     def check(self, rows: Rows, what: str, first: int = 0) -> None:
         """Refuse rows outside the metric's domain."""
-        if self.metric.check and rows.shape[0] and (problem := self.metric.check(rows)):
+        if self.metric.check is None or rows.shape[0] == 0:
+            return
+        with blame(self.metric.label):
+            problem = self.metric.check(_read_only(rows))
+        if problem:
             row, reason = problem
             raise ValueError(
                 f"row {first + row} of {what} does not suit {self.metric.label}: {reason}"

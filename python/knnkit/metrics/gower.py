@@ -28,7 +28,6 @@ def _fit(
     weights = np.ones(dim) if weights is None else per_column(weights, "weights", dim)
     if not weights.any():
         raise ValueError("weights are all 0")
-    categorical = per_column(categorical, "categorical", dim) != 0
     ranges, means = np.transpose([_describe(*pair) for pair in zip(X.T, categorical, strict=True)])
     return {"categorical": categorical, "weights": weights, "ranges": ranges, "means": means}
 
@@ -55,8 +54,7 @@ def _gower(
     for is_category in np.unique(categorical):
         own = np.flatnonzero(categorical == is_category)
         gaps = abs(a[own] - b[own])
-        # Codes are whole numbers, so unequal categories are at least 1 apart.
-        terms = np.minimum(gaps, 1) if is_category else gaps / ranges[own]
+        terms = (gaps > 0).astype(float) if is_category else gaps / ranges[own]
         known = gaps == gaps
         terms = np.where(known, terms, means[own] if missing == "mean" else 0)
         total = total + (terms if (weights == 1).all() else terms * weights[own]).sum()

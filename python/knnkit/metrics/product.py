@@ -12,8 +12,8 @@ from .._threads import threads
 def matmul(rows: ArrayLike, matrix: ArrayLike) -> NDArray[np.float64]:
     """Return ``rows @ matrix``, with the same bits for a row in any batch and on any CPU.
 
-    NumPy's product goes through BLAS, whose rounding depends on both. In a transform, that would put
-    a row at a small distance from itself.
+    NumPy's product goes through BLAS, whose rounding depends on both. In a transform, that would
+    put a row at a small distance from itself.
 
     Parameters
     ----------
@@ -30,7 +30,7 @@ def matmul(rows: ArrayLike, matrix: ArrayLike) -> NDArray[np.float64]:
     >>> knnkit.matmul([[1, 2]], [[1, 0], [1, 3]]).tolist()
     [[3.0, 6.0]]
     """
-    left, right = np.require(rows, np.float64, "CA"), np.asarray(matrix, np.float64)
+    left, right = np.require(rows, np.float64, ("C", "A")), np.asarray(matrix, np.float64)
     if left.ndim != 2 or right.ndim not in (1, 2) or left.shape[1] != len(right):
         raise ValueError(f"cannot multiply rows of shape {left.shape} by shape {right.shape}")
     # The inner product's distance is its negative.

@@ -1,9 +1,9 @@
 """The ways from a plugin's function to a routine that the core can run."""
 
 import abc
-import ctypes
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,13 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._description import Keywords
+from .._input import PackedBits
 from .._knnkit import Routine, pairwise
 from .._messages import blame
-from . import tracer
+from . import pointers, tracer
 from .tape import Untraceable
-
-BLOCK_ABI = 1
-_CAPSULE_PREFIX = b"knnkit.block.v"
 
 
 class Context(NamedTuple):
@@ -67,11 +65,12 @@ class Kernel(Direct):
     data_arguments = 0
 
     def routine(self, context: Context) -> Routine:
-        options = dict(self.bound(context.params)())
-        for name in ("scale", "weights"):
-            if options.get(name) is not None:
-                options[name] = per_column(options[name], name, context.dim)
-        return Routine.native(context.name, self.kernel, context.dim, **options)
+        with blame(context.label):
+            options = dict(self.bound(context.params)())
+            for name in ("scale", "weights"):
+                if options.get(name) is not None:
+                    options[name] = per_column(options[name], name, context.dim)
+            return Routine.native(context.name, self.kernel, context.dim, **options)
 
 
 def per_column(values: Any, name: str, dim: int) -> NDArray[np.float64]:
@@ -94,25 +93,10 @@ class Formula(Direct):
         with blame(context.label), np.errstate(all="ignore"):
             steps = tracer.trace(context.label, function, context.dim)
         routine = Routine.formula(context.name, context.tolerance, steps, context.dim)
-        _verify(routine, function, context)
+        rows = np.random.default_rng(0).uniform(0.1, 0.9, (4, context.dim))
+        pairs = [(rows[0].copy(), row.copy()) for row in rows]
+        _verify(context.label, routine, function, rows, pairs)
         return routine
-
-
-def _verify(routine: Routine, function: Callable[..., Any], context: Context) -> None:
-    """Catch a function that treats stand-ins unlike arrays, or that has a state of its own."""
-    rows = np.random.default_rng(0).uniform(0.1, 0.9, (3, context.dim))
-    traced = np.empty((1, 2))
-    with blame(context.label), np.errstate(all="ignore"):
-        called = np.array([function(rows[0].copy(), row.copy()) for row in rows[1:]], float).ravel()
-    if np.isnan(called).any():
-        return  # these rows are outside its domain
-    pairwise(routine, rows[:1], rows[1:], traced, 1)
-    if not np.allclose(traced[0], called, rtol=1e-6, atol=1e-6):
-        raise Untraceable(
-            f"{context.label} cannot be traced: it gives {called[0]} when called, and "
-            f"{traced[0, 0]} when traced, so it depends on more than the rows' values; write it "
-            "with Metric.from_compiled (numba) or Metric.from_batch"
-        )
 
 
 class Counts(Direct):
@@ -121,9 +105,39 @@ class Counts(Direct):
     data_arguments = 4
 
     def routine(self, context: Context) -> Routine:
+        function = self.bound(context.params)
         with blame(context.label), np.errstate(all="ignore"):
-            steps = tracer.trace(context.label, self.bound(context.params), None)
-        return Routine.counts(context.name, context.tolerance, steps, context.dim)
+            steps = tracer.trace(context.label, function, None)
+        routine = Routine.counts(context.name, context.tolerance, steps, context.dim)
+        bits = np.random.default_rng(0).random((4, context.dim)) < 0.5
+        a, b = bits[0], bits
+        counts = np.sum([a & b, a & ~b, ~a & b, ~a & ~b], axis=2, dtype=np.float64).T
+        rows = PackedBits(np.packbits(bits, axis=1), context.dim)
+        _verify(context.label, routine, function, rows, counts)
+        return routine
+
+
+def _verify(
+    label: str, routine: Routine, function: Callable[..., Any], rows: Any, arguments: Any
+) -> None:
+    """Catch a function that treats stand-ins unlike arrays, or that has a state of its own.
+
+    `arguments` are what the function gets for the first of `rows` and each of them. The pair of
+    equal rows is left out, since there a root can magnify a difference in rounding.
+    """
+    traced = np.empty((1, 1))
+    for row in range(1, len(arguments)):
+        with blame(label), np.errstate(all="ignore"):
+            called = np.asarray(function(*arguments[row]), np.float64).item()
+        if np.isnan(called):  # these rows are outside its domain
+            continue
+        pairwise(routine, rows[:1], rows[row : row + 1], traced, 1)
+        if not math.isclose(traced.item(), called, rel_tol=1e-6, abs_tol=1e-6):
+            raise Untraceable(
+                f"{label} cannot be traced: it gives {called} when called, and {traced.item()} "
+                "when traced, so it depends on more than the rows' values; write it with "
+                "Metric.from_compiled (numba) or Metric.from_batch"
+            )
 
 
 class Batch(Direct):
@@ -142,7 +156,7 @@ class Batch(Direct):
                 result = self.distances(function, queries, rows)
                 if np.iscomplexobj(result):
                     raise TypeError("it returned complex numbers")
-                distances = np.require(result, np.float64, "CAE")
+                distances = np.require(result, np.float64, ("C", "A", "E"))
             if distances.shape != shape:
                 raise ValueError(f"{label} returned shape {distances.shape}; expected {shape}")
             return distances
@@ -158,11 +172,11 @@ class Pairs(Batch):
     """A Python function of two rows, as scikit-learn takes."""
 
     def distances(self, function: Callable[..., Any], queries: Any, rows: Any) -> Any:
-        if isinstance(rows, np.ndarray):  # a row is used many times, and must stay as it is
-            queries.flags.writeable = rows.flags.writeable = False
-        rows = list(rows)
-        distances = np.array([[function(query, row) for row in rows] for query in queries])
-        return distances.reshape(distances.shape[:2]) if distances[0, 0:1].size == 1 else distances
+        rows = list(rows)  # each is used many times, so the function gets copies to work in
+        distances = np.array([[function(q.copy(), row.copy()) for row in rows] for q in queries])
+        if distances.dtype == object or distances[0, 0].size != 1:
+            raise TypeError(f"it returned {distances[0, 0]!r}; a distance is one number")
+        return distances.reshape(distances.shape[:2])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,40 +194,10 @@ class Block(Direct):
         with blame(context.label):
             values = [np.ravel(context.params.get(k, v)) for k, v in self.params.items()]
             flat = np.concatenate([np.empty(0), *values], dtype=np.float64)
-        address = address_of(self.function)
+        address = pointers.address_of(self.function)
         return Routine.compiled(
             context.name, context.tolerance, address, self.function, flat, context.narrow
         )
-
-
-def is_pointer(function: Any) -> bool:
-    """Tell a native function from one that numba is to compile."""
-    foreign = type(function).__module__ == "_cffi_backend" or type(function).__name__ == "PyCapsule"
-    return foreign or isinstance(function, ctypes._CFuncPtr) or hasattr(function, "address")
-
-
-def address_of(function: Any) -> int:
-    """Return where a ctypes, cffi, capsule or numba `cfunc` function is."""
-    if isinstance(function, ctypes._CFuncPtr):
-        return ctypes.cast(function, ctypes.c_void_p).value or 0
-    if type(function).__module__ == "_cffi_backend":
-        import cffi
-
-        return int(cffi.FFI().cast("uintptr_t", function))
-    if type(function).__name__ != "PyCapsule":
-        return int(function.address)
-    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    name = get_name(("PyCapsule_GetName", ctypes.pythonapi))(function)
-    if name and name.startswith(_CAPSULE_PREFIX):
-        check_abi(int(name.removeprefix(_CAPSULE_PREFIX)))
-    return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(function, name))
-
-
-def check_abi(abi: int) -> None:
-    """Refuse a function that would be called with the wrong arguments."""
-    if abi != BLOCK_ABI:
-        raise ValueError(f"the function is for block ABI {abi}; this knnkit has ABI {BLOCK_ABI}")
 
 
 class Numba(Direct):
@@ -225,13 +209,13 @@ class Numba(Direct):
         return Keywords({name: value for name, value in named.items() if name != "cutoff"}, False)
 
     def routine(self, context: Context) -> Routine:
-        from .numba_block import compile_block
-
         params = {**self.keywords.defaults, **self.keywords.pick(context.params)}
         with blame(context.label):
-            block = compile_block(self.function, params, context.dim, context.narrow)
+            from .numba_block import NumbaBlock
+
+            block = NumbaBlock(context.label, self.function, params, context.dim, context.narrow)
         return Routine.compiled(
-            context.name, context.tolerance, block.address, block, np.empty(0), context.narrow
+            context.name, context.tolerance, block.address, block, block.params, block.narrow
         )
 
 
