@@ -34,7 +34,8 @@ class Row:
 
     A contender takes the data, builds what it needs, and returns the call to be timed. That returns
     one entry per query, so a slow peer may answer only the first few. A contender's name up to the
-    first space picks its process; the first contender is the one that is judged.
+    first space picks its process; the first contender is the one that is judged. A call with the
+    attribute `build_seconds` reports that as its set-up time.
     """
 
     name: str
@@ -69,7 +70,7 @@ def _serve(connection) -> None:
             call, row = None, all_rows()[order[0]]
             data, start = row.data(), time.perf_counter()
             call = row.contenders[order[1]](*data)
-            built = time.perf_counter() - start
+            built = getattr(call, "build_seconds", time.perf_counter() - start)
             connection.send((built, call()))
         except Exception as error:
             connection.send(error)

@@ -69,6 +69,7 @@ impl<'a> Batch<'a> {
         self.queries.clear();
         self.queries.extend(queries);
         let len = self.queries.len();
+        self.search.queries.prefetch(self.queries.iter().copied().take(64));
         self.bounds.resize(len.next_multiple_of(8), 0.0);
         self.collectors.resize_with(len.max(self.collectors.len()), || Collector {
             best: Best::default(),

@@ -99,9 +99,34 @@ impl Best {
         self.trim_at = self.found.len() + (self.found.len() / 2).max(2);
     }
 
+    /// A short list is sorted by counting what precedes each row, which has no branch to mispredict.
+    fn sort(&mut self) {
+        const SHORT: usize = 16;
+        let len = self.found.len();
+        if (4..=SHORT).contains(&len) {
+            let (mut distances, mut sorted) =
+                ([f64::INFINITY; SHORT], [Neighbor::default(); SHORT]);
+            distances
+                .iter_mut()
+                .zip(&self.found)
+                .for_each(|(distance, neighbor)| *distance = neighbor.distance);
+            let mut taken = 0u32;
+            for neighbor in &self.found {
+                let rank =
+                    distances.iter().filter(|&&other| other < neighbor.distance).count() % SHORT;
+                (sorted[rank], taken) = (*neighbor, taken | 1 << rank);
+            }
+            // Otherwise two are tied.
+            if taken.count_ones() as usize == len {
+                return self.found.copy_from_slice(&sorted[..len]);
+            }
+        }
+        self.found.sort_unstable_by(Neighbor::order);
+    }
+
     /// The answer, in order.
     pub fn finish(&mut self) -> &[Neighbor] {
-        self.found.sort_unstable_by(Neighbor::order);
+        self.sort();
         if let Some(last) = self.found.get(self.k - 1) {
             let tied = self.found[self.k..]
                 .iter()

@@ -131,6 +131,10 @@ impl<T: Real> Pass for FloatPass<'_, T> {
         self.streamed = Some(strips);
         Ok(())
     }
+
+    fn prefetch(&self, slots: Range<usize>) {
+        self.stored.inspect(|strips| strips.prefetch(slots));
+    }
 }
 
 struct FloatSieve<'a, K: Kernel, const SQUARED: bool> {

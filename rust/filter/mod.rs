@@ -40,6 +40,9 @@ pub trait Pass {
     /// Offers the rows in `slots`, which must start on a multiple of [`STRIP`], to the `active`
     /// queries of the batch.
     fn scan(&mut self, slots: Range<usize>, active: &[u32], batch: &mut Batch) -> Result;
+
+    /// Hints that these slots may be scanned soon.
+    fn prefetch(&self, _: Range<usize>) {}
 }
 
 /// Slots in one task of building a filter, whole strips.

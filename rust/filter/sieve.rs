@@ -48,6 +48,10 @@ impl<V: Sieve> Pass for V {
     fn scan(&mut self, slots: Range<usize>, active: &[u32], batch: &mut Batch) -> Result {
         sift(self, slots, 0, active, batch)
     }
+
+    fn prefetch(&self, slots: Range<usize>) {
+        self.strips().prefetch(slots);
+    }
 }
 
 /// Scans `slots`, for a sieve whose strips begin at slot `base`.

@@ -7,8 +7,10 @@
 //! strip 1: | word 0 of slots 16..32 | word 1 of slots 16..32 | ... |
 //! ```
 
+use std::ops::Range;
+
 use crate::error::Result;
-use crate::memory::Aligned;
+use crate::memory::{self, Aligned};
 use crate::simd::{Simd, Word, load};
 
 /// Runs of slots start on a multiple of this, which suits every word size.
@@ -46,6 +48,11 @@ impl<W: Word> Strips<W> {
             vectors[word] = load(simd, &strip[word * W::LANES..]);
         }
         vectors
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, slots: Range<usize>) {
+        memory::prefetch(&self.from(slots.start)[..slots.len() * self.words]);
     }
 
     /// One word of one row.

@@ -236,7 +236,7 @@ impl Space {
         self.embed(simd, queries, &[query], point);
         // The absolute error of the reference routine, as a span, and the span where it overflows.
         let (floor, overflow) = match self.geometry.shape {
-            Shape::Plain => (1e-320 * self.dim as f64, 1e300),
+            Shape::Plain => (1e-300, 1e300),
             Shape::Squared => (1e-160 * self.dim as f64, 1e150),
             Shape::Direction if queries.is_blank(query) => (f64::INFINITY, 0.0),
             Shape::Direction => (((self.dim + 32) as f64 * f64::EPSILON).sqrt(), 4.0),

@@ -227,6 +227,13 @@ impl Nodes for Boxes {
         gaps: &mut [Gaps; 2],
     ) -> Result<u64> {
         let sides = self.sides[2 * node * self.dim..][..2 * self.dim].as_chunks::<2>().0;
+        // Nearby numbers are the node's last descendants.
+        if node % 8 == 0 {
+            memory::prefetch(
+                &self.sides[2 * node.saturating_sub(7) * self.dim
+                    ..2 * (node + 8).min(self.cuts.len()) * self.dim],
+            );
+        }
         let (zero, mut leftward) = (splat(simd, 0f64), 0);
         for first in (0..GROUP).step_by(8).filter(|first| active >> first & 0xff != 0) {
             let mut sums = [zero; 2];

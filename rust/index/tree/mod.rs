@@ -152,6 +152,11 @@ impl<N: Nodes> Walk<'_, '_, N> {
             return self.scan(leaves.start, active);
         }
         let node = leaves.start.midpoint(leaves.end);
+        if leaves.len() <= 3 {
+            let slots = self.slots(leaves.clone());
+            memory::prefetch(&self.batch.search.store.order[slots.clone()]);
+            self.pass.prefetch(slots);
+        }
         let mut gaps = [[0.0; GROUP]; 2];
         let leftward = active
             & self.tree.nodes.gaps(simd, node, active, self.batch, self.context, &mut gaps)?;
@@ -190,13 +195,18 @@ impl<N: Nodes> Walk<'_, '_, N> {
     fn scan(&mut self, leaf: usize, active: u64) -> Result {
         let (mut queries, count) = ([0; GROUP], active.count_ones() as usize);
         queries.iter_mut().zip(set_bits(active)).for_each(|(query, q)| *query = q as u32);
-        let slots = leaf * self.tree.leaf
-            ..((leaf + 1) * self.tree.leaf).min(self.batch.search.store.order.len());
+
         self.visited += count;
         self.leaves += 1;
         if self.leaves % CHECK_EVERY == 0 {
             self.batch.search.job.check()?;
         }
-        self.pass.scan(slots, &queries[..count], self.batch)
+        self.pass.scan(self.slots(leaf..leaf + 1), &queries[..count], self.batch)
+    }
+
+    #[inline(always)]
+    fn slots(&self, leaves: Range<usize>) -> Range<usize> {
+        leaves.start * self.tree.leaf
+            ..(leaves.end * self.tree.leaf).min(self.batch.search.store.order.len())
     }
 }
