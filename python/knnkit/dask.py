@@ -28,7 +28,6 @@ from .index.results import RaggedNeighbors, join, merge
 from .index.searchable import Plan, Searchable, run
 from .index.settings import Settings
 from .index.snapshot import Snapshot
-from .metrics import Choice, FittedMetric
 
 __all__ = ["ShardedIndex"]
 
@@ -83,16 +82,16 @@ class ShardedIndex(Searchable):
         client, rows = client or _current_client(), _by_rows(X)
         if not len(rows):
             raise ValueError(f"X is empty: it has no rows (shape {rows.shape})")
-        chunks = _chunks(client, rows)
+        chunks, learns = _chunks(client, rows), any(metric.fit for metric in settings.metrics)
         if sample is not None:
             teachers = _chunks(client, rows[:: max(len(rows) // whole_number(sample, "sample"), 1)])
         else:
-            teachers = chunks if _learns(settings.choice) else dict([*chunks.items()][:1])
-        blank = _submit(client, None, partial(_fit, settings), *teachers.values()).result()
+            teachers = chunks if learns else dict([*chunks.items()][:1])
+        form = _submit(client, None, partial(_learn, settings), *teachers.values()).result()
         # Dask knows nothing of the searches to come, and would not spread the shards evenly.
         homes = itertools.cycle([[worker] for worker in client.nthreads()] or [[]])
         shards = {
-            ids: _submit(client, next(homes), partial(_Shard.build, blank, ids.start), chunk)
+            ids: _submit(client, next(homes), partial(_Shard.build, form, ids.start), chunk)
             for ids, chunk in chunks.items()
         }
         del chunks, teachers  # so that Dask frees each chunk once its shard is built
@@ -102,38 +101,62 @@ class ShardedIndex(Searchable):
                     raise error
                 if report:
                     report(ids.stop / len(rows))
-        self._cluster = _Cluster(client, rows, blank._view(), shards)
+        self._cluster = _Cluster(client, rows, form, shards)
 
     def _view(self) -> "_Cluster":
         return self._cluster
 
     def __repr__(self) -> str:
-        rows = f"{len(self):,} rows of {self._cluster.blank.schema.dim:,} columns"
+        rows = f"{len(self):,} rows of {self._cluster.form.schema.dim:,} columns"
         return f"<ShardedIndex: {rows} in {len(self._cluster.shards):,} shards>"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Form:
+    """What all shards have in common."""
+
+    settings: Settings
+    schema: Schema
+    learned: list[dict[str, Any]]
+    allow_negative: bool
+
+
+def _learn(settings: Settings, *chunks: Any) -> _Form:
+    try:
+        _knnkit.ensure_room(4 * sum(map(sizeof, chunks)))  # joined, converted, and as floats
+        table = Table.of(concatenate(chunks), "X", text=settings.choice.accepts().text)
+        taught = Snapshot.learn(settings, table)[0]
+    except MemoryError as error:
+        raise MemoryError(
+            f"{settings.choice.metric.label} learns from the rows, and one worker cannot hold them "
+            "all; pass sample= to learn from fewer"
+        ) from error
+    return _Form(settings, taught.schema, taught.metric.learned, taught.allow_negative)
 
 
 class _Cluster:
     """The `View` of shards on workers."""
 
-    def __init__(self, client: Any, rows: Any, blank: Snapshot, shards: dict[range, Any]) -> None:
-        self.client, self.rows, self.blank, self.shards = client, rows, blank, shards
+    def __init__(self, client: Any, rows: Any, form: _Form, shards: dict[range, Any]) -> None:
+        self.client, self.rows, self.form, self.shards = client, rows, form, shards
         self.count = self.issued = len(rows)
-        self.allow_negative = blank.allow_negative
+        self.allow_negative = form.allow_negative
 
     def read(self, Q: Any) -> Any:
         """Return a table, or a Dask array of rows, which the workers will read."""
+        schema = self.form.schema
         if not isinstance(Q, dask.array.Array):
-            return self.blank.read(Q)
-        is_one_query = Q.ndim == 1 and not self.blank.schema.from_strings
-        return self.blank.read(Q.compute()) if is_one_query else _by_rows(Q)
+            return schema.table(Q, "Q")
+        is_one_query = Q.ndim == 1 and not schema.from_strings
+        return schema.table(Q.compute(), "Q") if is_one_query else _by_rows(Q)
 
     def plan(self, queries: Any, request: Request) -> Plan:
         """Get ready to send each block of queries to every shard."""
-        client, shards, cores = self.client, self.shards, threads(self.blank.settings.n_jobs)
+        client, shards, cores = self.client, self.shards, threads(self.form.settings.n_jobs)
         source = self.rows if queries is None else queries
         tasks = math.ceil(max(sum(client.nthreads().values()), 1) / len(shards))
         size = min(
-            self.blank.schema.step(source if isinstance(source, Table) else None)
+            self.form.schema.step(source if isinstance(source, Table) else None)
             // _TASKS_PER_SHARD,
             _WAITING_NEIGHBORS // (_TASKS_PER_SHARD * len(shards) * (request.k or 64)),
             math.ceil(source.shape[0] / tasks),
@@ -189,43 +212,26 @@ class _Shard:
     size: int
 
     @classmethod
-    def build(cls, blank: Any, first: int, chunk: Any) -> "_Shard":
-        index = copy.copy(blank)
-        index.add(_read(index, chunk, "X", first))
-        return cls(index, first, sizeof(chunk))
+    def build(cls, form: _Form, first: int, chunk: Any) -> "_Shard":
+        form = copy.deepcopy(form)  # a shard may learn categories of its own
+        blank = Snapshot.knowing(form.settings, form.schema, form.learned)
+        filled = blank.extended(_read(blank, chunk, "X", first), None, None)
+        return cls(Index.__new__(Index)._begin(form.settings, filled), first, sizeof(chunk))
 
     def __sizeof__(self) -> int:  # what Dask weighs before it moves or spills a shard
         return self.size
 
 
-def _read(index: Any, chunk: Any, what: str, first: int) -> Table:
-    table = index._view().schema.table(chunk, what, single=False)
-    return dataclasses.replace(table, first=first)  # type: ignore[no-any-return]
-
-
-def _fit(settings: Settings, *chunks: Any) -> Index:
-    """Return an index without rows, whose metric has learned from these."""
-    try:
-        _knnkit.ensure_room(2 * sum(map(sizeof, chunks)))
-        table = Table.of(concatenate(chunks), "X", text=settings.choice.accepts().text)
-        schema = Schema.of(table, settings.choice.accepts())
-        metric = FittedMetric(settings.choice, schema, schema.rows(table, own=True))
-        return Index.__new__(Index)._begin(settings, Snapshot(settings, schema, metric))
-    except MemoryError as error:
-        raise MemoryError(
-            f"{settings.choice.metric.label} learns from the rows, and one worker cannot hold them "
-            "all; pass sample= to learn from fewer"
-        ) from error
-
-
-def _learns(choice: Choice | None) -> bool:
-    return choice is not None and (choice.metric.fit is not None or _learns(choice.base))
+def _read(view: Any, chunk: Any, what: str, first: int) -> Table:
+    table: Table = view.schema.table(chunk, what, single=False)
+    return dataclasses.replace(table, first=first)
 
 
 def _search(request: Request, counting: bool, first: int, shard: _Shard, rows: Any) -> Any:
     """Return a shard's counts, or its neighbours."""
     request = copy.deepcopy(request)  # Dask delivers arrays unaligned
-    view, queries = shard.index._view(), _read(shard.index, rows, "Q", first)
+    view = shard.index._view()
+    queries = _read(view, rows, "Q", first)
     if counting:
         counts = np.zeros(queries.shape[0], np.int64)
         run(view, queries, len(counts), request, (None, counts), False)

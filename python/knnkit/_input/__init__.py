@@ -2,7 +2,7 @@
 
 from .bits import PackedBits
 from .frames import is_frame
-from .rows import Rows, concatenate, is_sparse, to_floats
+from .rows import Rows, concatenate, is_sparse, promoted, to_floats
 from .schema import Accepts, Schema
 from .table import Table
 
@@ -15,5 +15,6 @@ __all__ = [
     "concatenate",
     "is_frame",
     "is_sparse",
+    "promoted",
     "to_floats",
 ]

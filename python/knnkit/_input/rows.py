@@ -34,3 +34,13 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
 def to_floats(rows: Rows) -> Any:
     """Return a float64 copy, for a plugin to do with as it likes. Sparse rows stay sparse."""
     return rows.astype(np.float64) if is_sparse(rows) else np.array(rows, np.float64)
+
+
+def promoted(rows: Rows, dtype: np.dtype[Any]) -> Rows:
+    """Return rows in the type `dtype` or, only if their values need it, in a wider one."""
+    if rows.dtype == dtype:
+        return rows
+    values = rows.data if is_sparse(rows) else rows
+    with np.errstate(over="ignore", invalid="ignore"):
+        fits = np.can_cast(rows.dtype, dtype) or np.array_equal(values.astype(dtype), values, True)
+    return rows.astype(dtype) if fits else rows

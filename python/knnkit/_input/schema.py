@@ -1,8 +1,9 @@
 """What an index's rows look like, and how further rows and queries are brought into line."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -85,6 +86,18 @@ class Schema:
             remedy = "wrap packed bytes in PackedBits" if packed else "give both the same n_bits"
             return f"{what} has {width} bits per row, but the stored rows have {self.dim}; {remedy}"
         return f"{what} has {width} columns, but the stored rows have {self.dim}"
+
+    @contextlib.contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """Forget the categories that are learned in the block, if it fails."""
+        sizes = [len(vocabulary) for vocabulary in self.vocabularies.values()]
+        try:
+            yield
+        except BaseException:
+            for vocabulary, size in zip(self.vocabularies.values(), sizes, strict=True):
+                while len(vocabulary) > size:
+                    vocabulary.popitem()
+            raise
 
     def step(self, queries: Table | None) -> int:
         """Return how many queries, or stored rows, to convert at once."""

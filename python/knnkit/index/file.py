@@ -1,10 +1,13 @@
 """A header and arrays as one safetensors file with a checksum."""
 
+import contextlib
 import json
+import mmap
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -15,6 +18,10 @@ from .state import Arrays, Header, check_version
 _DTYPES = {"BOOL": "?"} | {
     f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "UIF" for size in (1, 2, 4, 8)
 }
+# What malformed JSON can raise on its way to becoming arrays.
+_MALFORMED = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
+# The format's own limit on the header's length.
+_LONGEST_HEADER = 100_000_000
 
 
 def _checksum(header: str, arrays: Arrays) -> str:
@@ -42,7 +49,11 @@ def write(path: str | os.PathLike[str], header: Header, arrays: Arrays) -> None:
     arrays = {name: np.require(a, a.dtype.newbyteorder("<"), "C") for name, a in arrays.items()}
     metadata = {"format": "knnkit", "version": str(header["version"]), "index": text}
     target = Path(path).resolve()
-    partial = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex}.partial")
+    if target.exists() and not target.is_file():
+        raise OSError(f"cannot write {path}: it is not a regular file")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: its directory does not exist")
+    partial = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex}.partial")
     partial.touch(exist_ok=False)
     try:
         mode = (target if target.exists() else partial).stat().st_mode
@@ -57,38 +68,48 @@ def write(path: str | os.PathLike[str], header: Header, arrays: Arrays) -> None:
         partial.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str], mmap: bool) -> tuple[Header, Arrays]:
-    """Read a file, and check that it is whole."""
+@contextlib.contextmanager
+def opened(path: str | os.PathLike[str], mapped: bool) -> Iterator[tuple[Header, Arrays]]:
+    """Read a file, and check that it is whole. The arrays outlive the block."""
     # safetensors' own reader copies every array, and cannot leave one on disk.
     with open(path, "rb") as file:
-        size, length = os.fstat(file.fileno()).st_size, int.from_bytes(file.read(8), "little")
+        size = os.fstat(file.fileno()).st_size
         try:
-            if not 0 < length <= min(size - 8, 100_000_000):
-                raise ValueError("its header is cut short")
-            entries = json.loads(file.read(length))
-            metadata = entries.pop("__metadata__")
-            if metadata["format"] != "knnkit":
-                raise ValueError("it was not written by knnkit")
-            version = int(metadata["version"])
-        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+            metadata, entries, version = _read_header(file, size)
+        except _MALFORMED as error:
             raise ValueError(f"{path} is not a knnkit index, or is damaged: {error!r}") from error
         check_version(version)
-        if mmap:
-            data = np.asarray(np.memmap(file, np.uint8, "r"))[8 + length :]
+        if mapped:
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            data = np.frombuffer(mapping, np.uint8)[file.tell() :]
         else:
             _knnkit.ensure_room(size)
             data = np.fromfile(file, np.uint8)
     try:
-        arrays = {
-            name: data[slice(*entry["data_offsets"])]
-            .view(_DTYPES[entry["dtype"]])
-            .reshape(entry["shape"])
-            for name, entry in entries.items()
-        }
+        arrays = {name: _array(data, entry) for name, entry in entries.items()}
         if sum(array.nbytes for array in arrays.values()) != len(data):
             raise ValueError("it has the wrong length")
         if _checksum(metadata["index"], arrays) != metadata["crc32"]:
             raise ValueError("its checksum does not match")
-        return json.loads(metadata["index"]), arrays
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        header = json.loads(metadata["index"])
+    except _MALFORMED as error:
         raise ValueError(f"{path} is truncated or damaged: {error!r}") from error
+    yield header, arrays
+    if mapped and hasattr(mmap, "MADV_DONTNEED"):
+        mapping.madvise(mmap.MADV_DONTNEED)  # loading has touched every page; searches need few
+
+
+def _read_header(file: BinaryIO, size: int) -> tuple[dict[str, str], dict[str, Any], int]:
+    length = int.from_bytes(file.read(8), "little")
+    if not 0 < length <= min(size - 8, _LONGEST_HEADER):
+        raise ValueError("its header is cut short")
+    entries = json.loads(file.read(length))
+    metadata = entries.pop("__metadata__")
+    if metadata["format"] != "knnkit":
+        raise ValueError("it was not written by knnkit")
+    return metadata, entries, int(metadata["version"])
+
+
+def _array(data: Any, entry: dict[str, Any]) -> Any:
+    start, stop = entry["data_offsets"]
+    return data[start:stop].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])

@@ -8,12 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._input import Schema, Table
+from .._input import Table
 from .._messages import whole_number
-from ..metrics import FittedMetric
 from . import file, state
 from . import keys as user_keys
-from .choice import APPROXIMATE, UnsuitableAlgorithm, obstacle
+from .choice import APPROXIMATE
 from .progress import bar
 from .request import ids_of
 from .results import Ints
@@ -75,8 +74,14 @@ class Index(Searchable):
         self._add(Table.of(X, "X", text=text).filled(), keys, progress)
 
     def _begin(self, settings: Settings, snapshot: Snapshot | None = None) -> Self:
-        self._settings, self._snapshot, self._writing = settings, snapshot, threading.Lock()
+        self._settings, self._snapshot = settings, snapshot
+        self._locks: dict[int, threading.Lock] = {}
         return self
+
+    @property
+    def _writing(self) -> threading.Lock:
+        # One for each process: a forked child would wait for ever on a lock that a thread held.
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     @classmethod
     def empty(
@@ -116,10 +121,8 @@ class Index(Searchable):
         return self._decision()[0]
 
     def _decision(self) -> tuple[str, str]:
-        asked, segments = (
-            self._settings.algorithm,
-            self._snapshot.segments if self._snapshot else (),
-        )
+        asked, snapshot = self._settings.algorithm, self._snapshot
+        segments = snapshot.segments if snapshot else ()
         if not segments:
             return "brute" if asked == "auto" else asked, "no rows yet"
         largest = max(segments, key=lambda segment: segment.count)
@@ -238,24 +241,19 @@ class Index(Searchable):
             return np.arange(first, first + table.shape[0], dtype=np.int64)
 
     def _add(self, table: Table, keys: Any, progress: bool) -> None:
-        snapshot, settings = self._snapshot, self._settings
-        if snapshot and (keys is None) != (snapshot.keys is None):
-            problem = (
-                "has keys, so new rows need them too" if keys is None else "was built without keys"
-            )
-            raise ValueError(f"this index {problem}")
+        snapshot = self._snapshot
+        if snapshot and keys is None and snapshot.keys is not None:
+            raise ValueError("this index has keys, so new rows need them too")
+        if snapshot and keys is not None and snapshot.keys is None:
+            raise ValueError("this index was built without keys, so new rows cannot have any")
         keys = None if keys is None else user_keys.checked(keys, table.shape[0])
-        schema = snapshot.schema if snapshot else Schema.of(table, settings.choice.accepts())
-        rows = schema.rows(table, own=True)
-        if snapshot:
-            snapshot.metric.check(rows, "X")
-        else:
-            snapshot = Snapshot(settings, schema, FittedMetric(settings.choice, schema, rows))
-        points = snapshot.metric.points(rows)
-        if reason := obstacle(settings.algorithm, snapshot.metric, points):
-            raise UnsuitableAlgorithm(f"algorithm {settings.algorithm!r} cannot be used: {reason}")
         with bar(progress, "build", table.shape[0], "row") as report:
-            self._snapshot = snapshot.added(rows, points, keys, report)
+            if snapshot is None:
+                snapshot, rows = Snapshot.learn(self._settings, table)
+                snapshot = snapshot.added(rows, keys, report)
+            else:
+                snapshot = snapshot.extended(table, keys, report)
+        self._snapshot = snapshot
 
     def remove(self, ids: Any) -> None:
         """Remove rows. If any id is unknown or already removed, nothing changes.
@@ -312,12 +310,14 @@ class Index(Searchable):
             If the file is damaged or from a later knnkit, or its metric is missing or of another
             version.
         """
-        return cls.__new__(cls)._begin(*state.restore(*file.read(path, mmap), metric, n_jobs))
+        with file.opened(path, mmap) as (header, arrays):
+            metrics = [] if metric is None else [metric]
+            return cls.__new__(cls)._begin(*state.restore(header, arrays, metrics, n_jobs))
 
     def __getstate__(self) -> dict[str, Any]:
         header, arrays = state.describe(self._settings, self._compacted())
-        metric = self._settings.choice.metric
-        return {"header": header, "arrays": arrays, "metric": metric, "n_jobs": self.n_jobs}
+        metrics = self._settings.metrics
+        return {"header": header, "arrays": arrays, "metrics": metrics, "n_jobs": self.n_jobs}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         self._begin(*state.restore(**pickled))

@@ -1,10 +1,13 @@
 """The user's own ids: an array with an entry for each id, and room to grow."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .. import _knnkit
 
 Keys = NDArray[Any]
 
@@ -41,3 +44,21 @@ def appended(buffer: Keys | None, used: int, keys: Keys) -> Keys:
         buffer = np.concatenate([buffer[:used], np.zeros(len(keys) + used // 2, dtype)])
     buffer[used:end] = keys
     return buffer
+
+
+def saved(keys: Keys) -> NDArray[Any]:
+    """Return integers as they are, and other keys as the bytes of a JSON list."""
+    if keys.dtype != object:
+        return keys
+    return np.frombuffer(json.dumps(keys.tolist()).encode(), np.uint8)
+
+
+def restored(array: NDArray[Any], ids: NDArray[np.int64], issued: int) -> Keys:
+    """Undo `saved` for the keys of `ids`. Other ids get 0 or None."""
+    live = np.array(json.loads(array.tobytes()), object) if array.dtype == np.uint8 else array
+    if live.shape != ids.shape:
+        raise ValueError("the saved index is damaged: its keys do not match its rows")
+    _knnkit.ensure_room(8 * issued)
+    keys = np.full(issued, None) if live.dtype == object else np.zeros(issued, np.int64)
+    keys[ids] = live
+    return keys

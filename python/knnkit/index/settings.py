@@ -2,18 +2,19 @@
 
 import dataclasses
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .. import _knnkit, plugins
+from .. import plugins
 from .._input import Table
 from .._messages import unknown, whole_number
 from .._threads import threads
-from ..metrics import Choice
+from ..metrics import Choice, Metric
 from .choice import APPROXIMATE, EXACT
 from .request import Out, Request
-from .results import RaggedNeighbors
+from .results import RaggedNeighbors, merge
 from .searchable import Plan
 
 
@@ -32,7 +33,14 @@ class Settings:
 
     @classmethod
     def of(
-        cls, metric: Any, params: Any, algorithm: Any, n_jobs: Any, recall: Any, seed: Any
+        cls,
+        metric: Any,
+        params: Any,
+        algorithm: Any,
+        n_jobs: Any,
+        recall: Any,
+        seed: Any,
+        find: Callable[[Any], Metric] = plugins.find_metric,
     ) -> "Settings":
         """Check the arguments."""
         if not isinstance(algorithm, str) or algorithm not in EXACT + APPROXIMATE:
@@ -45,12 +53,18 @@ class Settings:
         if isinstance(seed, np.random.RandomState | np.random.Generator):
             seed = int.from_bytes(seed.bytes(4))
         seed = whole_number(0 if seed is None else seed, "random_state", least=0) % 2**32
-        return cls(
-            Choice.of(metric, params, plugins.find_metric), algorithm, n_jobs, float(recall), seed
-        )
+        return cls(Choice.of(metric, params, find), algorithm, n_jobs, float(recall), seed)
 
     def __post_init__(self) -> None:
         threads(self.n_jobs)
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """The metric, then its base if it is a transform, and so on."""
+        metrics, choice = [self.choice.metric], self.choice.base
+        while choice:
+            metrics, choice = [*metrics, choice.metric], choice.base
+        return metrics
 
     @property
     def allow_negative(self) -> bool:
@@ -70,8 +84,6 @@ class Settings:
         def answer(
             start: int, stop: int, request: Request, out: Out, _: Any
         ) -> RaggedNeighbors | None:
-            return (
-                None if out else RaggedNeighbors(*_knnkit.merge([], stop - start, request, None, 1))
-            )
+            return None if out else merge([], stop - start, request, None, 1)
 
         return Plan(1 << 20, answer)

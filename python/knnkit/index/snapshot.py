@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from .._input import Rows, Schema, Table, concatenate, is_sparse
+from .._input import Rows, Schema, Table, concatenate, promoted
 from .._threads import threads
 from ..metrics import FittedMetric
+from .choice import UnsuitableAlgorithm, obstacle
 from .keys import Keys, appended
 from .progress import Progress
 from .query import Query
@@ -25,8 +26,7 @@ from .searchable import Plan
 from .segment import Recipe, Segment, as_array
 from .settings import Settings
 
-# Values of queries that are converted at once, and neighbours that are merged at once.
-_QUERY_VALUES = 1 << 23
+# Neighbours from all segments that are merged at once.
 _MERGED_NEIGHBORS = 1 << 21
 
 
@@ -42,6 +42,21 @@ class Snapshot:
     keys: Keys | None = None
     version: int = 0  # the number of removals so far
     calibration: Rows | None = None  # the user's own queries, as points
+    # The stamps of a removal from this state, in case it is interrupted before it takes effect.
+    attempted: list[tuple[Any, Ints]] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def learn(cls, settings: Settings, table: Table) -> tuple["Snapshot", Rows]:
+        """Return a state without rows that has learned from a table, and the table's rows."""
+        schema = Schema.of(table, settings.choice.accepts())
+        rows = schema.rows(table, own=True)
+        return cls(settings, schema, FittedMetric(settings.choice, schema, rows)), rows
+
+    @classmethod
+    def knowing(cls, settings: Settings, schema: Schema, learned: Any) -> "Snapshot":
+        """Return a state without rows, given what another has learned."""
+        no_rows = np.empty((0, schema.dim))
+        return cls(settings, schema, FittedMetric(settings.choice, schema, no_rows, learned))
 
     @functools.cached_property
     def count(self) -> int:
@@ -68,14 +83,9 @@ class Snapshot:
 
     def recipe(self) -> Recipe:
         """Return how to build a segment."""
-        asked = self.settings
+        asked, cores = self.settings, threads(self.settings.n_jobs)
         return Recipe(
-            self.metric,
-            asked.algorithm,
-            threads(asked.n_jobs),
-            asked.recall,
-            asked.seed,
-            self.calibration,
+            self.metric, asked.algorithm, cores, asked.recall, asked.seed, self.calibration
         )
 
     @property
@@ -99,28 +109,36 @@ class Snapshot:
         )
         return dataclasses.replace(state, segments=tuple(segments))
 
-    def added(self, rows: Rows, points: Rows, keys: Keys | None, progress: Progress) -> "Snapshot":
-        """Return the state with more rows."""
+    def extended(self, table: Table, keys: Keys | None, progress: Progress) -> "Snapshot":
+        """Return the state with a table's rows too."""
+        with self.schema.tentatively():
+            rows = self.schema.rows(table, own=True)
+            self.metric.check(rows, table.what, table.first)
+            return self.added(rows, keys, progress)
+
+    def added(self, rows: Rows, keys: Keys | None, progress: Progress) -> "Snapshot":
+        """Return the state with more rows, which have been checked."""
         ids = range(self.issued, self.issued + rows.shape[0])
-        kept, parts, size, widens = list(self.segments), [], len(ids), False
-        if kept and self.schema.layout != "bits":
-            # All rows have one type, as they would in a fresh index.
-            dtype = np.result_type(rows.dtype, kept[0].rows.dtype)
-            rows, widens = rows.astype(dtype, copy=False), dtype != kept[0].rows.dtype
+        kept, size, widens = list(self.segments), len(ids), False
+        if kept and self.schema.layout != "bits":  # all segments hold one type
+            rows = promoted(rows, kept[0].rows.dtype)
+            widens = rows.dtype != kept[0].rows.dtype
+        points, algorithm = self.metric.points(rows), self.settings.algorithm
+        if reason := obstacle(algorithm, self.metric, points):
+            raise UnsuitableAlgorithm(f"algorithm {algorithm!r} cannot be used: {reason}")
+        parts: list[tuple[Rows, Rows, Any]] = [(rows, points, ids)]
         while kept and (widens or kept[-1].count <= 2 * size):
             segment = kept.pop()
             parts.insert(0, segment.select(segment.live(self.version)))
             size += segment.count
-        merged = self._built([*parts, (rows, points, ids)], progress)
+        merged = self._built(parts, progress)
         keys = None if keys is None else appended(self.keys, self.issued, keys)
         return dataclasses.replace(self, segments=(*kept, merged), issued=ids.stop, keys=keys)
 
     def _built(self, parts: Sequence[tuple[Rows, Rows, Any]], progress: Progress = None) -> Segment:
         rows, points, ids = zip(*parts, strict=True)
-        all_rows, all_ids = (
-            concatenate(rows),
-            concatenate([*map(as_array, ids)] if ids[1:] else ids),
-        )
+        all_rows = concatenate(rows)
+        all_ids = np.concatenate([*map(as_array, ids)]) if ids[1:] else ids[0]
         if all_ids[-1] - all_ids[0] + 1 == len(all_ids):
             all_ids = range(int(all_ids[0]), int(all_ids[-1]) + 1)
         all_points = concatenate(points) if self.metric.base else all_rows
@@ -130,29 +148,25 @@ class Snapshot:
         return [self._built([segment.select(live)])] if live.any() else []
 
     def removed(self, ids: Ints) -> "Snapshot":
-        """Return the state without some live rows. It must become the current one."""
-        segments, stamped, version = [], [], self.version + 1
+        """Return the state without some live rows. Only the current state may be asked."""
+        for stamps, places in self.attempted:
+            stamps[places] = 0
+        self.attempted.clear()
+        segments, version = [], self.version + 1
         for segment, places, _ in self._find(ids):
             if not len(places):
                 segments.append(segment)
                 continue
-            stamps = (
-                np.zeros(len(segment.ids), np.uint32) if segment.stamps is None else segment.stamps
-            )
+            stamps = segment.stamps
+            stamps = np.zeros(len(segment.ids), np.uint32) if stamps is None else stamps
+            self.attempted.append((stamps, places))
+            stamps[places] = version
             segment = dataclasses.replace(
                 segment, stamps=stamps, removed=segment.removed + len(places)
             )
-            if segment.removed <= segment.most_removed * len(segment.ids):
-                segments.append(segment)
-                stamped.append((stamps, places))
-            else:
-                live = stamps == 0
-                live[places] = False
-                segments += self._rebuilt(segment, live)
-        following = dataclasses.replace(self, segments=tuple(segments), version=version)
-        for stamps, places in stamped:  # last, as nothing after this can fail
-            stamps[places] = version
-        return following
+            is_worn = segment.removed > segment.most_removed * len(segment.ids)
+            segments += self._rebuilt(segment, stamps == 0) if is_worn else [segment]
+        return dataclasses.replace(self, segments=tuple(segments), version=version, attempted=[])
 
     def compacted(self) -> "Snapshot":
         """Return the state with no removed rows left in it."""
@@ -192,26 +206,20 @@ class Snapshot:
         targets = [(segment, None) for segment in self.segments]
         query = Query(targets, self.version, threads(self.settings.n_jobs), queries is None)
         if request.allow is not None:
-            query.restrict(
-                self.recipe(), request.allow, self.count if queries is None else queries.shape[0]
-            )
+            count = self.count if queries is None else queries.shape[0]
+            query.restrict(self.recipe(), request.allow, count)
 
         def answer(
             start: int, stop: int, request: Request, out: Out, progress: Progress
         ) -> RaggedNeighbors | None:
             if queries is None:
-                points, request = (
-                    self._own_points(start, stop),
-                    request.excluding(self.ids[start:stop]),
-                )
+                points = self._own_points(start, stop)
+                request = request.excluding(self.ids[start:stop])
             else:
                 points = self.metric.queries(self.schema, queries.part(start, stop))
             return query.answer(points, request, out, progress)
 
-        stays_sparse = self.schema.layout == "sparse" and (
-            queries is None or is_sparse(queries.values)
-        )
-        step = _QUERY_VALUES // (64 if stays_sparse else max(self.schema.dim, 8))
+        step = self.schema.step(queries)
         if len(targets) > 1:
             step = min(step, _MERGED_NEIGHBORS // (len(targets) * (request.k or 64)))
         return Plan(max(step, 1), answer)

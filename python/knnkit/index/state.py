@@ -4,7 +4,7 @@ docs/files.md specifies it. A change needs a new `FORMAT_VERSION`, and a migrati
 """
 
 import dataclasses
-import json
+import itertools
 import math
 from typing import Any
 
@@ -13,7 +13,11 @@ from numpy.typing import NDArray
 
 from .. import _knnkit, plugins
 from .._input import PackedBits, Rows, Schema
-from ..metrics import Choice, FittedMetric
+from .._messages import whole_number
+from .._threads import threads
+from ..metrics import Metric
+from ..metrics.builtin import METRICS
+from . import keys as user_keys
 from .recall import Approximation, Effort, Task
 from .segment import Recipe, Segment
 from .settings import Settings
@@ -33,7 +37,7 @@ def describe(settings: Settings, snapshot: Snapshot | None) -> tuple[Header, Arr
     arrays: Arrays = {}
     header = {
         "version": FORMAT_VERSION,
-        "metrics": [[c.metric.name, c.metric.version] for c in _chain(settings.choice)],
+        "metrics": [_identity(metric) for metric in settings.metrics],
         "params": _pack(dict(settings.choice.params), "params", arrays),
         **{name: getattr(settings, name) for name in ("algorithm", "recall", "seed", "dim")},
     }
@@ -53,15 +57,13 @@ def describe(settings: Settings, snapshot: Snapshot | None) -> tuple[Header, Arr
     if snapshot.calibration is not None:
         arrays["calibration"] = snapshot.calibration
     if snapshot.keys is not None:
-        keys = snapshot.keys[snapshot.ids]
-        if keys.dtype == object:
-            keys = np.frombuffer(json.dumps(keys.tolist()).encode(), np.uint8)
-        arrays["keys"] = keys
+        arrays["keys"] = user_keys.saved(snapshot.keys[snapshot.ids])
     return header, arrays
 
 
-def _chain(choice: Choice | None) -> list[Choice]:
-    return [choice, *_chain(choice.base)] if choice else []
+def _identity(metric: Metric) -> Header:
+    # A user's function may be called "cosine" too, and the built-in one must not stand in for it.
+    return {"name": metric.name, "version": metric.version, "built_in": metric in METRICS}
 
 
 def _in_use(snapshot: Snapshot, column: int) -> list[Any]:
@@ -93,7 +95,7 @@ def _describe_segment(segment: Segment, prefix: str, arrays: Arrays) -> Header:
 
 
 def _pack(value: Any, name: str, arrays: Arrays) -> Any:
-    """Move the arrays in a parameter to `arrays`. Containers are tagged, so that none is ambiguous."""
+    """Move a parameter's arrays to `arrays`. Containers are tagged, so that none is ambiguous."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         arrays[name] = value
         return {"array": name}
@@ -113,42 +115,52 @@ def _unpack(value: Any, arrays: Arrays) -> Any:
     if not isinstance(value, dict):
         return value
     ((tag, inner),) = value.items()
-    return (
-        np.array(arrays[inner])
-        if tag == "array"
-        else {"dict": dict, "tuple": tuple}[tag](_unpack(inner, arrays))
-    )
+    if tag == "array":
+        return np.array(arrays[inner], order="C")
+    return {"dict": dict, "tuple": tuple}[tag](_unpack(inner, arrays))
 
 
 def restore(
-    header: Header, arrays: Arrays, metric: Any, n_jobs: int | None
+    header: Header, arrays: Arrays, metrics: list[Any], n_jobs: int | None
 ) -> tuple[Settings, Snapshot | None]:
-    """Undo `describe`. `metric` stands in for the one that the header names."""
+    """Undo `describe`. `metrics` stand in for the first few of those that the header names."""
+    threads(n_jobs)  # the caller's mistakes are not the file's
+    given = [plugins.find_metric(metric) for metric in metrics]
     try:
         check_version(header["version"])
-        name, params = header["metrics"][0][0], _unpack(header["params"], arrays)
-        try:
-            metric = plugins.find_metric(str(name) if metric is None else metric)
-        except ValueError as error:
-            raise ValueError(
-                f"the index needs the metric {name!r}: install or register its plugin, or pass it "
-                f"to load as metric= ({error})"
-            ) from None
-        settings = Settings.of(
-            metric, params, header["algorithm"], n_jobs, header["recall"], header["seed"]
+        expected = zip(
+            header["metrics"], itertools.chain(given, itertools.repeat(None)), strict=False
         )
-        for choice, (name, version) in zip(_chain(settings.choice), header["metrics"], strict=True):
-            if name not in choice.metric.names or version != choice.metric.version:
-                raise ValueError(
-                    f"the index was made with version {version!r} of metric {name!r}, but this is "
-                    f"version {choice.metric.version!r} of {choice.metric.label}; rebuild the index"
-                )
-        settings = dataclasses.replace(settings, dim=int(header["dim"]))
-        return settings, _restore_snapshot(
-            settings, header, arrays
-        ) if "segments" in header else None
-    except (AttributeError, LookupError, OverflowError, TypeError) as error:
+        found = iter([_metric(*pair) for pair in expected])
+        params = _unpack(header["params"], arrays)
+        options = header["algorithm"], n_jobs, header["recall"], header["seed"]
+        settings = Settings.of(None, params, *options, find=lambda _: next(found))
+        settings = dataclasses.replace(settings, dim=whole_number(header["dim"], "dim"))
+        has_rows = "segments" in header
+        return settings, _restore_snapshot(settings, header, arrays) if has_rows else None
+    except (AttributeError, LookupError, OverflowError, StopIteration, TypeError) as error:
         raise ValueError(f"the saved index is damaged: {error!r}") from error
+
+
+def _metric(identity: Header, metric: Metric | None) -> Metric:
+    """Return the metric with this identity: the one given, or else a registered one."""
+    name, version = identity["name"], identity["version"]
+    needs = (
+        f"the index needs the metric {name!r}: install or register its plugin, or pass it to load "
+        "as metric="
+    )
+    try:
+        metric = metric or plugins.find_metric(str(name))
+    except ValueError as error:
+        raise ValueError(f"{needs} ({error})") from None
+    if name not in metric.names or identity["built_in"] != (metric in METRICS):
+        raise ValueError(f"{needs} (this {metric.label} is another one)")
+    if version != metric.version:
+        raise ValueError(
+            f"the index was made with version {version!r} of metric {name!r}, but this is version "
+            f"{metric.version!r}; install that version, or rebuild the index"
+        )
+    return metric
 
 
 def check_version(version: int) -> None:
@@ -161,70 +173,58 @@ def check_version(version: int) -> None:
 
 
 def _restore_snapshot(settings: Settings, header: Header, arrays: Arrays) -> Snapshot:
-    # A category that is gone keeps its code, under a key that no value equals.
-    vocabularies = {
-        column: {
-            (code,) if category is None else category: code
-            for code, category in enumerate(categories)
-        }
-        for column, categories in header["vocabularies"]
-    }
-    names = header["names"] and tuple(header["names"])
-    form = header["layout"], header["dtype"], names, header["from_strings"], vocabularies
-    schema = Schema(settings.choice.accepts(), settings.dim, *form)
-    metric = FittedMetric(
-        settings.choice, schema, np.empty((0, schema.dim)), _unpack(header["learned"], arrays)
-    )
-    segments, issued = [], int(header["issued"])
+    schema = _restore_schema(settings, header)
+    snapshot = Snapshot.knowing(settings, schema, _unpack(header["learned"], arrays))
+    issued = whole_number(header["issued"], "issued", least=0)
     calibration = np.array(arrays["calibration"], order="C") if "calibration" in arrays else None
-    snapshot = Snapshot(settings, schema, metric, issued=issued, calibration=calibration)
+    snapshot = dataclasses.replace(snapshot, issued=issued, calibration=calibration)
+    segments = []
     for number, described in enumerate(header["segments"]):
         prefix = f"segment.{number}."
-        own = {
-            name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)
-        }
+        own = {n.removeprefix(prefix): _plain(a) for n, a in arrays.items() if n.startswith(prefix)}
         segments.append(_restore_segment(described, own, schema, snapshot.recipe()))
     ends = [-1, *(int(segment.ids[at]) for segment in segments for at in (0, -1)), issued]
     _require(all(a < b for a, b in zip(ends[::2], ends[1::2], strict=True)), "its ids overlap")
     snapshot = dataclasses.replace(snapshot, segments=tuple(segments))
     if "keys" not in arrays:
         return snapshot
-    live = arrays["keys"]
-    if live.dtype == np.uint8:
-        live = np.array(json.loads(live.tobytes()), object)
-    _require(live.shape == (snapshot.count,), "its keys do not match its rows")
-    _knnkit.ensure_room(8 * issued)
-    keys = np.full(issued, None if live.dtype == object else 0, live.dtype)
-    keys[snapshot.ids] = live
-    return dataclasses.replace(snapshot, keys=keys)
+    return dataclasses.replace(
+        snapshot, keys=user_keys.restored(arrays["keys"], snapshot.ids, issued)
+    )
+
+
+def _restore_schema(settings: Settings, header: Header) -> Schema:
+    # A category that is gone keeps its code, under a key that no value equals.
+    vocabularies = {
+        column: {(code,) if item is None else item: code for code, item in enumerate(categories)}
+        for column, categories in header["vocabularies"]
+    }
+    names, dim = header["names"] and tuple(header["names"]), settings.dim
+    _require(header["layout"] in ("dense", "bits", "sparse"), "its layout is unknown")
+    _require(names is None or len(names) == dim, "its names do not match its columns")
+    _require(all(column in range(dim) for column in vocabularies), "its categories are misplaced")
+    form = header["layout"], np.dtype(header["dtype"]).name, names, header["from_strings"]
+    return Schema(settings.choice.accepts(), dim, *form, vocabularies)
 
 
 def _restore_segment(described: Header, arrays: Arrays, schema: Schema, recipe: Recipe) -> Segment:
-    count, first, metric, cores = (
-        described["count"],
-        described["first"],
-        recipe.metric,
-        recipe.threads,
-    )
+    count, first = described["count"], described["first"]
+    metric, cores = recipe.metric, recipe.threads
     rows: Rows
     if schema.layout == "sparse":
         from scipy.sparse import csr_array
 
-        rows = csr_array(tuple(_plain(arrays[name]) for name in _SPARSE), (count, schema.dim))
+        rows = csr_array(tuple(arrays[name] for name in _SPARSE), (count, schema.dim))
     else:
-        rows = _plain(arrays["rows"])
-        rows = PackedBits(rows, schema.dim) if schema.layout == "bits" else rows
+        rows = PackedBits(arrays["rows"], schema.dim) if schema.layout == "bits" else arrays["rows"]
     ids = np.array(arrays["ids"], np.int64) if "ids" in arrays else range(first, first + count)
-    _require(
-        rows.shape == (count, schema.dim) and len(ids) == count > 0, "its rows have the wrong shape"
-    )
+    fits = rows.shape == (count, schema.dim) and len(ids) == count > 0
+    _require(fits, "its rows have the wrong shape")
     _require(isinstance(ids, range) or bool((np.diff(ids) > 0).all()), "its ids are out of order")
-    _require(
-        schema.accepts.nan or math.isfinite(_knnkit.magnitude(rows, cores)),
-        "its rows are not finite",
-    )
+    is_finite = math.isfinite(_knnkit.magnitude(rows, cores))
+    _require(is_finite or schema.accepts.nan, "its rows are not finite")
     points, algorithm = metric.points(rows), described["algorithm"]
-    order, sizes, values = (_plain(arrays[name]) for name in _STRUCTURE)
+    order, sizes, values = (arrays[name] for name in _STRUCTURE)
     structure, reason = (described["grouped"], order, sizes, values), str(described["reason"])
     if "efforts" not in described:
         searcher = _knnkit.Searcher(points, metric.routine, algorithm, cores, structure)
@@ -240,7 +240,7 @@ def _restore_segment(described: Header, arrays: Arrays, schema: Schema, recipe: 
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:
-    return np.require(array, array.dtype.newbyteorder("="), "CAE")
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "A", "E"])
 
 
 def _require(condition: bool, problem: str) -> None:
