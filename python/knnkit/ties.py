@@ -20,11 +20,12 @@ Seeds = NDArray[np.uint64]
 
 def scramble(values: Array) -> Seeds:
     """Hash an array of integers, by the finaliser of SplitMix64. It is the same on any machine."""
-    bits = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    bits: Seeds = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits ^= bits >> np.uint64(shift)
         bits *= np.uint64(factor)
-    return bits ^ (bits >> np.uint64(31))
+    bits ^= bits >> np.uint64(31)
+    return bits
 
 
 class DistanceTie(NamedTuple):

@@ -33,6 +33,8 @@ class Weighting(Description):
         neighbours of many queries may come as one row, which is faster.
     allow_negative : bool
         Whether it makes sense for a metric that can be negative, such as the inner product.
+    validate : callable, optional
+        ``validate(**weight_params)`` raises if a value is wrong, so that ``fit`` can refuse it.
 
     Examples
     --------
@@ -49,6 +51,7 @@ class Weighting(Description):
     _: dataclasses.KW_ONLY
     pointwise: bool = False
     allow_negative: bool = True
+    validate: Callable[..., object] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,13 +63,16 @@ class Weighting(Description):
         return Keywords.of(self.fn, 1)
 
     def check(self, params: Mapping[str, Any]) -> None:
-        """Refuse ``weight_params`` that the function does not take, or that lack one it needs."""
+        """Refuse ``weight_params`` that do not suit the function."""
         keywords = self._keywords
         for name in params.keys() - keywords.pick(params).keys():
             known = keywords.defaults.keys() - {"indices"}
             raise ValueError(f"{self.label}: {unknown('parameter', name, known)}")
         if missing := keywords.missing({"indices": None, **params}):
             raise ValueError(f"{self.label} needs weight_params for: {', '.join(missing)}")
+        if self.validate and params:
+            with blame(self.label):
+                self.validate(**params)
 
     def weigh(
         self, distances: Floats, indices: NDArray[np.int64], params: Mapping[str, Any]
@@ -101,18 +107,22 @@ def _is_finite(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def _inverse_distance(distances: Floats, epsilon: float | None = None) -> Floats:
-    if epsilon is None:
-        return 1 / abs(distances)  # abs, for a plugin metric's -0.0
-    if not (_is_finite(epsilon) and epsilon >= 0):
+def _check_epsilon(epsilon: Any) -> None:
+    if epsilon is not None and not (_is_finite(epsilon) and epsilon >= 0):
         raise ValueError(f"epsilon must be a number of 0 or more, not {epsilon!r}")
-    return 1 / (distances + epsilon)
+
+
+def _check_sigma(sigma: Any) -> None:
+    if sigma is not None and not (_is_finite(sigma) and sigma > 0):
+        raise ValueError(f"sigma must be a number above 0, not {sigma!r}")
+
+
+def _inverse_distance(distances: Floats, epsilon: float | None = None) -> Floats:
+    return 1 / (distances + epsilon if epsilon else distances)
 
 
 def _gaussian(distances: Floats, sigma: float | None = None) -> Floats:
     """Return exp(-d^2 / 2 sigma^2) over the nearest row's, so that a far query still has votes."""
-    if sigma is not None and not (_is_finite(sigma) and sigma > 0):
-        raise ValueError(f"sigma must be a number above 0, not {sigma!r}")
     finite = distances < np.inf
     distances = np.where(finite, distances, 0)
     nearest = distances[:, :1]
@@ -124,6 +134,8 @@ def _gaussian(distances: Floats, sigma: float | None = None) -> Floats:
 
 WEIGHTINGS = [
     Weighting("uniform", lambda distances: np.ones(distances.shape), pointwise=True),
-    Weighting("distance", _inverse_distance, pointwise=True, allow_negative=False),
-    Weighting("gaussian", _gaussian, allow_negative=False),
+    Weighting(
+        "distance", _inverse_distance, pointwise=True, allow_negative=False, validate=_check_epsilon
+    ),
+    Weighting("gaussian", _gaussian, allow_negative=False, validate=_check_sigma),
 ]

@@ -1,4 +1,4 @@
-"""What every estimator has: the rows, the index over them, and a versioned pickle.
+"""What every estimator has: the rows and the index over them.
 
 The estimators are dataclasses, so each parameter is declared once, by the class that uses it.
 scikit-learn's validation takes longer than a small search. It is called only once something is
@@ -26,11 +26,10 @@ from ..metrics import Choice, Metric
 from . import scaling
 from .metric import described, effective, is_precomputed
 from .queries import Queries
+from .state import Versioned
 
 D = TypeVar("D", bound=Description)
 T = TypeVar("T", bound=type)
-
-STATE_VERSION = 1
 
 
 def documented(cls: T) -> T:
@@ -48,7 +47,7 @@ def documented(cls: T) -> T:
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class NeighborsBase(BaseEstimator):
+class NeighborsBase(Versioned, BaseEstimator):
     """Rows under a metric."""
 
     _parameters_doc: ClassVar[str] = """
@@ -155,7 +154,7 @@ class NeighborsBase(BaseEstimator):
     def _fit(self, fitted: dict[str, Any]) -> None:
         """Take on fitted attributes, if the parameters suit them."""
         before = vars(self).copy()
-        vars(self).update(fitted, _plugins={})
+        self.__dict__.update(fitted, _plugins={})
         try:
             self._plugins: dict[tuple[str, str], Any] = {
                 (found.kind, found.name): found for found in self._check()
@@ -225,23 +224,13 @@ class NeighborsBase(BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        """Return plain values, arrays and public classes only, which later releases can read."""
-        attributes = vars(self).copy()
-        if isinstance(attributes.get("index_"), Precomputed):
-            attributes["index_"] = self.index_.matrix
-        # A parameter, or a grid that sets one, may name what only this process has registered.
-        return {"version": STATE_VERSION, "attributes": attributes, "plugins": plugins.carried()}
+        state = super().__getstate__()
+        if is_precomputed(vars(self).get("effective_metric_")):
+            state["attributes"]["index_"] = self.index_.matrix
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["version"] > STATE_VERSION:
-            raise ValueError(
-                f"this {type(self).__name__} was pickled in format {state['version']}, and this "
-                f"knnkit reads up to {STATE_VERSION}; upgrade knnkit"
-            )
-        if carried := state["plugins"]:  # adopting what is registered would outlast `unregister`
-            here = {key for plugin in plugins.loaded()[0] for key in plugin.descriptions}
-            plugins.adopt({key: carried[key] for key in carried.keys() - here})
-        vars(self).update(state["attributes"])
+        super().__setstate__(state)
         if is_precomputed(vars(self).get("effective_metric_")):
             self.index_: Any = Precomputed(self.index_, self.n_jobs)
 

@@ -75,7 +75,7 @@ class _Classifier(ClassifierMixin, Supervised):
         return self._find(VoteTies, "vote_ties", self.vote_ties)
 
     def _classes(self) -> list[Array]:
-        return self.classes_ if self.outputs_2d_ else [self.classes_]  # type: ignore[no-any-return]
+        return self.classes_ if self.outputs_2d_ else [self.classes_]
 
     def _width(self) -> int:
         return max(map(len, self._counts))
@@ -144,7 +144,7 @@ class _Classifier(ClassifierMixin, Supervised):
         queries = self._queries(X)
         electorates, policy = self._electorates(), self._vote_policy()
         winners = [np.empty(queries.count, np.int64) for _ in electorates]
-        for (where, ballots, _), weights in self._votes(queries, self._width()):
+        for (where, ballots, _), weights in self._votes(queries):
             seed = functools.partial(queries.seeds, where)
             for own, electorate in zip(winners, electorates, strict=True):
                 votes = voting.tally(ballots, weights, electorate)
@@ -174,12 +174,12 @@ class _Classifier(ClassifierMixin, Supervised):
         queries, electorates = self._queries(X), self._electorates()
         tables = [np.empty((queries.count, len(own.classes))) for own in electorates]
         silent = np.empty((len(tables), queries.count), np.bool_)
-        for (where, ballots, _), weights in self._votes(queries, self._width()):
+        for (where, ballots, _), weights in self._votes(queries):
             for output, electorate in enumerate(electorates):
                 votes = voting.tally(ballots, weights, electorate)
                 tables[output][where], silent[output, where] = voting.shares(votes), votes.most == 0
-        for output in np.flatnonzero(silent.any(axis=1)):
-            label = self._outlier(int(output), silent[output])
+        for output in np.flatnonzero(silent.any(axis=1)).tolist():
+            label = self._outlier(output, silent[output])
             certain = [own == label for own in electorates[output].classes.tolist()]
             tables[output][silent[output]] = certain
             if not any(certain):
@@ -203,9 +203,10 @@ class _Classifier(ClassifierMixin, Supervised):
         sample_weight : array_like of shape (queries,), optional
         """
         predicted, truth = self.predict(X), np.asarray(y)
-        # scikit-learn checks what may be a mix-up, but cannot score labels of mixed or any type.
-        alike = predicted.dtype.kind == truth.dtype.kind != "f" or predicted.dtype == object
-        if predicted.shape != truth.shape or not (alike or self.outputs_2d_):
+        is_mixed = self.outputs_2d_ or predicted.dtype != self.classes_.dtype
+        # scikit-learn checks what may be a mix-up, but cannot score mixed or arbitrary labels.
+        is_alike = predicted.dtype.kind == truth.dtype.kind != "f"
+        if predicted.shape != truth.shape or not (is_mixed or is_alike):
             return float(accuracy_score(y, predicted, sample_weight=sample_weight))
         right = (predicted == truth).reshape(len(truth), -1).all(axis=1)
         return float(np.average(right, weights=sample_weight))

@@ -41,6 +41,19 @@ def last_step(model: Any) -> tuple[str, Any]:
     return f"{name}__{prefix}", last
 
 
+def take_vote(model: Any) -> Params:
+    """Return a model's vote parameters, and leave it the defaults, which suit any fit."""
+    last = last_step(model)[1]
+    if not isinstance(last, KVoters):
+        raise TypeError(
+            "the estimator must be knnkit's KNeighborsClassifier or KNeighborsRegressor, or a "
+            f"Pipeline that ends in one, not {type(last)}; GridSearchCV takes any other"
+        )
+    vote = {name: getattr(last, name) for name in VOTE_PARAMETERS if hasattr(last, name)}
+    last.set_params(**{name: getattr(type(last), name) for name in vote})
+    return vote
+
+
 def _with_last_step(model: Any, last: Any) -> Any:
     if not isinstance(model, Pipeline):
         return last

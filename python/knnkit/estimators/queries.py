@@ -27,7 +27,7 @@ class Block(NamedTuple):
 
     where: Ints  # the queries' numbers
     ballots: Ballots
-    settled: bool = False  # whether a distance tie policy chose among them
+    contested: Flags | bool = False  # whether a distance tie policy had to choose
 
 
 @dataclasses.dataclass(slots=True)
@@ -62,9 +62,8 @@ class Queries:
             return self.stored(where)
         if where[-1] - start + 1 == len(where):
             return table.part(start, start + len(where))
-        values = table.values
-        values = [c[where] for c in values] if isinstance(values, list) else values[where]
-        return dataclasses.replace(table, values=values, shape=(len(where), table.shape[1]))
+        values = table.values[where]
+        return dataclasses.replace(table, values=values, shape=values.shape)
 
     def _ask(self, search: Callable[..., Any], where: Ints, *request: Any) -> Any:
         if len(where) == self.count:
@@ -118,7 +117,7 @@ class Queries:
                 for crowd in self.within(distances[tied, k - 1], width, where[tied]):
                     seed = functools.partial(self.seeds, crowd.where)
                     ballots = voting.settle(crowd.ballots, k, policy, label, seed)
-                    yield Block(crowd.where, ballots, True)
+                    yield Block(crowd.where, ballots, crowd.ballots.counts > k)
                 where, distances, indices = where[~tied], distances[~tied, :k], indices[~tied, :k]
             for start in range(0, len(where), step):
                 own = slice(start, start + step)

@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -31,6 +31,9 @@ class _Regressor(RegressorMixin, Supervised):
 
     aggregate: str = "mean"
 
+    if TYPE_CHECKING:
+        _y: Floats
+
     def _learn(self, y: Array) -> dict[str, Any]:
         return {"_y": targets.numbers(y)}
 
@@ -46,11 +49,8 @@ class _Regressor(RegressorMixin, Supervised):
     def _labels(self, rows: Ints) -> Array:
         return self._y[rows]
 
-    def _apply(self, statistic: Statistic, ballots: Ballots, weights: Floats) -> Floats:
-        if self._y.ndim == 1:
-            return statistic(ballots, weights, self._y.take(ballots.indices))
-        outputs = [statistic(ballots, weights, y.take(ballots.indices)) for y in self._y.T]
-        return np.column_stack(outputs)
+    def _width(self) -> int:
+        return self._y.size // len(self._y)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predict targets. A query with no neighbour, or no weight, gets NaN and a warning.
@@ -71,10 +71,10 @@ class _Regressor(RegressorMixin, Supervised):
         queries, aggregate = self._queries(X), self._aggregate()
         values = np.empty((queries.count, *self._y.shape[1:]))
         spreads = np.empty(values.shape if return_std else 0)
-        for (where, ballots, _), weights in self._votes(queries, 0):
-            values[where] = self._apply(aggregate, ballots, weights)
+        for (where, ballots, _), weights in self._votes(queries):
+            values[where] = aggregate(ballots, weights, self._y)
             if return_std:
-                spreads[where] = self._apply(voting.spread, ballots, weights)
+                spreads[where] = voting.spread(ballots, weights, self._y)
         if np.count_nonzero(missing := np.isnan(values)):
             empty = np.unique(missing.nonzero()[0])
             warnings.warn(
@@ -86,8 +86,8 @@ class _Regressor(RegressorMixin, Supervised):
         return (values, spreads) if return_std else values
 
     def _outcomes(self, queries: Queries, block: Block, weights: Floats) -> list[dict[str, Any]]:
-        values = self._apply(self._aggregate(), block.ballots, weights).tolist()
-        spreads = self._apply(voting.spread, block.ballots, weights).tolist()
+        values = self._aggregate()(block.ballots, weights, self._y).tolist()
+        spreads = voting.spread(block.ballots, weights, self._y).tolist()
         return [{"prediction": y, "std": std} for y, std in zip(values, spreads, strict=True)]
 
 

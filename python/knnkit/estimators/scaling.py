@@ -43,13 +43,22 @@ def learn(scale: Any, table: Table, metric: Metric, accepts: Accepts) -> tuple[A
             f"scale={scale!r} would fill a sparse X with non-zeros under {metric.label}; use a "
             "Minkowski metric, or put MaxAbsScaler in a Pipeline"
         )
-    with np.errstate(over="ignore", invalid="ignore"):
-        center, spread = _SCALERS[scale](to_floats(_numbers(table, accepts)))
-    if np.isinf(spread).any():
-        column = table.column(int(np.isinf(spread).argmax()))
-        raise ValueError(f"the spread of {column} of X overflows; give it in a larger unit")
-    # A column of missing values alone has neither.
-    return None if metric.takes_scale else np.nan_to_num(center), np.nan_to_num(spread, nan=1)
+    rows = _numbers(table, accepts)
+    units = _units(rows) if rows.dtype == np.float64 else np.ones(table.shape[1])
+    rows = to_floats(rows) if (units == 1).all() else rows / units
+    center, spread = _SCALERS[scale](rows)
+    # A column that has only missing values has no centre or spread.
+    spread = np.nan_to_num(spread, nan=1) * units
+    return None if metric.takes_scale else np.nan_to_num(center) * units, spread
+
+
+def _units(rows: Any) -> Floats:
+    """Return 1 for each column, or a power of two near its size if its squares are out of range."""
+    sizes = (
+        abs(rows).max(axis=0).toarray().ravel() if is_sparse(rows) else np.fmax.reduce(abs(rows))
+    )
+    exponents = np.frexp(sizes)[1]
+    return np.ldexp(1.0, np.where(abs(exponents) > 400, exponents - 1, 0))
 
 
 def scaled(table: Table, center: Floats, spread: Floats, accepts: Accepts) -> Table:
@@ -57,7 +66,7 @@ def scaled(table: Table, center: Floats, spread: Floats, accepts: Accepts) -> Ta
     rows = _numbers(table, accepts)
     rows = (rows.toarray() if is_sparse(rows) else np.asarray(rows)) - center
     rows /= spread
-    return dataclasses.replace(table, values=rows)
+    return dataclasses.replace(table, values=rows, categories={})
 
 
 def _numbers(table: Table, accepts: Accepts) -> Any:

@@ -19,11 +19,11 @@ from ..index.progress import bar
 from ..ties import Floats
 from . import folds, results
 from .folds import Outcome, Params
-from .neighborhoods import KVoters
+from .state import Versioned
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class KNeighborsSearchCV(GridSearchCV):
+class KNeighborsSearchCV(Versioned, GridSearchCV):
     """`GridSearchCV` for nearest neighbours: the same scores, from far fewer searches.
 
     Candidates that differ only in how they vote (k, weights, ties, costs) share one fit and one
@@ -119,7 +119,7 @@ class KNeighborsSearchCV(GridSearchCV):
             start, chosen = time.perf_counter(), clone(self.best_params_, safe=False)
             self.best_estimator_ = clone(self.estimator).set_params(**chosen).fit(X, y, **params)
             self.refit_time_ = time.perf_counter() - start
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if hasattr(self.best_estimator_, "feature_names_in_"):
                 self.feature_names_in_ = self.best_estimator_.feature_names_in_
         return self
@@ -150,20 +150,14 @@ class KNeighborsSearchCV(GridSearchCV):
         prefix, last = folds.last_step(self.estimator)
         names = {prefix + name: name for name in folds.VOTE_PARAMETERS if hasattr(last, name)}
         families: dict[Any, tuple[Any, dict[int, Params]]] = {}
+        own_votes = {}
         for at, params in enumerate(candidates):
             rest = {name: value for name, value in params.items() if name not in names}
             if (key := _identity(rest)) not in families:
-                model = clone(self.estimator).set_params(**clone(rest, safe=False))
-                if not isinstance(final := folds.last_step(model)[1], KVoters):
-                    raise TypeError(
-                        "the estimator must be knnkit's KNeighborsClassifier or "
-                        "KNeighborsRegressor, or a Pipeline that ends in one, not "
-                        f"{type(final)}; GridSearchCV takes any other"
-                    )
-                families[key] = model, {}
-            model, votes = families[key]
-            votes[at] = {"n_neighbors": folds.last_step(model)[1].n_neighbors}
-            votes[at] |= {names[name]: params[name] for name in params.keys() - rest.keys()}
+                families[key] = clone(self.estimator).set_params(**clone(rest, safe=False)), {}
+                own_votes[key] = folds.take_vote(families[key][0])
+            given = {names[name]: params[name] for name in params.keys() - rest.keys()}
+            families[key][1][at] = own_votes[key] | given
         return list(families.values())
 
     def _evaluate(

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 from .._input import Table, is_sparse
-from ..ties import Array, Seeds, scramble
+from ..ties import Seeds, scramble
 
 # Values that are hashed at once, which bounds the temporaries.
 _VALUES = 1 << 18
@@ -21,11 +21,9 @@ def seeds_of(table: Table, seed: int) -> Seeds:
 
 def _hashes(table: Table) -> Seeds:
     """Sum a hash of each non-zero value and its column, so that sparse rows agree with dense."""
-    values = table.values
-    if isinstance(values, list):
-        values = np.column_stack([_numbers(column) for column in values])
-    elif not is_sparse(values):
-        values = np.asarray(values)
+    values = table.values if is_sparse(table.values) else np.array(table.values, np.float64)
+    for column, categories in table.categories.items():
+        values[:, column] = [_number(categories[int(code)]) for code in values[:, column]]
     rows, columns = values.nonzero()
     hashes = np.zeros(table.shape[0], np.uint64)
     if len(rows):
@@ -35,8 +33,7 @@ def _hashes(table: Table) -> Seeds:
     return hashes
 
 
-def _numbers(column: Array) -> Array:
-    if column.dtype != object:
-        return column
-    texts = (str(item).encode(errors="replace") for item in column)
-    return np.where(np.equal(column, None), np.nan, [*map(zlib.crc32, texts)])  # type: ignore[call-overload,no-any-return]
+def _number(category: object) -> float:
+    if isinstance(category, int | float | np.number | None):
+        return np.nan if category is None else float(category)
+    return zlib.crc32(str(category).encode(errors="replace"))

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import MultiOutputMixin
 
 from .. import voting
@@ -37,6 +38,7 @@ class Supervised(MultiOutputMixin, NeighborsBase):
         def _blocks(
             self, queries: Queries, width: int, find_ties: bool = False
         ) -> Iterator[Block]: ...
+        def _width(self) -> int: ...  # the values that a vote keeps for each query
         def _learn(self, y: Array) -> dict[str, Any]: ...
         def _labels(self, rows: Ints) -> Array: ...
         def _outcomes(
@@ -78,12 +80,10 @@ class Supervised(MultiOutputMixin, NeighborsBase):
             )
         return weighting
 
-    def _votes(
-        self, queries: Queries, width: int, find_ties: bool = False
-    ) -> Iterator[tuple[Block, Floats]]:
-        """Yield neighbours and their weights. The caller needs `width` values per query."""
+    def _votes(self, queries: Queries, find_ties: bool = False) -> Iterator[tuple[Block, Floats]]:
+        """Yield neighbours and their weights."""
         weighting, params = self._weighting(), self.weight_params or {}
-        for block in self._blocks(queries, width, find_ties):
+        for block in self._blocks(queries, self._width(), find_ties):
             yield block, voting.weigh(block.ballots, weighting, params)
 
     def explain(self, X: Any) -> Explanation:
@@ -102,8 +102,8 @@ class Supervised(MultiOutputMixin, NeighborsBase):
         """
         queries, found = self._queries(X), {}
         policy = getattr(self, "distance_ties", None)
-        for block, weights in self._votes(queries, self._width(), find_ties=True):
-            ballots = block.ballots
+        for block, weights in self._votes(queries, find_ties=True):
+            ballots, contested = block.ballots, np.broadcast_to(block.contested, len(block.where))
             labels, outcomes = (
                 self._labels(ballots.indices),
                 self._outcomes(queries, block, weights),
@@ -116,11 +116,7 @@ class Supervised(MultiOutputMixin, NeighborsBase):
                     ballots.distances[own],
                     labels[own],
                     weights[own],
-                    distance_tie=getattr(policy, "name", policy) if block.settled else None,
+                    distance_tie=getattr(policy, "name", policy) if contested[at] else None,
                     **outcomes[at],
                 )
         return Explanation(tuple(found[query] for query in range(len(queries))))
-
-    def _width(self) -> int:
-        """Return the number of values that a vote keeps for each query."""
-        return 0

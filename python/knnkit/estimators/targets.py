@@ -27,7 +27,7 @@ def read(y: Any, rows: int) -> Array:
         _refuse_missing(np.array(y, object))  # NumPy has turned any NaN into text
     if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
         _refuse(np.ma.getmaskarray(y), "a masked, missing value")
-    return array  # type: ignore[no-any-return]
+    return array
 
 
 def _refuse(bad: Array, what: str) -> None:
@@ -53,7 +53,7 @@ def numbers(y: Array) -> Floats:
     try:
         if y.dtype.kind in "Mm":
             raise TypeError(f"it has type {y.dtype}")
-        values = y.astype(np.float64, order="F")
+        values = y.astype(np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"a regressor needs numbers in y ({error}); labels need a classifier"

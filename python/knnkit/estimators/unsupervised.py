@@ -62,7 +62,7 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Unsupervi
 
     @property
     def _n_features_out(self) -> int:
-        return self.n_samples_fit_
+        return len(self.index_)
 
 
 @documented

@@ -30,7 +30,7 @@ class Ballots(NamedTuple):
     @property
     def starts(self) -> Ints:
         """Where each query's neighbours begin."""
-        return self.counts.cumsum() - self.counts
+        return np.subtract(self.counts.cumsum(), self.counts, dtype=np.int64)
 
     def total(self, values: Array) -> Floats:
         """Sum a value per neighbour over each query, in an order that no other query affects."""
@@ -66,15 +66,18 @@ def settle(
     label: Callable[[Ints], Array],
     seed: Callable[[Ints], Seeds],
 ) -> Ballots:
-    """Let a policy choose among the rows at each query's last distance, if there are more than k.
+    """Let a policy choose among the rows at each query's k-th distance, if too many are.
 
     `label` gives the labels of rows, and `seed` the random numbers of queries.
     """
     counts, owners, distances, indices = ballots
     starts = ballots.starts
-    kept = distances < distances[starts + counts - 1][owners]
-    certain = np.bincount(owners[kept], minlength=len(counts))
-    for key, queries in _equal(counts * k + certain):
+    last = distances[starts[owners] + np.minimum(counts, k)[owners] - 1]
+    kept = distances < last
+    certain, reached = (
+        np.bincount(owners[within], minlength=len(counts)) for within in (kept, distances <= last)
+    )
+    for key, queries in _equal(reached * k + certain):
         count, nearer = divmod(key, k)
         places = starts[queries, None] + np.arange(nearer, count)
         ties = DistanceTieBatch(

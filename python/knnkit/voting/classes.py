@@ -41,11 +41,11 @@ def tally(ballots: Ballots, weights: Floats, electorate: Electorate) -> Tally:
     cells = electorate.codes.take(ballots.indices)
     cells *= shape[1]
     cells += ballots.owners
-    totals = np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
+    totals: Array = np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
     if electorate.class_weight is not None:
         totals = totals * electorate.class_weight[:, None]
     most = np.maximum.reduce(totals)
-    return Tally(totals, most, totals >= most * (1 - _TOLERANCE))  # type: ignore[arg-type]
+    return Tally(totals, most, totals >= most * (1 - _TOLERANCE))
 
 
 def shares(votes: Tally) -> Floats:

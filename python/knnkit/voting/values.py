@@ -1,23 +1,34 @@
-"""From weighted neighbours to a number: NaN for a query whose neighbours weigh nothing.
+"""From weighted neighbours to numbers: NaN for a query whose neighbours weigh nothing.
 
-`values` holds each neighbour's target.
+`targets` has an entry for each training row, or a column for each output.
 """
 
 import numpy as np
+import scipy.sparse
 
 from ..ties import Floats
 from .ballots import Ballots
 
 
-def mean(ballots: Ballots, weights: Floats, values: Floats) -> Floats:
-    """Return the weighted mean."""
+def _average(ballots: Ballots, weights: Floats, sums: Floats) -> Floats:
     with np.errstate(invalid="ignore"):
-        return ballots.total(weights * values) / ballots.total(weights)
+        return (sums.T / ballots.total(weights)).T
 
 
-def median(ballots: Ballots, weights: Floats, values: Floats) -> Floats:
+def mean(ballots: Ballots, weights: Floats, targets: Floats) -> Floats:
+    """Return the weighted mean."""
+    if targets.ndim == 1:
+        return _average(ballots, weights, ballots.total(weights * targets.take(ballots.indices)))
+    offsets, shape = np.append(0, ballots.counts.cumsum()), (len(ballots.counts), len(targets))
+    graph = scipy.sparse.csr_array((weights, ballots.indices, offsets), shape)
+    return _average(ballots, weights, graph @ targets)
+
+
+def median(ballots: Ballots, weights: Floats, targets: Floats) -> Floats:
     """Return the weighted median: midway between two values if exactly half the weight is below."""
-    medians = np.full(len(ballots.counts), np.nan)
+    if targets.ndim > 1:
+        return np.column_stack([median(ballots, weights, output) for output in targets.T])
+    values, medians = targets[ballots.indices], np.full(len(ballots.counts), np.nan)
     for queries, places in ballots.groups():
         places = np.take_along_axis(places, values[places].argsort(axis=1, kind="stable"), axis=1)
         below = weights[places].cumsum(axis=1)
@@ -29,10 +40,12 @@ def median(ballots: Ballots, weights: Floats, values: Floats) -> Floats:
     return medians
 
 
-def spread(ballots: Ballots, weights: Floats, values: Floats) -> Floats:
+def spread(ballots: Ballots, weights: Floats, targets: Floats) -> Floats:
     """Return the weighted standard deviation about the weighted mean."""
-    gaps = values - mean(ballots, weights, values)[ballots.owners]
-    return np.sqrt(mean(ballots, weights, gaps * gaps))
+    if targets.ndim > 1:
+        return np.column_stack([spread(ballots, weights, output) for output in targets.T])
+    gaps = targets[ballots.indices] - mean(ballots, weights, targets)[ballots.owners]
+    return np.sqrt(_average(ballots, weights, ballots.total(weights * gaps * gaps)))
 
 
 AGGREGATES = {"mean": mean, "median": median}

@@ -1,0 +1,81 @@
+"""scikit-learn's own checks, and the conventions that they leave out."""
+
+import inspect
+import subprocess
+import sys
+
+import knnkit
+import pytest
+from sklearn import neighbors
+from sklearn.utils import estimator_checks
+
+NAMES = [
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KNeighborsTransformer",
+    "NearestNeighbors",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
+]
+VARIANTS = [
+    knnkit.KNeighborsClassifier(metric="precomputed"),
+    knnkit.KNeighborsRegressor(metric="precomputed"),
+    knnkit.KNeighborsClassifier(
+        scale="standard", weights="gaussian", distance_ties="random", vote_ties="random"
+    ),
+    knnkit.KNeighborsRegressor(metric="nan_euclidean", aggregate="median"),
+    knnkit.KNeighborsSearchCV(knnkit.KNeighborsClassifier(), cv=2, error_score="raise"),
+]
+
+
+def exemptions(estimator):
+    if isinstance(estimator, knnkit.RadiusNeighborsClassifier):
+        return {"check_class_weight_classifiers": "its queries have no row within the radius"}
+    if getattr(estimator, "metric", None) == "precomputed":
+        return {"check_class_weight_classifiers": "it passes a kernel for distances"}
+    return {}
+
+
+@estimator_checks.parametrize_with_checks(
+    [getattr(knnkit, name)() for name in NAMES] + VARIANTS, expected_failed_checks=exemptions
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_column_names(name):
+    options = {"radius": 10} if "Radius" in name else {}
+    model = getattr(knnkit, name)(**options)
+    estimator_checks.check_dataframe_column_names_consistency(name, model)
+    if "Transformer" in name:
+        estimator_checks.check_transformer_get_feature_names_out_pandas(name, model)
+        estimator_checks.check_get_feature_names_out_error(name, model)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_parameters_and_methods_include_scikit_learns(name):
+    ours, theirs = getattr(knnkit, name), getattr(neighbors, name)
+    assert theirs().get_params().items() <= ours().get_params().items()
+    for method, function in inspect.getmembers(theirs, inspect.isfunction):
+        if not method.startswith(("_", "set_")):
+            expected = list(inspect.signature(function).parameters)
+            assert (
+                list(inspect.signature(getattr(ours, method)).parameters)[: len(expected)]
+                == expected
+            )
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_parameter_is_documented(name):
+    cls = getattr(knnkit, name)
+    assert [p for p in cls().get_params() if f"\n{p} : " not in cls.__doc__] == []
+
+
+def test_scikit_learn_loads_on_first_use():
+    script = (
+        "import sys, knnkit; assert not {'sklearn', 'scipy'} & set(sys.modules); "
+        "knnkit.KNeighborsClassifier; assert 'sklearn' in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,236 @@
+"""KNeighborsSearchCV against GridSearchCV."""
+
+import pickle
+
+import knnkit
+import numpy as np
+import pandas as pd
+import pytest
+from knnkit import KNeighborsClassifier as Classifier
+from knnkit import KNeighborsRegressor as Regressor
+from knnkit import KNeighborsSearchCV as Search
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+from sklearn import metrics, model_selection, neighbors
+from sklearn.decomposition import PCA
+from sklearn.exceptions import FitFailedWarning
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+_rng = np.random.default_rng(0)
+X = _rng.integers(0, 6, (90, 3)) * [1, 1, 20]  # with many ties
+TARGET = X[:, 0] + _rng.normal(size=90)
+Y = np.array(["low", "mid", "top"])[np.digitize(TARGET, [1.5, 3.5])]
+GRID = {"n_neighbors": [4, 1, 9], "weights": ["uniform", "distance"]}
+
+
+def assert_like_grid_search(model, grid, rows=X, y=Y, fit=None, **options):
+    options = {"cv": 3, "return_train_score": True} | options
+    ours, theirs = (
+        cls(model, grid, **options).fit(rows, y, **fit or {}) for cls in (Search, GridSearchCV)
+    )
+    assert list(ours.cv_results_) == list(theirs.cv_results_)
+    for key, expected in theirs.cv_results_.items():
+        if key.startswith("param_"):
+            assert ours.cv_results_[key].tolist() == expected.tolist()
+            assert ours.cv_results_[key].dtype == expected.dtype
+        elif not key.endswith("_time"):
+            assert_array_equal(ours.cv_results_[key], expected, key)
+    for name in ("best_index_", "best_params_", "best_score_", "n_splits_", "multimetric_"):
+        if hasattr(theirs, name):
+            assert getattr(ours, name) == getattr(theirs, name)
+    if theirs.refit:
+        assert_array_equal(ours.predict(rows), theirs.predict(rows))
+        assert ours.score(rows, y) == theirs.score(rows, y)
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [
+        GRID | {"p": [1, 2], "scale": [None, "standard"]},
+        {
+            "n_neighbors": [2, 6],
+            "distance_ties": ["first", "all", "random"],
+            "vote_ties": ["random"],
+        },
+        {
+            "class_weight": [None, "balanced", {"mid": 3}],
+            "cost": [None, [[0, 1, 4], [1, 0, 1], [4, 1, 0]]],
+        },
+        [{"n_neighbors": np.arange(1, 4)}, {"max_distance": [1.5], "outlier_label": ["mid"]}, {}],
+        {
+            "metric": ["mahalanobis", "cosine"],
+            "weights": ["gaussian"],
+            "weight_params": [None, {"sigma": 1}],
+        },
+    ],
+)
+def test_grids(grid):
+    assert_like_grid_search(Classifier(), grid)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scoring": "f1_macro"},
+        {"scoring": "neg_log_loss"},
+        {"scoring": "roc_auc_ovr", "refit": False},
+        {"scoring": ["accuracy", "balanced_accuracy"], "refit": "balanced_accuracy"},
+        {"scoring": {"kappa": metrics.make_scorer(metrics.cohen_kappa_score)}, "refit": False},
+        {
+            "scoring": lambda model, X, y: (
+                model.score(X[::2], y[::2]) - model.kneighbors(X)[0].mean()
+            )
+        },
+        {
+            "scoring": lambda model, X, y: {"a": model.score(X, y), "k": model.n_neighbors},
+            "refit": "k",
+        },
+        {"refit": lambda results: 3},
+        {"cv": model_selection.TimeSeriesSplit(3)},
+        {"cv": model_selection.PredefinedSplit(np.arange(90) % 2 - 1)},
+        {"cv": [(np.arange(50), np.arange(50, 90))]},
+        {"cv": model_selection.GroupKFold(3), "fit": {"groups": np.arange(90) // 10}},
+    ],
+)
+def test_scorers_and_splitters(options):
+    assert_like_grid_search(Classifier(), GRID, **options)
+
+
+@pytest.mark.parametrize("y", [TARGET, np.c_[TARGET, -TARGET]], ids=["one output", "two"])
+def test_regression(y):
+    assert_like_grid_search(Regressor(), GRID | {"aggregate": ["mean", "median"]}, y=y)
+
+
+def test_the_grid_may_complete_the_estimator():
+    model = Classifier(weight_params={"sigma": 2})  # which uniform weights would refuse
+    assert_like_grid_search(model, {"weights": ["gaussian"]})
+
+
+def test_pipelines():
+    model = Pipeline([("scale", StandardScaler()), ("rest", make_pipeline(PCA(), Classifier()))])
+    grid = {
+        "scale": [MinMaxScaler(), "passthrough"],
+        "rest__pca__n_components": [1, 2],
+        "rest__kneighborsclassifier__n_neighbors": [1, 6],
+    }
+    frame = pd.DataFrame(X, columns=list("abc"), index=np.arange(90)[::-1])
+    assert_like_grid_search(model, grid, frame, pd.Series(Y))
+    grid, fit = {"scale__with_std": [True]}, {"scale__sample_weight": abs(TARGET)}
+    assert_like_grid_search(model, grid, fit=fit, scoring=lambda m, X, y: m[0].scale_[0])
+    search = Search(model).fit(frame, Y)
+    assert list(search.best_params_) == ["rest__kneighborsclassifier__n_neighbors"]
+    assert search.feature_names_in_.tolist() == list("abc")
+
+
+def test_precomputed():
+    model = Classifier(metric="precomputed")
+    assert_like_grid_search(model, GRID, cdist(X, X))
+    model = Pipeline([("graph", knnkit.KNeighborsTransformer(n_neighbors=8)), ("vote", model)])
+    assert_like_grid_search(model, {"vote__n_neighbors": [2, 9], "vote__distance_ties": ["last"]})
+
+
+def test_each_pair_is_compared_once():
+    pairs = []
+    metric = knnkit.Metric.from_batch(
+        "spy", lambda A, B: pairs.append(len(A) * len(B)) or cdist(A, B)
+    )
+    rows = np.random.default_rng(1).random((90, 20))
+    model = make_pipeline(StandardScaler(), Classifier(metric=metric, algorithm="brute"))
+    Search(model, cv=model_selection.KFold(3)).fit(rows, Y)
+    assert sum(pairs) == 3 * 30 * 60
+
+
+def test_failures_are_scored_as_in_grid_search():
+    with pytest.warns(UserWarning, match=r"n_neighbors = 70|non-finite"):
+        assert_like_grid_search(Classifier(), {"n_neighbors": [3, 70]})
+    with pytest.warns(FitFailedWarning):
+        assert_like_grid_search(Classifier(), {"n_neighbors": [0, 3], "p": [-1, 2]}, error_score=0)
+    with pytest.raises(ValueError, match=r"All the 5 fits failed:\n.*unknown metric"):
+        Search(Classifier(), {"metric": ["none"]}).fit(X, Y)
+    with pytest.raises(ValueError, match="n_neighbors = 80"):
+        Search(Classifier(), {"n_neighbors": [3, 80]}, error_score="raise").fit(X, Y)
+
+
+@pytest.mark.parametrize("ties", ["first", "last"])
+def test_leave_one_out_scores_the_pooled_predictions(ties):
+    model = Regressor(distance_ties=ties)
+    search = Search(model, {"n_neighbors": [1, 4]}, "loo").fit(X, TARGET)
+    for k, score in zip([1, 4], search.cv_results_["mean_test_score"], strict=True):
+        cv = model_selection.LeaveOneOut()
+        pooled = model_selection.cross_val_predict(
+            model.set_params(n_neighbors=k), X, TARGET, cv=cv
+        )
+        assert score == metrics.r2_score(TARGET, pooled)
+
+
+def test_leave_one_out_in_a_pipeline():
+    search = Search(make_pipeline(StandardScaler(), Classifier()), cv="loo", scoring="f1_macro")
+    search.fit(X, Y)
+    pooled = search.best_estimator_[-1].predict(None)
+    assert search.best_score_ == metrics.f1_score(Y, pooled, average="macro")
+
+
+def test_the_default_grid():
+    assert Search(Classifier()).fit(X, Y).error_curve().k.tolist() == [1, 3, 5, 7, 9]
+    assert Search(Regressor(), cv=[([0, 1], [2, 3])]).fit(X, TARGET).error_curve().k == [1]
+
+
+@pytest.mark.parametrize(
+    ("errors", "best", "elbow"),
+    [
+        ([0.5, 0.2, 0.19, 0.18, 0.17], 9, 3),
+        ([0.5, 0.4, 0.1, 0.3, 0.6], 5, 5),
+        ([0.1, 0.2, 0.3, 0.4, 0.5], 1, 1),
+        ([0.5, 0.4, 0.3, 0.2, 0.1], 9, 9),
+        ([0.2] * 5, 1, 1),
+    ],
+)
+def test_the_elbow(errors, best, elbow):
+    def scoring(model, X, y):
+        return 1 - errors[model.n_neighbors // 2]
+
+    search = Search(Classifier(), scoring=scoring, refit="elbow").fit(X, Y)
+    assert (search.best_k_, search.elbow_k_) == (best, elbow)
+    assert search.best_params_ == {"n_neighbors": elbow}
+    assert search.best_estimator_.n_neighbors == elbow
+    assert_allclose(search.error_curve().validation, errors)
+
+
+def test_the_error_curve():
+    grid = GRID | {"weights": ["gaussian", "uniform"]}
+    search = Search(Regressor(), grid, scoring="neg_mean_squared_error").fit(X, TARGET)
+    curve, weights = (
+        pickle.loads(pickle.dumps(search)).error_curve(),
+        search.best_params_["weights"],
+    )
+    assert (curve.k.tolist(), curve.label) == ([1, 4, 9], "mean_squared_error")
+    assert curve.validation.min() == -search.best_score_
+    fits = [Regressor(k, weights=weights).fit(X, TARGET).predict(X) for k in curve.k]
+    assert_allclose(curve.training, [metrics.mean_squared_error(TARGET, own) for own in fits])
+    search = Search(Classifier(), refit=False, return_train_score=True).fit(X, Y)
+    assert_allclose(search.error_curve().training, 1 - search.cv_results_["mean_train_score"])
+    assert search.error_curve().label == "1 - accuracy"
+
+
+def test_progress(capsys):
+    Search(Classifier()).fit(X, Y)
+    assert capsys.readouterr() == ("", "")
+    Search(Classifier(), progress=True).fit(X, Y)
+    assert "5/5" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("search", "message"),
+    [
+        (Search(neighbors.KNeighborsClassifier()), "must be knnkit's"),
+        (Search(Classifier(), {"neighbors": [1]}), "Invalid parameter 'neighbors'"),
+        (Search(Classifier(), cv="lo"), "did you mean 'loo'"),
+        (Search(Classifier(), refit="elbo"), "did you mean 'elbow'"),
+        (Search(Classifier(), scoring=["accuracy", "f1_macro"]), "refit must be one of"),
+    ],
+)
+def test_bad_arguments(search, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        search.fit(X, Y)
