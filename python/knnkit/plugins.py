@@ -74,30 +74,28 @@ def _find_again(kind: str, name: str, plugin: str, package: str) -> Description:
 
 def _select(wanted: Callable[[Plugin], bool]) -> list[Plugin]:
     """Return the wanted plugins. If none is loaded, one may have been installed meanwhile."""
-    return list(filter(wanted, [_built_in(), *_plugins])) or list(filter(wanted, loaded()[0]))
+    return list(filter(wanted, [_BUILT_IN, *_plugins])) or list(filter(wanted, loaded()[0]))
 
 
 def _faults() -> str:
     return "".join(f". Note that {name} is broken: {why}" for name, why in _tried.items() if why)
 
 
-@functools.cache
-def _built_in() -> Plugin:
-    return _load_installed(_BuiltIn(), "built-in", "knnkit")
+_BUILT_IN = _load_installed(_BuiltIn(), "built-in", "knnkit")
 
 
 def _add(plugin: Plugin) -> list[str]:
     """Add a plugin, and return a warning for each rival with whom it shares names."""
     _plugins[:] = [*(old for old in _plugins if not old.is_redefined_by(plugin)), plugin]
     clashes = []
-    for other in (_built_in(), *_plugins[:-1]):
+    for other in (_BUILT_IN, *_plugins[:-1]):
         shared = [
             f"{kind} {name!r}"
             for (kind, name), item in plugin.descriptions.items()
             if other.descriptions.get((kind, name), item) is not item
         ]
         if shared:
-            outcome = "the built-in stands" if other is _built_in() else "neither can be used"
+            outcome = "the built-in stands" if other is _BUILT_IN else "neither can be used"
             clashes.append(f"{plugin} and {other} both define {', '.join(shared)}; {outcome}")
     return clashes
 
@@ -129,7 +127,7 @@ def loaded() -> tuple[list[Plugin], dict[str, str]]:
                 raise
         _searched = True
         _warn(problems)
-        return [_built_in(), *_plugins], {name: why for name, why in _tried.items() if why}
+        return [_BUILT_IN, *_plugins], {name: why for name, why in _tried.items() if why}
 
 
 def register(plugin: object, name: str | None = None) -> None:
@@ -174,8 +172,8 @@ def unregister(plugin: object) -> None:
 def find(cls: type[D], name: str) -> D:
     """Return the description of this kind and name."""
     key = (cls.kind, name)
-    if key in _built_in().descriptions:
-        return cast(D, _built_in().descriptions[key])
+    if key in _BUILT_IN.descriptions:
+        return cast(D, _BUILT_IN.descriptions[key])
     if not _searched:
         loaded()
     if key in _adopted and not any(key in plugin.descriptions for plugin in _plugins):
@@ -216,7 +214,8 @@ def carried() -> dict[Key, bytes]:
 
 def adopt(pickled: dict[Key, bytes]) -> None:
     """Let names that no plugin here claims resolve to another process's descriptions."""
-    _adopted.update(pickled)
+    here = {key for plugin in list(_plugins) for key in plugin.descriptions}
+    _adopted.update({key: pickled[key] for key in pickled.keys() - here})
 
 
 def _listing(*kinds: type[D]) -> dict[str, D]:

@@ -22,9 +22,10 @@ _BASE_FORM = "base rows"
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
-    """A metric, and parameters that it takes."""
+    """A metric, and parameters that it takes. `variant` is the form of it that they call for."""
 
     metric: Metric
+    variant: Metric
     params: Mapping[str, Any]
     base: "Choice | None"
 
@@ -34,36 +35,35 @@ class Choice:
         metric = find(metric)
         if not isinstance(params, Mapping | None):
             raise TypeError(f"metric_params must be a dict, not {type(params).__name__}")
-        params = dict(params or {})
-        for name, variant in metric.variants.items():
-            if params.get(name) is not None:
-                return cls.of(variant, params, find)
-            params.pop(name, None)
-        route, base = metric.route, None
-        takers = (route.keywords, _fit_keywords(metric)) if params else ()
+        params = {
+            k: v for k, v in (params or {}).items() if v is not None or k not in metric.variants
+        }
+        variant = next((other for name, other in metric.variants.items() if name in params), metric)
+        route, base = variant.route, None
+        takers = (route.keywords, _fit_keywords(variant)) if params else ()
         for name in params.keys() - {name for taker in takers for name in taker.pick(params)}:
             known = {*metric.variants, *(name for taker in takers for name in taker.defaults)}
             raise ValueError(f"{metric.label}: {unknown('parameter', name, known)}")
         if isinstance(route, routes.Transform):
             with blame(metric.label):
                 base = cls.of(route.base, route.base_params, find)
-        return cls(metric, {name: _own(value) for name, value in params.items()}, base)
+        return cls(metric, variant, {name: _own(value) for name, value in params.items()}, base)
 
     def declares(self, name: str, params: Mapping[str, Any]) -> bool:
         """Return a declared property, for these parameters."""
-        declared = getattr(self.metric, name)
+        declared = getattr(self.variant, name)
         if not callable(declared):
             return bool(declared)
         required = Keywords.REQUIRED
         defaults = {
-            k: v for k, v in self.metric.route.keywords.defaults.items() if v is not required
+            k: v for k, v in self.variant.route.keywords.defaults.items() if v is not required
         }
         with blame(self.metric.label):
             return bool(declared(**Keywords.of(declared, 0).pick({**defaults, **params})))
 
     def accepts(self) -> Accepts:
         """Return what the metric can take."""
-        metric = self.metric
+        metric = self.variant
         accepts = Accepts(metric.label, self.declares("allow_nan", self.params), metric.categorical)
         if isinstance(metric.route, routes.Counts):
             return accepts._replace(bits="always")
@@ -121,8 +121,8 @@ class FittedMetric:
         learned: list[dict[str, Any]] | None = None,
         what: str = "X",
     ) -> None:
-        self.choice, self.metric = choice, choice.metric
-        metric, route = choice.metric, choice.metric.route
+        self.choice, self.metric = choice, choice.variant
+        metric, route = self.metric, self.metric.route
         self.check(rows, what)
         own = learned[0] if learned else self._learn(schema, rows)
         self.learned = [own]
@@ -141,7 +141,7 @@ class FittedMetric:
             self.routine = route.routine(routes.Context(*context))
             return
         if form is None:
-            table = self._transform(to_floats(rows if choice.base.metric.fit else rows[:1]))
+            table = self._transform(to_floats(rows if choice.base.variant.fit else rows[:1]))
             self._base_schema = base = Schema.of(table, choice.base.accepts())
             base_rows = base.rows(table, own=True)
             self.learned = [{**own, _BASE_FORM: [base.dim, base.layout, base.dtype]}]

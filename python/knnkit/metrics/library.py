@@ -38,8 +38,14 @@ def _power(base: Any, exponent: Any) -> Any:
     known = exponent.constant
     if known == 0.5:
         return np.sqrt(base)
-    if known is None or not (known.is_integer() and 0 < abs(known) <= 64):
+    if known is not None and not known.is_integer():
         return base.apply("power", base, exponent)
+    if known is None or not 0 < abs(known) <= 64:
+        # The interpreter's power goes through a logarithm: it misses whole numbers, and -0.
+        value, whole = base.apply("power", base, exponent), exponent == np.floor(exponent)
+        value = np.where(whole & (exponent > 0) & (base == np.floor(base)), np.rint(value), value)
+        odd = whole & (exponent / 2 != np.floor(exponent / 2))
+        return np.where(odd, np.copysign(value, base), value)
     result = base
     for bit in f"{int(abs(known)):b}"[1:]:
         result = result * result * base if bit == "1" else result * result

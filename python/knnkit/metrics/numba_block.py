@@ -27,7 +27,7 @@ _WIDEST_TILE = 256
 # The author's options that still apply. `parallel` does not: the search already has every core.
 _KEPT_OPTIONS = ("fastmath", "error_model", "boundscheck")
 # What is only called from compiled code needs no wrappers, and compiles sooner without.
-_internal: Any = functools.partial(numba.njit, no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
+_internal: Any = functools.partial(numba.njit, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 _POINTER, _DOUBLES, _COUNT = types.voidptr, types.CPointer(types.float64), types.int64
 _PAIR = types.float64(_POINTER, _POINTER, _POINTER, types.float64)

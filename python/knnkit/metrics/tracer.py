@@ -23,7 +23,7 @@ _SHAPE_ONLY = ("size", "shape", "ndim")
 
 
 class Traced(NDArrayOperatorsMixin):
-    """A vector or number that depends on the rows. `like` has the type and shape of the real one."""
+    """A vector or number that depends on the rows. `like` has the real one's type and shape."""
 
     __hash__ = None  # type: ignore[assignment]
 
