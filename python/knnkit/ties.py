@@ -278,11 +278,9 @@ class VoteTies(_Policy):
                 f"return a place in the classes for each of {count} queries"
             )
         winners = winners.astype(np.int64, copy=False)
-        places = winners.clip(0, width - 1)
-        valid = (ties.tied[np.arange(count), places] & (places == winners)) | (
-            winners == self.ABSTAIN
-        )
-        if not valid.all():
+        known = (winners >= 0) & (winners < width)
+        valid = (known & ties.tied[np.arange(count), winners * known]) | (winners == self.ABSTAIN)
+        if np.count_nonzero(valid) < count:
             raise ValueError(f"{self.label} returned place {winners[~valid][0]}, which is not tied")
         return winners
 

@@ -74,7 +74,7 @@ def test_penguins_as_they_come(ties):
         [1.0, 3.0],
         [Colour.GREEN, Colour.RED],
         [datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)],
-        np.array([1, "one"], object),
+        [1, "one"],
         pd.Series(["no", "yes"], dtype="category"),
         pd.Series([3, 4], dtype="Int64", index=[7, 5]),
         pl.Series(["no", "yes"], dtype=pl.Categorical),

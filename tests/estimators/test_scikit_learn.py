@@ -145,6 +145,16 @@ def test_precomputed(name, form):
     assert_allclose(model.predict(None), direct.predict(None))
 
 
+def test_a_sparse_format_that_drops_zeros_is_refused():
+    model, graph = (
+        knnkit.NearestNeighbors(metric="precomputed"),
+        scipy.sparse.dok_array(cdist(X, X)),
+    )
+    for method in (model.fit(graph.tocsr()).kneighbors, model.fit):
+        with pytest.raises(TypeError, match="explicit zeros"):
+            method(graph)
+
+
 @pytest.mark.parametrize("ties", ["first", "all"])
 def test_a_graph_with_just_enough_neighbours(ties):
     graph = knnkit.KNeighborsTransformer(n_neighbors=4)

@@ -21,11 +21,12 @@ Y = _rng.choice(4, 70, p=[0.15, 0.2, 0.4, 0.25])
 COST = _rng.integers(1, 4, (4, 4)) * (1 - np.eye(4, dtype=int))
 
 
-@pytest.fixture(params=["one block", "many blocks"])
+@pytest.fixture(params=["one block", "many blocks and classes"])
 def any_blocks(request, monkeypatch):
-    if request.param == "many blocks":
+    if request.param == "many blocks and classes":
         for name, size in {"_SEARCHED": 50, "_VOTING": 30, "_USUAL_COUNT": 7}.items():
             monkeypatch.setattr(blocks, name, size)
+        monkeypatch.setattr(knnkit.voting.classes, "CLASSES_PER_VOTE", 0)
 
 
 def neighbourhoods(queries, k=None, ties="first", limit=np.inf):
@@ -110,6 +111,17 @@ def test_predict_is_the_argmax_of_the_probabilities(weights, class_weight):
     assert_array_equal(model.predict(Q), probabilities.argmax(axis=1))
     assert_allclose(probabilities.sum(axis=1), 1)
     assert_array_equal([model.predict_proba(query[None])[0] for query in Q], probabilities)
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_many_classes(class_weight, rng):
+    rows, y = rng.random((900, 2)), rng.integers(0, 300, 900)
+    model = Classifier(weights="distance", class_weight=class_weight).fit(rows, y)
+    distances, indices = model.kneighbors()
+    totals = ((y[indices, None] == model.classes_) / distances[..., None]).sum(axis=1)
+    totals /= np.bincount(y)[model.classes_] if class_weight else 1
+    assert_allclose(model.predict_proba(None), totals / totals.sum(axis=1, keepdims=True))
+    assert_array_equal(model.predict(None), model.classes_[totals.argmax(axis=1)])
 
 
 def test_rounding_does_not_decide_a_vote():

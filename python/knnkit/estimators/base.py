@@ -33,16 +33,14 @@ T = TypeVar("T", bound=type)
 
 
 def documented(cls: T) -> T:
-    """Fill in a docstring's ``{parameters}`` and ``{attributes}`` from the owning classes."""
-    sections = {
-        name: "\n".join(
-            inspect.cleandoc(vars(owner)[f"_{name}_doc"])
-            for owner in cls.__mro__
-            if f"_{name}_doc" in vars(owner)
-        )
-        for name in ("parameters", "attributes")
-    }
-    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").format(**sections)
+    """Fill in a docstring's parameters and attributes, from the classes that own them."""
+    sections = []
+    for name in ("parameters", "attributes"):
+        parts = (vars(owner).get(f"_{name}_doc") for owner in cls.__mro__)
+        lines = [name.title(), "-" * len(name), *map(inspect.cleandoc, filter(None, parts))]
+        sections.append("\n".join(lines))
+    template = inspect.cleandoc(cls.__doc__ or "")
+    cls.__doc__ = template.replace("{parameters and attributes}", "\n\n".join(sections))
     return cls
 
 
@@ -101,7 +99,7 @@ class NeighborsBase(Versioned, BaseEstimator):
         if is_precomputed(metric):
             accepts, negative = Accepts("metric 'precomputed'"), False
             table = _table(X, accepts)
-            index = self._precomputed(X)
+            index = self._precomputed(X if _may_lose_zeros(X) else table)
         else:
             choice = Choice.of(*described(metric, params), plugins.find_metric)
             accepts, params = choice.accepts(), dict(choice.params)
@@ -193,8 +191,8 @@ class NeighborsBase(Versioned, BaseEstimator):
             self._check_columns(X, table)
         if self.center_ is not None:
             table = scaling.scaled(table, self.center_, self.scale_, Accepts(**self._takes))
-        elif isinstance(index, Precomputed) and is_sparse(X) and X.format != "csr":
-            index.read(X)  # refuses a format that loses explicit zeros
+        elif isinstance(index, Precomputed) and _may_lose_zeros(X):
+            index.read(X)
         return Queries(index, table, table.shape[0], self._seed)
 
     def _check_columns(self, X: Any, table: Table) -> None:
@@ -243,6 +241,11 @@ def _table(X: Any, accepts: Accepts) -> Table:
             "required."
         )
     return table
+
+
+def _may_lose_zeros(X: Any) -> bool:
+    """Tell whether `Precomputed` must see X itself, to refuse a format that drops zeros."""
+    return is_sparse(X) and X.format != "csr"
 
 
 def _feature_names(X: Any, table: Table) -> Any:

@@ -78,7 +78,8 @@ class _Classifier(ClassifierMixin, Supervised):
         return self.classes_ if self.outputs_2d_ else [self.classes_]
 
     def _width(self) -> int:
-        return max(map(len, self._counts))
+        classes = max(map(len, self._counts))
+        return classes if self.cost is not None else classes // voting.CLASSES_PER_VOTE
 
     def _electorates(self) -> list[Electorate]:
         class_weight, cost, count = self.class_weight, self.cost, len(self._codes)
@@ -202,7 +203,8 @@ class _Classifier(ClassifierMixin, Supervised):
             The true labels.
         sample_weight : array_like of shape (queries,), optional
         """
-        predicted, truth = self.predict(X), np.asarray(y)
+        predicted = self.predict(X)
+        truth = targets.read(y, len(predicted))
         is_mixed = self.outputs_2d_ or predicted.dtype != self.classes_.dtype
         # scikit-learn checks what may be a mix-up, but cannot score mixed or arbitrary labels.
         is_alike = predicted.dtype.kind == truth.dtype.kind != "f"
@@ -220,9 +222,8 @@ class _Classifier(ClassifierMixin, Supervised):
             winners, ties = voting.elect(votes, ballots, weights, electorate, policy, seed)
             labels = [*electorate.classes.tolist(), outliers and outliers[output]]
             predictions.append([labels[winner] for winner in winners])
-            totals.append(
-                [{labels[c]: float(own[c]) for c in own.nonzero()[0]} for own in votes.totals.T]
-            )
+            rows = votes.by_class(votes.totals)
+            totals.append([{labels[c]: float(row[c]) for c in row.nonzero()[0]} for row in rows])
             tied.update(ties.tolist())
 
         def of(outputs: list[Any], at: int) -> Any:
@@ -256,13 +257,7 @@ def _side_by_side(outputs: list[Array]) -> Array:
 class KNeighborsClassifier(_Classifier, KVoters):
     """Predict the class that wins a vote of the k nearest training rows.
 
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
+    {parameters and attributes}
 
     Examples
     --------
@@ -278,13 +273,7 @@ class KNeighborsClassifier(_Classifier, KVoters):
 class RadiusNeighborsClassifier(_Classifier, RadiusNeighbors):
     """Predict the class that wins a vote of the training rows within a radius.
 
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
+    {parameters and attributes}
 
     Examples
     --------

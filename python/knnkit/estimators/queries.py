@@ -15,11 +15,11 @@ from ..voting import Ballots
 from .seeds import seeds_of
 
 # Neighbours that one search may return: more makes fuller batches, and takes 16 bytes each.
-_SEARCHED = 1 << 22
+_SEARCHED = 1 << 21
 # Neighbours and class totals that vote together, few enough to stay in the cache.
 _VOTING = 1 << 17
 # A radius search stops at this many rows per query, at least. The rest are counted first.
-_USUAL_COUNT = 1 << 10
+_USUAL_COUNT = 1 << 9
 
 
 class Block(NamedTuple):

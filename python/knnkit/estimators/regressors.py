@@ -96,13 +96,7 @@ class _Regressor(RegressorMixin, Supervised):
 class KNeighborsRegressor(_Regressor, KVoters):
     """Predict the average target of the k nearest training rows.
 
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
+    {parameters and attributes}
 
     Examples
     --------
@@ -118,13 +112,7 @@ class KNeighborsRegressor(_Regressor, KVoters):
 class RadiusNeighborsRegressor(_Regressor, RadiusNeighbors):
     """Predict the average target of the training rows within a radius.
 
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
+    {parameters and attributes}
 
     Examples
     --------

@@ -20,7 +20,5 @@ class Versioned:
                 f"this {type(self).__name__} was pickled in format {state['version']}, and this "
                 f"knnkit reads up to {VERSION}; upgrade knnkit"
             )
-        if carried := state["plugins"]:  # adopting what is registered would outlast `unregister`
-            here = {key for plugin in plugins.loaded()[0] for key in plugin.descriptions}
-            plugins.adopt({key: carried[key] for key in carried.keys() - here})
+        plugins.adopt(state["plugins"])
         vars(self).update(state["attributes"])

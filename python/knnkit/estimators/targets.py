@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from .._input import is_sparse
+from .._input.columns import factorized
 from ..ties import Array, Floats, Ints
 
 
 def read(y: Any, rows: int) -> Array:
     """Return y as a 1-D or 2-D array with an entry for each row."""
-    array = y.toarray() if is_sparse(y) else y.to_numpy() if hasattr(y, "iloc") else np.asarray(y)
+    # A series converts itself many times faster than NumPy finds out how to.
+    y = y.toarray() if is_sparse(y) else y.to_numpy() if hasattr(type(y), "to_frame") else y
+    array = np.asarray(y)
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
         raise ValueError(
             f"y should be a 1d array, or have a column for each output, but has shape {array.shape}"
@@ -23,8 +26,9 @@ def read(y: Any, rows: int) -> Array:
         )
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported: y must hold labels or real numbers")
-    if array.dtype.kind == "U" and isinstance(y, list | tuple) and (array == "nan").any():
-        _refuse_missing(np.array(y, object))  # NumPy has turned any NaN into text
+    if array.dtype.kind == "U" and isinstance(y, list | tuple):
+        objects = np.array(y, object)  # NumPy turns numbers and NaN beside text into text
+        array = array if (objects == array).all() else objects
     if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
         _refuse(np.ma.getmaskarray(y), "a masked, missing value")
     return array
@@ -35,12 +39,12 @@ def _refuse(bad: Array, what: str) -> None:
         raise ValueError(f"y contains {what}, first in row {bad.nonzero()[0][0]}; drop such rows")
 
 
-def _is_missing(item: Any) -> bool:
-    return item is None or type(item).__name__ == "NAType" or bool(item != item)
-
-
 def _refuse_missing(y: Array) -> None:
-    missing = np.vectorize(_is_missing, [bool])(y) if y.dtype == object else y != y
+    if y.dtype == object:
+        codes, distinct = factorized(y.ravel().tolist())
+        missing = np.array([label is None for label in distinct or ()])[codes].reshape(y.shape)
+    else:
+        missing = y != y
     _refuse(missing, "NaN or another missing value")
     if y.dtype.kind == "f":
         _refuse(np.isinf(y), "infinity")
@@ -66,17 +70,15 @@ def numbers(y: Array) -> Floats:
 def encode(y: Array) -> tuple[Array, Ints]:
     """Return the distinct labels of one output, ascending, and each row's place among them."""
     if y.dtype == object:  # sorting them all would compare Python objects n log n times
-        items = y.tolist()
-        distinct = list(dict.fromkeys(items))
-        if any(map(_is_missing, distinct)):
+        codes, distinct = factorized(y.tolist())
+        labels = np.fromiter(distinct or (), object)
+        if any(label is None for label in labels):
             _refuse_missing(y)
         try:
-            distinct.sort()
+            order = labels.argsort()
         except TypeError:  # labels with no order, such as the members of an Enum
-            distinct.sort(key=repr)
-        places = {label: place for place, label in enumerate(distinct)}
-        classes = np.fromiter(distinct, object, len(distinct))
-        codes = np.fromiter(map(places.__getitem__, items), np.int64, len(items))
+            order = np.argsort([*map(repr, labels)])
+        classes, codes = labels[order], order.argsort()[codes]
     else:
         classes = np.unique(y)
         codes = classes.searchsorted(y)

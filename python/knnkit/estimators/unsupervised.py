@@ -30,13 +30,7 @@ class _Unsupervised(NeighborsBase):
 class NearestNeighbors(RadiusNeighbors, KNeighbors, _Unsupervised):
     """Search for neighbours, with scikit-learn's interface.
 
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
+    {parameters and attributes}
 
     Examples
     --------
@@ -70,13 +64,7 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Unsupervi
 class KNeighborsTransformer(KNeighbors, _Transformer):
     """Turn rows into a graph of their k nearest training rows.
 
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
+    {parameters and attributes}
 
     Examples
     --------
@@ -103,13 +91,7 @@ class KNeighborsTransformer(KNeighbors, _Transformer):
 class RadiusNeighborsTransformer(RadiusNeighbors, _Transformer):
     """Turn rows into a graph of the training rows within a radius.
 
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
+    {parameters and attributes}
 
     Examples
     --------

@@ -1,11 +1,12 @@
 """Pure functions from neighbours to predictions, on many queries at once."""
 
 from .ballots import Ballots, settle, weigh
-from .classes import NO_DECISION, Electorate, Tally, elect, shares, tally
+from .classes import CLASSES_PER_VOTE, NO_DECISION, Electorate, Tally, elect, shares, tally
 from .values import AGGREGATES, spread
 
 __all__ = [
     "AGGREGATES",
+    "CLASSES_PER_VOTE",
     "NO_DECISION",
     "Ballots",
     "Electorate",

@@ -30,7 +30,8 @@ class Ballots(NamedTuple):
     @property
     def starts(self) -> Ints:
         """Where each query's neighbours begin."""
-        return np.subtract(self.counts.cumsum(), self.counts, dtype=np.int64)
+        starts: Ints = self.counts.cumsum() - self.counts
+        return starts
 
     def total(self, values: Array) -> Floats:
         """Sum a value per neighbour over each query, in an order that no other query affects."""

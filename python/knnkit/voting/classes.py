@@ -1,7 +1,8 @@
 """From weighted neighbours to a class.
 
 Tables here have a row per class and a column per query. There are usually few classes, and NumPy is
-several times faster along the long axis.
+several times faster along the long axis. Where there are many, a query's column holds only the
+classes of its own neighbours, so that the work does not grow with their number.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,8 @@ from .ballots import Ballots
 NO_DECISION = VoteTies.ABSTAIN
 # Totals this close are tied: 1/2 + 1/3 + 1/6 must not lose to 1 by rounding.
 _TOLERANCE = 2.0**-48
+# With more classes than this for each neighbour, sorting the votes is quicker than a full table.
+CLASSES_PER_VOTE = 12
 
 
 class Electorate(NamedTuple):
@@ -33,26 +36,51 @@ class Tally(NamedTuple):
     totals: Floats
     most: Floats  # per query, the largest total; 0 if nobody voted
     leaders: Flags  # the classes that have it
+    places: Ints | None  # each cell's class, unless it is the cell's row
+    size: int  # the number of classes
+
+    def by_class(self, table: Array, queries: Ints | slice = slice(None)) -> Array:
+        """Return some columns of a table as rows, with an entry for every class."""
+        table = table.T[queries]
+        if self.places is None:
+            return table
+        full, cells = np.zeros((len(table), self.size), table.dtype), table.nonzero()
+        full[cells[0], self.places.T[queries][cells]] = table[cells]
+        return full
 
 
 def tally(ballots: Ballots, weights: Floats, electorate: Electorate) -> Tally:
     """Add up the votes."""
-    shape = len(electorate.classes), len(ballots.counts)
-    cells = electorate.codes.take(ballots.indices)
-    cells *= shape[1]
-    cells += ballots.owners
-    totals: Array = np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
-    if electorate.class_weight is not None:
-        totals = totals * electorate.class_weight[:, None]
+    size, count, places = len(electorate.classes), len(ballots.counts), None
+    rows = electorate.codes.take(ballots.indices)
+    if electorate.cost is None and size * count > CLASSES_PER_VOTE * len(rows):
+        rows, places = _own_classes(rows, ballots.owners, size, count)
+    height = size if places is None else len(places)
+    rows *= count
+    rows += ballots.owners
+    totals: Array = np.bincount(rows, weights, height * count).reshape(height, count)
+    if (factors := electorate.class_weight) is not None:
+        totals = totals * (factors[:, None] if places is None else factors[places])
     most = np.maximum.reduce(totals)
-    return Tally(totals, most, totals >= most * (1 - _TOLERANCE))
+    return Tally(totals, most, totals >= most * (1 - _TOLERANCE), places, size)
+
+
+def _own_classes(codes: Ints, owners: Ints, size: int, count: int) -> tuple[Ints, Ints]:
+    """Number each query's classes from 0. Return each vote's number, and each number's class."""
+    pairs, inverse = np.unique(owners * size + codes, return_inverse=True)
+    queries, classes = np.divmod(pairs, size)
+    distinct = np.bincount(queries, minlength=count)
+    numbers = np.arange(len(pairs)) - (distinct.cumsum() - distinct)[queries]
+    places = np.zeros((distinct.max(initial=1), count), np.int64)
+    places[numbers, queries] = classes
+    return numbers[inverse], places
 
 
 def shares(votes: Tally) -> Floats:
     """Return each query's row of probabilities: equal for tied leaders, and 0 if nobody voted."""
-    table = np.where(votes.leaders, votes.most, votes.totals).T.copy()
-    sums = np.einsum("ij->i", table)
-    return table / np.where(sums > 0, sums, 1)[:, None]
+    table = np.where(votes.leaders, votes.most, votes.totals)
+    sums = sum(table)  # row by row: NumPy's own order of addition depends on the shape
+    return votes.by_class(table / np.where(sums, sums, 1))
 
 
 def elect(
@@ -66,16 +94,18 @@ def elect(
     """Return each query's winning place in the classes or `NO_DECISION`, and the tied queries."""
     leaders, count = votes.leaders, len(votes.most)
     if electorate.cost is not None:
-        expected = electorate.cost.T @ shares(votes).T
-        rounding = _TOLERANCE * (abs(electorate.cost).T @ shares(votes).T)
+        expected = electorate.cost.T @ votes.totals
+        rounding = _TOLERANCE * (abs(electorate.cost).T @ votes.totals)
         leaders = expected - rounding <= (expected + rounding).min(axis=0)
     winners = leaders.argmax(axis=0)
+    if votes.places is not None:
+        winners = votes.places[winners, np.arange(count)]
     if np.count_nonzero(leaders) == count == np.count_nonzero(votes.most):
         return winners, winners[:0]
     voted = votes.most > 0
     winners[~voted] = NO_DECISION
     is_tied = voted & (leaders.sum(axis=0) > 1)
-    tied = np.flatnonzero(is_tied)
+    (tied,) = is_tied.nonzero()
 
     def gather() -> Voters:
         own, counts = is_tied[ballots.owners], ballots.counts[tied]
@@ -84,7 +114,9 @@ def elect(
         return Voters(offsets, queries, codes, ballots.distances[own], weights[own])
 
     if len(tied):
-        classes, counts = electorate[:2]
-        ties = VoteTieBatch(classes, counts, leaders.T[tied], gather, lambda: seed(tied))
+        table = votes.by_class(leaders, tied)
+        ties = VoteTieBatch(
+            electorate.classes, electorate.counts, table, gather, lambda: seed(tied)
+        )
         winners[tied] = policy.choose(ties)
     return winners, tied
