@@ -104,10 +104,13 @@ impl<'a> Batch<'a> {
         self.queries.len()
     }
 
-    /// The queries' points, one after another, if the store has a space.
+    /// The queries' points, one after another. The store must have a space.
+    pub fn all_points(&self) -> &[f64] {
+        &self.points[..self.len() * self.search.store.fitted_space().width()]
+    }
+
     pub fn points(&self) -> std::slice::ChunksExact<'_, f64> {
-        let width = self.search.store.space.as_ref().map_or(0, |space| space.width());
-        self.points[..self.len() * width].chunks_exact(width.max(1))
+        self.all_points().chunks_exact(self.search.store.fitted_space().width())
     }
 
     pub fn gauge(&self, q: usize) -> &Gauge {
@@ -118,6 +121,11 @@ impl<'a> Batch<'a> {
     #[inline(always)]
     pub fn limit(&self, q: usize) -> f64 {
         self.collectors[q].best.limit()
+    }
+
+    /// Counts work in vain, in rows scored.
+    pub fn waste(&mut self, q: usize, rows: usize) {
+        self.collectors[q].wasted += rows;
     }
 
     /// How many rows were scored in vain since the last call.
@@ -137,6 +145,9 @@ impl<'a> Batch<'a> {
         let (query, collector) = (self.queries[q], &mut self.collectors[q]);
         let restricted = eligible.is_restricted();
         for (slot, lower, upper) in slots {
+            if lower > self.bounds[q] {
+                continue;
+            }
             let row = store.order[slot];
             if upper < collector.certain {
                 collector.best.count += eligible.count(query, row);
@@ -324,7 +335,7 @@ impl<'a> Batch<'a> {
         let block = Block::new(job, (queries, &self.queries[q..=q]), (&store.rows, &rows));
         store.metric.score(&block, &mut distances, &mut self.scratch)?;
         let near = dispatch!(store.level(), simd => self.take_near(simd, q, &rows, &distances))?;
-        self.collectors[q].wasted += rows.len() - near;
+        self.waste(q, rows.len() - near);
         (self.picks, self.distances) = (rows, distances);
         Ok(())
     }

@@ -24,6 +24,8 @@ pub struct Shortlist {
     pub candidates: Vec<Candidate>,
     /// The `k` smallest upper limits in order, padded in front so that the k-th comes last.
     uppers: Vec<Eight>,
+    /// Places at the end of `uppers` that are still infinite.
+    vacant: usize,
 }
 
 impl Shortlist {
@@ -32,6 +34,7 @@ impl Shortlist {
         self.candidates.clear();
         self.candidates.reserve(64);
         self.uppers.clear();
+        self.vacant = k;
         self.uppers.resize(k.div_ceil(8), Eight([f64::INFINITY; 8]));
         if let Some(Eight(first)) = self.uppers.first_mut() {
             first[..k.next_multiple_of(8) - k].fill(f64::NEG_INFINITY);
@@ -48,13 +51,14 @@ impl Shortlist {
     #[inline(always)]
     pub fn push<S: Backend>(&mut self, simd: S, candidate: Candidate, upper: f64) {
         self.candidates.push(candidate);
-        let settled = if self.uppers.len() > 16 {
-            self.uppers.partition_point(|eight| eight.0[7] <= upper)
-        } else {
-            0
-        };
+        let mut places = 0..self.uppers.len();
+        if places.end > 16 {
+            self.vacant = self.vacant.saturating_sub(1);
+            places.end -= self.vacant / 8;
+            places.start = self.uppers[..places.end].partition_point(|eight| eight.0[7] <= upper);
+        }
         let mut before = splat(simd, f64::NEG_INFINITY);
-        for Eight(eight) in &mut self.uppers[settled..] {
+        for Eight(eight) in &mut self.uppers[places] {
             let own = load(simd, eight);
             own.min(before.slide::<7>(own).max(upper)).store_slice(eight);
             before = own;

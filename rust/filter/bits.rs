@@ -116,7 +116,7 @@ impl Sieve for BitSieve<'_> {
     }
 
     #[inline(always)]
-    fn limits(&self, sum: i32, _: usize, _: usize) -> (f64, f64) {
+    fn limits<S: Backend>(&self, _: S, sum: i32, _: usize, _: usize) -> (f64, f64) {
         let distance = f64::from(sum) / self.unit;
         (distance, distance)
     }

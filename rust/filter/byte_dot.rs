@@ -16,8 +16,8 @@ use super::sieve::Sieve;
 use super::{Filter, Pass, for_points, slots_per_task};
 use crate::collect::{Batch, Store};
 use crate::error::Result;
-use crate::kernel::{Kernel, Strips, with_byte_dot};
-use crate::memory;
+use crate::kernel::{Kernel, STRIP, Strips, with_byte_dot};
+use crate::memory::{self, Aligned};
 use crate::metric::{Norm, Space, largest};
 use crate::pool::Job;
 use crate::simd::*;
@@ -81,7 +81,7 @@ impl Rounded {
 /// A batch's queries as bytes.
 pub struct Codes {
     words: usize,
-    codes: Vec<i32>,
+    codes: Aligned<i32>,
     pub rounded: Vec<Rounded>,
 }
 
@@ -91,21 +91,37 @@ impl Codes {
         words: usize,
         points: impl ExactSizeIterator<Item = &'a [f64]>,
     ) -> Result<Self> {
-        let stride = words.next_multiple_of(2);
-        let (mut codes, mut rounded) = (memory::zeroed(points.len() * stride)?, Vec::new());
-        dispatch!(level, simd => {
-            for (point, codes) in points.zip(codes.chunks_exact_mut(stride)) {
-                rounded.push(Rounded::new(simd, point, (127, 0), codes));
-            }
+        let mut codes = Self::with_room(points.len(), words)?;
+        dispatch!(level, simd => for point in points {
+            codes.push(simd, point, 0.0);
         });
-        Ok(Self { words, codes, rounded })
+        Ok(codes)
+    }
+
+    pub fn with_room(queries: usize, words: usize) -> Result<Self> {
+        let codes = Aligned::zeroed(queries * words.next_multiple_of(STRIP))?;
+        Ok(Self { words, codes, rounded: Vec::with_capacity(queries) })
+    }
+
+    /// Adds a point that is itself off by up to `error`.
+    #[inline(always)]
+    pub fn push<S: Backend>(&mut self, simd: S, point: &[f64], error: f64) {
+        let code = &mut self.codes[self.rounded.len() * self.words.next_multiple_of(STRIP)..];
+        let rounded = Rounded::new(simd, point, (127, 0), code);
+        self.rounded.push(Rounded { error: rounded.error + error, ..rounded });
+    }
+
+    /// A query's code, with zeros up to whole vectors.
+    #[inline(always)]
+    pub fn padded(&self, q: usize) -> &[i32] {
+        let stride = self.words.next_multiple_of(STRIP);
+        &self.codes[q * stride..][..stride]
     }
 
     /// A query's code, and the start of its sums, which cancels the rows' `bias`.
     #[inline(always)]
     pub fn get(&self, q: usize, bias: i32) -> (&[i32], i32) {
-        let code = &self.codes[q * self.words.next_multiple_of(2)..][..self.words];
-        (code, self.rounded[q].sum.wrapping_mul(-bias))
+        (&self.padded(q)[..self.words], self.rounded[q].sum.wrapping_mul(-bias))
     }
 }
 
@@ -119,37 +135,62 @@ const SQUARES: usize = 3;
 pub struct ByteDots {
     pub codes: Strips<i32>,
     terms: Strips<f32>,
-    pub bias: i32,
+    bias: i32,
     norm: Norm,
 }
 
 impl ByteDots {
     pub fn build(job: &Job, store: &Store, space: &Space) -> Result<Self> {
-        let range = store.level().row_codes();
-        let (words, norm) = (space.dim.div_ceil(4), space.geometry.norm);
-        let (mut codes, mut terms) =
-            (Strips::new(store.order.len(), words)?, Strips::new(store.order.len(), 4)?);
-        let run = slots_per_task(space.width());
+        Self::encode(job, store, space.dim, space.geometry.norm, |rows, writer| {
+            dispatch!(store.level(), simd => for_points(simd, store, space, rows, STRIP, #[inline(always)] |slot, point| {
+                writer.put(simd, slot, point, 0.0);
+            }))
+        })
+    }
+
+    /// Has `fill` write points of `dim` columns for each run of the store's rows.
+    pub fn encode(
+        job: &Job,
+        store: &Store,
+        dim: usize,
+        norm: Norm,
+        fill: impl Fn(&[u32], &mut Writer) -> Result + Sync,
+    ) -> Result<Self> {
+        let (range, len, words) = (store.level().row_codes(), store.order.len(), dim.div_ceil(4));
+        let (mut codes, mut terms) = (Strips::new(len, words)?, Strips::new(len, 4)?);
+        let run = slots_per_task(dim);
         let tasks = store.order.chunks(run).zip(codes.runs_mut(run).zip(terms.runs_mut(run)));
         job.for_each(tasks, |(rows, (codes, terms))| {
-            let mut code = memory::zeroed(space.width() / 4)?;
-            dispatch!(store.level(), simd => for_points(simd, store, space, rows, i32::LANES, #[inline(always)] |slot, point| {
-                let rounded = Rounded::new(simd, point, range, &mut code);
-                Strips::put(codes, slot, code[..words].iter().copied());
-                Strips::put(terms, slot, Self::terms_of(&rounded, norm).into_iter());
-            }))
+            fill(rows, &mut Writer { codes, terms, code: memory::zeroed(words + 1)?, range, norm })
         })?;
         Ok(Self { codes, terms, bias: range.1, norm })
     }
+}
 
+/// Fills a run of strips.
+pub struct Writer<'a> {
+    codes: &'a mut [i32],
+    terms: &'a mut [f32],
+    /// A word longer than a code, for the padding of points.
+    code: Vec<i32>,
+    range: (i32, i32),
+    norm: Norm,
+}
+
+impl Writer<'_> {
+    /// Stores a point that is itself off by up to `error`.
     #[inline(always)]
-    fn terms_of(row: &Rounded, norm: Norm) -> [f32; 4] {
-        let (square, error) = (row.squared_length(), f64::from(row.error as f32));
-        let base = match norm {
+    pub fn put<S: Backend>(&mut self, simd: S, slot: usize, point: &[f64], error: f64) {
+        let row = Rounded::new(simd, point, self.range, &mut self.code);
+        let (square, error) = (row.squared_length(), f64::from((row.error + error) as f32));
+        let base = match self.norm {
             Norm::Dot => -(square.sqrt() + error) * (1.0 + MARGIN),
             _ => (square - error * error) - MARGIN * (square + error * error),
         };
-        [row.scale as f32, error as f32, base as f32, f32::from_bits(row.squares as u32)]
+        let terms =
+            [row.scale as f32, error as f32, base as f32, f32::from_bits(row.squares as u32)];
+        Strips::put(self.terms, slot, terms.into_iter());
+        Strips::put(self.codes, slot, self.code[..self.code.len() - 1].iter().copied());
     }
 }
 
@@ -157,9 +198,7 @@ impl Filter for ByteDots {
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
         let level = batch.search.store.level();
         let queries = Codes::new(level, self.codes.words(), batch.points())?;
-        Ok(
-            with_byte_dot!(level, K => Box::new(DotSieve::<K> { rows: self, queries, kernel: PhantomData })),
-        )
+        Ok(with_byte_dot!(level, K => Box::new(DotSieve::<K>::new(self, queries))))
     }
 
     fn cost(&self, _: &Store) -> f64 {
@@ -167,10 +206,16 @@ impl Filter for ByteDots {
     }
 }
 
-struct DotSieve<'a, K> {
+pub struct DotSieve<'a, K> {
     rows: &'a ByteDots,
-    queries: Codes,
+    pub queries: Codes,
     kernel: PhantomData<K>,
+}
+
+impl<'a, K> DotSieve<'a, K> {
+    pub fn new(rows: &'a ByteDots, queries: Codes) -> Self {
+        Self { rows, queries, kernel: PhantomData }
+    }
 }
 
 impl<K: Kernel<Word = i32>> Sieve for DotSieve<'_, K> {
@@ -224,7 +269,7 @@ impl<K: Kernel<Word = i32>> Sieve for DotSieve<'_, K> {
     }
 
     #[inline(always)]
-    fn limits(&self, sum: i32, slot: usize, q: usize) -> (f64, f64) {
+    fn limits<S: Backend>(&self, _: S, sum: i32, slot: usize, q: usize) -> (f64, f64) {
         let (query, term) = (&self.queries.rounded[q], |word| self.rows.terms.get(slot, word));
         let (scale, error) = (f64::from(term(SCALE)), f64::from(term(ERROR)));
         let product = query.scale * scale * f64::from(sum);

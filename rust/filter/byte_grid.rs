@@ -263,7 +263,7 @@ impl<K: GridKernel> Sieve for GridSieve<'_, K> {
     }
 
     #[inline(always)]
-    fn limits(&self, sum: i32, slot: usize, q: usize) -> (f64, f64) {
+    fn limits<S: Backend>(&self, _: S, sum: i32, slot: usize, q: usize) -> (f64, f64) {
         let (query, term) = (&self.placed[q], |word| f64::from(self.rows.terms.get(slot, word)));
         let least = f64::from(K::norm(sum)) + term(0) + query.total - query.error;
         let lower =

@@ -170,7 +170,7 @@ impl<T: Real, K: Kernel<Word = T>, const SQUARED: bool> Sieve for FloatSieve<'_,
     }
 
     #[inline(always)]
-    fn limits(&self, sum: T, _: usize, q: usize) -> (f64, f64) {
+    fn limits<S: Backend>(&self, _: S, sum: T, _: usize, q: usize) -> (f64, f64) {
         let norm: f64 = if SQUARED { sum.into().sqrt() } else { sum.into() };
         let margin = norm.abs() * self.queries.error + self.queries.margins[q];
         (norm - margin, norm + margin)

@@ -3,12 +3,14 @@
 //! A filter never ranks. It discards a row only when a lower limit on its norm, with all of the
 //! filter's own rounding allowed for, is above the query's bound.
 
+mod basis;
 mod bits;
 mod byte_dot;
 mod byte_grid;
 mod exact;
 mod floats;
 mod inverted;
+mod prefix;
 mod sieve;
 
 use std::ops::Range;
@@ -19,6 +21,7 @@ pub use byte_grid::ByteGrid;
 pub use exact::Exact;
 pub use floats::Floats;
 pub use inverted::Inverted;
+pub use prefix::{PROBED_K, Prefix};
 
 use crate::collect::{Batch, Store};
 use crate::error::Result;

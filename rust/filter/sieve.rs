@@ -41,7 +41,7 @@ pub trait Sieve {
         gate: &Self::Gate,
     ) -> Scores<Self, S>;
     /// A lower and an upper limit on the norm of a pair.
-    fn limits(&self, sum: Sum<Self>, slot: usize, q: usize) -> (f64, f64);
+    fn limits<S: Backend>(&self, simd: S, sum: Sum<Self>, slot: usize, q: usize) -> (f64, f64);
 }
 
 impl<V: Sieve> Pass for V {
@@ -192,7 +192,8 @@ impl<V: Sieve> Sweep<'_, '_, V> {
             let survivors = set_bits(passed & low_bits(self.slots.len())).map(
                 #[inline(always)]
                 |at| {
-                    let (lower, upper) = sieve.limits(sums[at / lanes][at % lanes], first + at, q);
+                    let (lower, upper) =
+                        sieve.limits(simd, sums[at / lanes][at % lanes], first + at, q);
                     (base + first + at, lower, upper)
                 },
             );

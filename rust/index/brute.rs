@@ -5,13 +5,18 @@
 //! on to the next filter for the rest of its scan.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use super::{Algorithm, BATCH_BYTES, Plan, Structure, threads_for};
-use crate::collect::{Batch, Search, Sink, Store};
+use crate::collect::{Batch, Eligible, Goal, Mask, Search, Sink, Store};
 use crate::error::Result;
-use crate::filter::{Bits, ByteDots, ByteGrid, Exact, Filter, Floats, Inverted, Pass};
+use crate::filter::{
+    Bits, ByteDots, ByteGrid, Exact, Filter, Floats, Inverted, PROBED_K, Pass, Prefix,
+};
 use crate::metric::Norm;
 use crate::pool::{Job, blocks};
+use crate::rows::sample;
 
 /// Up to this many columns, floats are as fast as bytes and prune better.
 const FEW_COLUMNS: usize = 8;
@@ -23,51 +28,95 @@ const FIRST_STRETCH: usize = 512;
 const PAIRS_PER_SCORE: f64 = 32.0;
 /// A finer filter packs rows as it goes, which fewer queries than this do not repay.
 const WORTH_PACKING: usize = 6;
+/// Finding a prefix's components takes as long as projecting this many rows, and fewer gain little.
+const LEAST_FOR_PREFIX: usize = 12_000;
+/// Projecting a row onto one component takes as long as the prefix saves this many queries on it.
+const QUERIES_PER_COMPONENT: usize = 30;
 
 pub struct Brute {
-    filters: Vec<Box<dyn Filter>>,
+    filters: Vec<Arc<dyn Filter>>,
+    /// The first filter, while a prefix may yet go before it, and the size of that prefix.
+    prefixable: Option<(Arc<ByteDots>, usize)>,
+    /// Set once enough queries have come to repay the attempt.
+    prefix: OnceLock<Option<Prefix>>,
+    served: AtomicUsize,
 }
 
 impl Brute {
     pub fn new(job: &Job, store: &mut Store) -> Result<Self> {
         if store.rows.is_sparse() {
-            let filter: Box<dyn Filter> =
+            let filter: Arc<dyn Filter> =
                 match store.geometry().filter(|geometry| Inverted::serves(geometry)) {
-                    Some(geometry) => Box::new(Inverted::build(job, store, geometry)?),
-                    None => Box::new(Exact),
+                    Some(geometry) => Arc::new(Inverted::build(job, store, geometry)?),
+                    None => Arc::new(Exact),
                 };
-            return Ok(Self { filters: vec![filter] });
+            return Ok(Self::of(vec![filter]));
         }
         // Sorted rows can each be nearer than the last, so that none is pruned. Runs keep locality.
         fastrand::Rng::with_seed(0).shuffle(store.order.as_chunks_mut::<64>().0);
         if Bits::serves(store) {
-            return Ok(Self { filters: vec![Box::new(Bits::build(job, store)?)] });
+            return Ok(Self::of(vec![Arc::new(Bits::build(job, store)?)]));
         }
         if store.rows.dim() <= MANY_COLUMNS {
             store.fit_space::<f32>(job, true)?;
         }
-        let Some(space) = &store.space else { return Ok(Self { filters: vec![Box::new(Exact)] }) };
+        let Some(space) = &store.space else { return Ok(Self::of(vec![Arc::new(Exact)])) };
         let (norm, narrow) = (space.geometry.norm, space.dim <= FEW_COLUMNS);
-        let mut filters: Vec<Box<dyn Filter>> = vec![match norm {
-            Norm::Mismatch => Box::new(ByteGrid::build(job, store, space)?),
-            _ if narrow => Box::new(Floats::<f32>::stored(job, store, space)?),
-            Norm::L2 | Norm::Dot => Box::new(ByteDots::build(job, store, space)?),
-            Norm::L1 | Norm::Max => Box::new(ByteGrid::build(job, store, space)?),
+        let mut prefixable = None;
+        let mut filters: Vec<Arc<dyn Filter>> = vec![match norm {
+            Norm::Mismatch => Arc::new(ByteGrid::build(job, store, space)?),
+            _ if narrow => Arc::new(Floats::<f32>::stored(job, store, space)?),
+            Norm::L2 | Norm::Dot => {
+                let bytes = Arc::new(ByteDots::build(job, store, space)?);
+                let size = Prefix::size_for(space.dim)
+                    .filter(|_| norm == Norm::L2 && space.geometry.distortion == 1.0);
+                prefixable = size.map(|size| (bytes.clone(), size));
+                bytes
+            }
+            Norm::L1 | Norm::Max => Arc::new(ByteGrid::build(job, store, space)?),
         }];
         if norm != Norm::Mismatch && space.geometry.distortion == 1.0 {
             if !narrow {
-                filters.push(Box::new(Floats::<f32>::streaming()));
+                filters.push(Arc::new(Floats::<f32>::streaming()));
             }
-            filters.push(Box::new(Floats::<f64>::streaming()));
+            filters.push(Arc::new(Floats::<f64>::streaming()));
         } else {
-            filters.push(Box::new(Exact));
+            filters.push(Arc::new(Exact));
         }
-        Ok(Self { filters })
+        Ok(Self { prefixable, ..Self::of(filters) })
+    }
+
+    fn of(filters: Vec<Arc<dyn Filter>>) -> Self {
+        Self { filters, prefixable: None, prefix: OnceLock::new(), served: 0.into() }
+    }
+
+    /// The filters, from coarse to fine.
+    fn chain(&self, goal: &Goal) -> impl Iterator<Item = &dyn Filter> {
+        let prefix = self
+            .prefix
+            .get()
+            .and_then(Option::as_ref)
+            .filter(|prefix| goal.k.unwrap_or(0) <= prefix.most_k)
+            .map(|prefix| prefix as &dyn Filter);
+        prefix.into_iter().chain(self.filters.iter().map(|filter| &**filter))
+    }
+
+    /// Some stored rows, each with the bound that a search for its neighbours ends on.
+    fn probes(&self, job: &Job, store: &Store) -> Result<Vec<(u32, f64)>> {
+        let eligible = Eligible::new(store, Mask::default(), None, 0)?;
+        let (queries, goal) = (&store.rows, Goal::nearest(PROBED_K + 1));
+        let search =
+            Search { job, store, queries, goal, eligible, efforts: &[], visited: 0.into() };
+        let mut batch = Batch::new(&search);
+        batch.start(sample(store.order.len(), 24).into_iter().map(|slot| store.order[slot]))?;
+        self.scan(0..store.order.len(), &mut batch)?;
+        Ok(batch.queries.iter().copied().zip(batch.bounds.iter().copied()).collect())
     }
 
     fn cycles_per_query(&self, search: &Search) -> f64 {
         let neighbors = search.goal.k.unwrap_or(16).min(search.store.rows.len());
-        self.filters[0].cost(search.store) * search.store.order.len() as f64
+        self.chain(&search.goal).next().map_or(0.0, |filter| filter.cost(search.store))
+            * search.store.order.len() as f64
             + (neighbors * (100 + search.store.rows.weight())) as f64
     }
 
@@ -82,8 +131,9 @@ impl Brute {
     }
 
     fn scan(&self, slots: Range<usize>, batch: &mut Batch) -> Result {
+        let filters: Vec<_> = self.chain(&batch.search.goal).collect();
         let mut stages: Vec<(Vec<u32>, Option<Box<dyn Pass>>)> =
-            self.filters.iter().map(|_| (Vec::new(), None)).collect();
+            filters.iter().map(|_| (Vec::new(), None)).collect();
         stages[0].0.extend(0..batch.len() as u32);
         let mut start = slots.start;
         while start < slots.end {
@@ -103,7 +153,7 @@ impl Brute {
                 }
                 let pass = match pass {
                     Some(pass) => pass,
-                    None => pass.insert(self.filters[stage].begin(batch)?),
+                    None => pass.insert(filters[stage].begin(batch)?),
                 };
                 pass.scan(stretch.clone(), active, batch)?;
                 if let Some((next, _)) = finer.first_mut() {
@@ -124,6 +174,28 @@ impl Brute {
 }
 
 impl Algorithm for Brute {
+    /// Tries a prefix once it would have saved the queries so far as much as it costs to build.
+    fn adapt(&self, search: &Search) -> Result {
+        let (Search { job, store, queries, .. }, len) = (search, search.store.order.len());
+        if let Some((bytes, size)) = self
+            .prefixable
+            .as_ref()
+            .filter(|_| self.prefix.get().is_none() && len >= LEAST_FOR_PREFIX)
+        {
+            let served = self.served.fetch_add(queries.len(), Relaxed) + queries.len();
+            if served * len >= QUERIES_PER_COMPONENT * size * (len + LEAST_FOR_PREFIX) {
+                // Not `get_or_init`: a fork, or Ctrl-C, must not find another thread inside it.
+                let _ = self.prefix.set(Prefix::build(
+                    job,
+                    store,
+                    bytes,
+                    *size,
+                    &self.probes(job, store)?,
+                )?);
+            }
+        }
+        Ok(())
+    }
     fn plan(&self, search: &Search) -> Plan {
         let (queries, cycles, batch) =
             (search.queries.len(), self.cycles_per_query(search), self.batch_size(search));

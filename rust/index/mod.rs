@@ -76,6 +76,11 @@ fn threads_for(job: &Job, cycles: f64) -> usize {
 }
 
 trait Algorithm: Send + Sync {
+    /// A chance to build, before a search, what only many queries repay.
+    fn adapt(&self, _: &Search) -> Result {
+        Ok(())
+    }
+
     fn plan(&self, search: &Search) -> Plan;
     /// Answers `queries` from part number `part` of the `parts` in the plan.
     fn search(
@@ -161,6 +166,7 @@ impl Index {
             efforts: options.efforts,
             visited: 0.into(),
         };
+        self.algorithm.adapt(&search)?;
         Ok(Answers { plan: self.algorithm.plan(&search), search, algorithm: &*self.algorithm })
     }
 }

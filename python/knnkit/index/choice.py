@@ -1,5 +1,10 @@
 """Which algorithm serves which rows."""
 
+import math
+from typing import NamedTuple
+
+import numpy as np
+
 from .._input import Rows, is_sparse
 from .._knnkit import Searcher
 from ..metrics import FittedMetric
@@ -8,9 +13,27 @@ from .progress import Progress
 EXACT = ("auto", "brute", "kd_tree", "ball_tree")
 APPROXIMATE = ("ivf", "lsh")
 
+# A kd-tree wins on any data up to the first, and is not worth trying beyond the second.
+_FEW_COLUMNS, _MANY_COLUMNS = 8, 512
+# Fewer rows than this make too few leaves to prune.
+_FEW_ROWS = 400
+# A trial tree holds one row in this many, if that still makes `_TRIAL_ROWS`.
+_TRIAL_SHARE, _TRIAL_ROWS = 16, 1500
+# Its leaves are coarser, so it visits up to this many times the share that the whole tree would.
+_TRIAL_EXCESS = 6
+_PROBES = 48
+
 
 class UnsuitableAlgorithm(ValueError):
     """The metric or the data cannot use the algorithm that was asked for."""
+
+
+class Chosen(NamedTuple):
+    """An exact index, and why it is of its kind."""
+
+    searcher: Searcher
+    algorithm: str
+    reason: str
 
 
 def obstacle(algorithm: str, metric: FittedMetric, points: Rows) -> str | None:
@@ -31,19 +54,52 @@ def obstacle(algorithm: str, metric: FittedMetric, points: Rows) -> str | None:
     return None
 
 
-def choose(
-    metric: FittedMetric, points: Rows, threads: int, progress: Progress
-) -> tuple[Searcher, str, str]:
-    """Build the exact index that should be fastest, and return it, its name and the reason."""
-    count, dim = points.shape
-    if dim <= 6 and count > 2000 and not obstacle("kd_tree", metric, points):
-        return (
-            Searcher(points, metric.routine, "kd_tree", threads, None, progress),
-            "kd_tree",
-            "few columns",
+def choose(metric: FittedMetric, points: Rows, threads: int, progress: Progress) -> Chosen:
+    """Build the exact index that should answer fastest."""
+
+    def build(algorithm: str, reason: str = "", rows: Rows = points) -> Chosen:
+        report = progress if rows is points else None
+        return Chosen(
+            Searcher(rows, metric.routine, algorithm, threads, None, report), algorithm, reason
         )
-    return (
-        Searcher(points, metric.routine, "brute", threads, None, progress),
-        "brute",
-        "many columns",
-    )
+
+    count, dim = points.shape
+    boxes = not obstacle("kd_tree", metric, points)
+    tree = "kd_tree" if boxes else "ball_tree"
+    if reason := obstacle(tree, metric, points):
+        return build("brute", f"no tree: {reason}")
+    if not isinstance(points, np.ndarray) or metric.routine.norm == "mismatch":
+        return build("brute", "bits and categories scan faster than a tree prunes")
+    if boxes and dim <= _FEW_COLUMNS:
+        return build(tree, f"a tree prunes well in {dim} dimensions")
+    if count < _FEW_ROWS:
+        return build("brute", "too few rows for a tree")
+    if boxes and dim > _MANY_COLUMNS:
+        return build("brute", "too many columns for a tree")
+
+    # The tree must visit less than this share of the rows. Under a plugin, a row costs it about
+    # twice what it costs the scan.
+    most = _break_even(count, dim, points.itemsize) if boxes else 0.5
+    probes, visited = points[1 :: count // _PROBES].copy(), 0.0
+    if count >= _TRIAL_SHARE * _TRIAL_ROWS:
+        # The nearest row in the trial is about as far as the tenth nearest of all.
+        picks = np.random.default_rng(0).choice(count, count // _TRIAL_SHARE, replace=False)
+        visited = build(tree, rows=points[np.sort(picks)]).searcher.visited(probes, 1) / len(picks)
+    if visited < min(_TRIAL_EXCESS * most, 0.9):
+        searcher = build(tree).searcher
+        visited = min(searcher.visited(probes, 11) / count, 1)
+        if visited <= most:
+            return Chosen(searcher, tree, f"sample queries visit {visited:.1%} of the rows")
+    return build("brute", f"in a tree, sample queries visit {min(visited, 1):.0%} of the rows")
+
+
+def _break_even(count: int, dim: int, itemsize: int) -> float:
+    """Return the share of rows at which a kd-tree takes as long as the scan.
+
+    The costs are nanoseconds per row, fitted to `benchmarks/auto.py`.
+    """
+    scan = 0.06 + 0.0023 * dim + 300 * math.log(count / 100) / count
+    tree = 0.05 + 0.0026 * dim * max(itemsize, 4)
+    # The less a tree visits, the fewer queries share each leaf that comes from memory.
+    exponent = 1 - min(max(0.25 * math.log10(count / 2500), 0), 0.7)
+    return float((scan / tree) ** (1 / exponent))
