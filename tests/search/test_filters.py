@@ -1,0 +1,188 @@
+"""No filter and no tree ever discards a true neighbour, however hard the data is on its bounds.
+
+`pairwise_distances` uses neither, and test_registry.py holds it against the oracle.
+"""
+
+import knnkit
+import numpy as np
+import oracle
+import pytest
+import scipy.sparse
+from checks import assert_every_search, assert_table
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from knnkit import _knnkit
+
+METRICS = [
+    ("euclidean", {}),
+    ("sqeuclidean", {}),
+    ("cosine", {}),
+    ("inner_product", {}),
+    ("manhattan", {}),
+    ("chebyshev", {}),
+    ("minkowski", {"p": 1.5}),
+    ("minkowski", {"p": 3}),
+    ("minkowski", {"p": 1000}),
+    ("hamming", {}),
+]
+
+
+def outlying(rng, X):
+    X[rng.integers(len(X), size=5), rng.integers(X.shape[1])] = 10.0 ** rng.integers(2, 30)
+    return X
+
+
+def blanks(rng, X):
+    X[rng.random(len(X)) < rng.choice([0.01, 0.3])] = 0
+    return X
+
+
+# Each makes standard normal rows hard in its own way. Rows and queries are drawn together.
+HARDSHIPS = {
+    "plain": lambda rng, X: X,
+    "shifted": lambda rng, X: X + 10.0 ** rng.integers(2, 10),
+    "far clusters": lambda rng, X: X + 10.0 ** rng.integers(2, 9) * X[rng.integers(3, size=len(X))],
+    "duplicated": lambda rng, X: X[rng.integers(rng.choice([1, 5, 200]), size=len(X))],
+    "nearly duplicated": lambda rng, X: X[rng.integers(9, size=len(X))] + 1e-7 * X,
+    "outlying": outlying,
+    "uneven columns": lambda rng, X: X * 10.0 ** rng.integers(-6, 7, X.shape[1]),
+    "uneven rows": lambda rng, X: X * 10.0 ** rng.integers(-9, 10, (len(X), 1)),
+    "gridded": lambda rng, X: X.round().clip(-1, 1),
+    "extreme bytes": lambda rng, X: np.sign(X),
+    "collinear": lambda rng, X: np.sort(X[:, :1], axis=0) * X[0],
+    "heavy tails": lambda rng, X: X / rng.standard_normal(X.shape),
+    "mostly zero": lambda rng, X: X * (rng.random(X.shape) < 0.1),
+    "blank rows": blanks,
+}
+SCALES = {
+    np.float32: [1, 1, 1e-42, 1e-22, 1e7],
+    np.float64: [1, 1, 1e-310, 1e-200, 1e-160, 1e18, 1e150, 1e200],
+}
+
+
+@st.composite
+def problems(draw, dims=(1, 2, 3, 8, 9, 17, 70)):
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    count, dim = draw(st.sampled_from([13, 65, 600, 2500])), draw(st.sampled_from(dims))
+    rows = HARDSHIPS[draw(st.sampled_from(sorted(HARDSHIPS)))](
+        rng, rng.standard_normal((count + 214, dim))
+    )
+    dtype = draw(st.sampled_from([np.float32, np.float64]))
+    rows = rng.permutation(rows * draw(st.sampled_from(SCALES[dtype])))
+    X, Q = rows[:count].astype(dtype), rows[-14:].astype(draw(st.sampled_from([dtype, np.float64])))
+    Q[0], Q[1], Q[2] = X[0], 0, X.mean(0, np.float64)
+    with np.errstate(over="ignore"):
+        Q[3:5] *= draw(st.sampled_from([1, 1e3, 1e15]))  # far outside the data
+    return X, np.nan_to_num(Q, posinf=1, neginf=-1), draw(st.sampled_from([1, 3, 12])), rng
+
+
+def distances_or_none(Q, X, metric, params):
+    """Products of huge values overflow with both signs, which is an error, not a distance."""
+    try:
+        return knnkit.pairwise_distances(Q, X, metric, params)
+    except ValueError:
+        if metric != "inner_product":
+            raise
+        return None
+
+
+@pytest.mark.parametrize(("metric", "params"), METRICS, ids=str)
+@given(problem=problems(), level=st.sampled_from(_knnkit.simd_levels()))
+@settings(max_examples=150)
+def test_dense(metric, params, problem, level):
+    X, Q, k, rng = problem
+    if (matrix := distances_or_none(Q, X, metric, params)) is None:
+        return
+    allow = rng.random(len(X)) < 0.6
+    allow[:12] = True
+    trees = {"inner_product": [], "hamming": ["ball_tree"]}.get(metric, ["ball_tree", "kd_tree"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KNNKIT_SIMD", level)
+        for algorithm in ("brute", *trees):
+            index = knnkit.Index(X, metric, params, algorithm)
+            assert_every_search(index, Q, matrix, k)
+            assert_table(index.search(Q, k, allow=allow), oracle.nearest(matrix, k, allow))
+
+
+@pytest.mark.parametrize(
+    "metric", ["euclidean", "sqeuclidean", "cosine", "inner_product", "manhattan"]
+)
+@given(problem=problems(dims=(2, 40, 900)), density=st.sampled_from([0.002, 0.05, 0.6]))
+@settings(max_examples=60)
+def test_sparse(metric, problem, density):
+    X, Q, k, rng = problem
+    X, Q = (rows * (rng.random(rows.shape) < density) for rows in (X[:700], Q))
+    if (matrix := distances_or_none(Q, X, metric, {})) is not None:
+        index = knnkit.Index(scipy.sparse.csr_array(X), metric)
+        assert_every_search(index, scipy.sparse.csr_array(Q), matrix, k)
+
+
+@given(problem=problems(), p=st.sampled_from([1, 2, 3, np.inf]))
+@settings(max_examples=100)
+def test_weighted(problem, p):
+    X, Q, k, rng = problem
+    dim = X.shape[1]
+    params = {"p": p, "w": rng.integers(0, 4, dim), "scale": 10.0 ** rng.integers(-4, 5, dim)}
+    matrix = knnkit.pairwise_distances(Q, X, "minkowski", params)
+    for algorithm in ("brute", "ball_tree", "kd_tree"):
+        assert_every_search(knnkit.Index(X, "minkowski", params, algorithm), Q, matrix, k)
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "ball_tree", "kd_tree"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("spread", [1e-9, 1e-4, 1])
+def test_haversine_at_poles_and_antipodes(algorithm, dtype, spread, rng):
+    places = np.array([[np.pi / 2, 0], [-np.pi / 2, 1], [0.3, np.pi], [-0.3, 0], [0.3, -np.pi]])
+    X = places.repeat(200, axis=0) + spread * rng.standard_normal((1000, 2))
+    X = X.clip([-np.pi / 2, -7], [np.pi / 2, 7]).astype(dtype)
+    index = knnkit.Index(X, "haversine", algorithm=algorithm)
+    for k in (5, 900):
+        assert_every_search(index, places, knnkit.pairwise_distances(places, X, "haversine"), k)
+    assert index.count_radius(places, np.pi).tolist() == [1000] * 5
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "inner_product"])
+def test_very_wide_rows_of_extreme_bytes(metric, simd, rng):
+    X = np.sign(rng.standard_normal((20, 1), np.float32)) * np.ones(300_000, np.float32)
+    X[:, :500] = rng.standard_normal((20, 500)).clip(-1, 1)
+    matrix = knnkit.pairwise_distances(X[:7], X, metric)
+    assert_table(knnkit.Index(X, metric).search(X[:7], 3), oracle.nearest(matrix, 3))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize(("rank", "noise"), [(5, 0), (20, 0.05)])
+def test_the_prefix_that_many_queries_bring(metric, rank, noise, simd, rng):
+    X = rng.standard_normal((20_000, rank)) @ rng.standard_normal((rank, 260)) + 50
+    X = (X + noise * rng.standard_normal(X.shape)).astype(np.float32)
+    strangers = X[:10] + rng.standard_normal((10, 260)) * 10.0 ** np.arange(-5, 5)[:, None]
+    Q, X = np.vstack([X[:20], X[-10:], strangers, np.zeros((1, 260))]), X[20:]
+    index = knnkit.Index(X, metric, algorithm="brute")
+    index.search(X[:4000], 1)
+    matrix = knnkit.pairwise_distances(Q, X, metric)
+    assert_every_search(index, Q, matrix, 10)
+    assert_table(index.search(Q.repeat(8, axis=0), 3), oracle.nearest(matrix.repeat(8, axis=0), 3))
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "ball_tree", "kd_tree"])
+@pytest.mark.parametrize("k", [130, 1000, 2500, 6000])
+def test_large_k(algorithm, k, rng):
+    X = rng.standard_normal((6000, 12)).round(1)
+    matrix = knnkit.pairwise_distances(X[:9], X)
+    assert_every_search(knnkit.Index(X, algorithm=algorithm), X[:9], matrix, k)
+
+
+@pytest.mark.parametrize("metric", ["hamming", "hamming_count", "jaccard", "yule"])
+@pytest.mark.parametrize("bits", [1, 31, 64, 65, 1000])
+def test_bits(metric, bits, simd, rng):
+    X, Q = rng.random((5000, bits)) < 0.3, rng.random((11, bits)) < 0.3
+    matrix = oracle.distances(Q, X, metric)
+    for algorithm in ["brute"] + ["ball_tree"] * (metric != "yule"):
+        assert_every_search(knnkit.Index(X, metric, algorithm=algorithm), Q, matrix, 9)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "canberra", "hamming", "jaccard"])
+def test_few_queries_share_out_the_rows(metric, rng):
+    X = rng.integers(0, 3, (150_000, 40)).astype(np.float32)
+    matrix = knnkit.pairwise_distances(X[:3], X, metric)
+    for rows in (X, scipy.sparse.csr_array(X)):
+        assert_every_search(knnkit.Index(rows, metric, algorithm="brute"), X[:3], matrix, 20)
