@@ -109,6 +109,12 @@ def test_parameters_of_every_kind(scalars, rng):
         knnkit.Index(X, compiled(with_parameters), params | {"cutoff": 1})
 
 
+def test_boolean_and_empty_arrays_as_parameters():
+    metric = compiled(lambda a, b, mask, nothing: np.abs(a - b)[mask].sum() + len(nothing))
+    params = {"mask": [True, False, True], "nothing": []}
+    assert pairwise_distances([[0, 0, 0]], [[1, 2, 4]], metric, params) == 5
+
+
 def test_the_cutoff_is_passed():
     def refuses(a, b, cutoff=np.inf):
         if cutoff < np.inf:

@@ -14,15 +14,16 @@ def dtw(a, b, window=10, cutoff=np.inf):
     steps = len(a)
     # costs[j + 1] is the cheapest path that ends by matching the current step of a with b[j].
     costs = np.full(steps + 1, np.inf)
-    costs[0] = 0.0
+    costs[0] = cheapest = 0.0
     for i in range(steps):
+        # Every path only gets dearer, and has still to match the last steps.
+        if np.sqrt(cheapest + (a[-1] - b[-1]) ** 2) > cutoff:
+            return np.inf
         first, stop = max(i - window, 0), min(i + window + 1, steps)
         diagonal, costs[first], cheapest = costs[first], np.inf, np.inf
         for j in range(first, stop):
             cost = (a[i] - b[j]) ** 2 + min(diagonal, costs[j], costs[j + 1])
             diagonal, costs[j + 1], cheapest = costs[j + 1], cost, min(cheapest, cost)
-        if np.sqrt(cheapest) > cutoff:  # paths only get dearer
-            return np.inf
     return np.sqrt(costs[steps])
 
 

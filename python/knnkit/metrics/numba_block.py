@@ -38,6 +38,9 @@ _BLOCK = _COUNT(
 # The block's parameters start with the address and the lanes of two kernels: float32, float64.
 _HEADER = 4
 
+# The name, type and shape of each parameter that is an array.
+_Fields = tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]
+
 _PAIR_SOURCE = """
 def pair(query, row, arrays, cutoff):
     arrays = carray(arrays, 1, record)[0]
@@ -55,17 +58,16 @@ class NumbaBlock:
         self._params = {name: _as_argument(value) for name, value in params.items()}
         arrays = {k: v for k, v in self._params.items() if isinstance(v, np.ndarray)}
         constants = {k: v for k, v in self._params.items() if k not in arrays}
-        fields = [(name, array.dtype, array.shape) for name, array in arrays.items()]
-        record = np.dtype([*fields, ("", np.float64)], align=True)  # whole doubles, and never none
+        fields = tuple((name, array.dtype, array.shape) for name, array in arrays.items())
 
         declared = _declared_results(function)
         self.narrow = narrow and (not declared or types.float32 in declared)
         self._kernels = [
-            _compile(function, dtype, dim, record, **constants)
+            _compile(function, dtype, dim, fields, **constants)
             for dtype in (types.float32 if self.narrow else types.float64, types.float64)
         ]
         header = np.array([kernel[:2] for kernel in self._kernels], np.int64)
-        values = np.array([(*arrays.values(), 0)], record)
+        values = np.array([(*arrays.values(), 0)], _record(fields))
         self.params = np.frombuffer(header.tobytes() + values.tobytes()).copy()
         self.address: int = _block().address
 
@@ -78,7 +80,7 @@ class NumbaBlock:
         cutoff = {"cutoff": np.inf} if "cutoff" in _parameters(self._function) else {}
         with blame(self._label):
             for query, row in itertools.product(queries, rows):
-                function(query.astype(dtype), row.astype(dtype), **self._params, **cutoff)
+                float(function(query.astype(dtype), row.astype(dtype), **self._params, **cutoff))
 
 
 def _as_argument(value: Any) -> Any:
@@ -86,6 +88,12 @@ def _as_argument(value: Any) -> Any:
         return value
     array = np.asarray(value)
     return array.astype(array.dtype.newbyteorder("="))[()]
+
+
+def _record(fields: _Fields) -> np.dtype[Any]:
+    """Lay the arrays out in whole doubles. Numba's records cannot hold arrays of booleans."""
+    stored = [(name, np.uint8 if kind == np.bool_ else kind, shape) for name, kind, shape in fields]
+    return np.dtype([*stored, ("(end)", np.float64)], align=True)
 
 
 def _parameters(function: Any) -> list[str]:
@@ -113,8 +121,8 @@ class _Kernel(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64, typed=True)
-def _compile(function: Any, dtype: Any, dim: int, record: Any, /, **constants: Any) -> _Kernel:
-    make_pair = functools.partial(_pair, function, dtype, dim, record, constants)
+def _compile(function: Any, dtype: Any, dim: int, fields: _Fields, /, **constants: Any) -> _Kernel:
+    make_pair = functools.partial(_pair, function, dtype, dim, fields, constants)
     try:
         pair = make_pair()
     except Exception:  # it may write to its arguments, or pass them to something that could
@@ -124,7 +132,8 @@ def _compile(function: Any, dtype: Any, dim: int, record: Any, /, **constants: A
             tiled = make_pair(tiled=True)
         except Exception:  # it needs contiguous rows
             tiled = None
-        if tiled and (found := vectorise(tiled, dim, dtype.bitwidth // 8, record.itemsize)):
+        sizes = dim, dtype.bitwidth // 8, _record(fields).itemsize
+        if tiled and (found := vectorise(tiled, *sizes)):
             return _Kernel(found[0], LANES, found[1])
 
     def kernel(query: Any, row: Any, arrays: Any, cutoff: Any, out: Any) -> int:
@@ -142,7 +151,7 @@ def _pair(
     function: Any,
     dtype: Any,
     dim: int,
-    record: Any,
+    fields: _Fields,
     constants: Mapping[str, Any],
     *,
     tiled: bool = False,
@@ -158,8 +167,9 @@ def _pair(
         elif name in constants:
             kind, value = numba.typeof(constants[name]), f"constant_{name}"
         else:
-            kind = row.copy(dtype=numba.from_dtype(record[name].base), ndim=record[name].ndim)
-            value = f"arrays[{name!r}]{copy}"
+            item, shape = next(field[1:] for field in fields if field[0] == name)
+            kind = row.copy(dtype=numba.from_dtype(item), ndim=len(shape))
+            value = f"arrays[{name!r}]{'.view(flag)' * (item == np.bool_)}{copy}"
         argument_types.append(kind)
         arguments.append(value)
     result = _declared_results(function).get(dtype, types.float64)
@@ -168,7 +178,8 @@ def _pair(
         "carray": carray,
         "dtype": np.dtype(dtype.name),
         "dim": dim,
-        "record": record,
+        "record": _record(fields),
+        "flag": np.bool_,
         **{f"constant_{name}": value for name, value in constants.items()},
     }
     view = f"carray(row, (dim, {LANES}), dtype)[:, 0]" if tiled else "carray(row, dim, dtype)"

@@ -1,0 +1,220 @@
+"""Metrics that a user writes, and built-in ones that are written the same way."""
+
+import runpy
+from functools import partial
+from pathlib import Path
+
+import contenders as c
+import data
+import numpy as np
+from harness import Row
+
+K = 10
+SERIES = Path(__file__).parents[2] / "docs/examples/knnkit-series/knnkit_series.py"
+
+
+def histograms(rows=50_000, dim=32, queries=500):
+    shares = np.random.default_rng(0).dirichlet(np.ones(dim), rows + queries)
+    return data.hold_out(shares.astype(np.float32), queries)
+
+
+def chi2_formula(a, b):
+    return np.sum((a - b) ** 2 / (a + b + 1e-9))
+
+
+def chi2_loop(a, b):
+    total = 0.0
+    for column in range(len(a)):
+        gap = a[column] - b[column]
+        total += gap * gap / (a[column] + b[column] + 1e-9)
+    return total
+
+
+def chi2_batch(Q, X):
+    return np.array([((query - X) ** 2 / (query + X + 1e-9)).sum(axis=1) for query in Q])
+
+
+def scipy_batch(Q, X):
+    from scipy.spatial.distance import cdist
+
+    return cdist(Q, X, "cityblock")
+
+
+def product_batch(Q, X):
+    return (Q * Q).sum(axis=1)[:, None] - 2 * Q @ X.T + (X * X).sum(axis=1)
+
+
+def jitted(function, **options):
+    import numba
+
+    return numba.njit(function, **options)
+
+
+def plugin(route, function, n_jobs=None, limit=None, **jit_options):
+    def build(X):
+        import knnkit
+
+        written = jitted(function, **jit_options) if route == "compiled" else function
+        metric = getattr(knnkit.Metric, f"from_{route}")("plugin", written)
+        index = knnkit.Index(X, metric, n_jobs=n_jobs)
+        return lambda Q: index.search(Q, K).distances
+
+    return c.searching(build, limit)
+
+
+def usearch(function, **jit_options):
+    def build(X):
+        import numba
+        from usearch.index import CompiledMetric, MetricKind, MetricSignature, search
+
+        pair, dim = jitted(function, **jit_options), X.shape[1]
+
+        @numba.cfunc("float32(CPointer(float32), CPointer(float32))")
+        def native(a, b):
+            return pair(numba.carray(a, dim), numba.carray(b, dim))
+
+        def find(Q):
+            metric = CompiledMetric(native.address, MetricKind.Unknown, MetricSignature.ArrayArray)
+            return search(X, Q, K, metric, exact=True).distances
+
+        return find
+
+    return c.searching(build)
+
+
+def own_time(function, limit):
+    """The function alone, on the blocks that a search gives it."""
+
+    def build(X, Q):
+        blocks = []
+        answer = plugin("batch", lambda *block: blocks.append(block) or function(*block))(
+            X, Q[:limit]
+        )()
+
+        def replay():
+            for block in blocks:
+                function(*block)
+            return answer
+
+        return replay
+
+    return build
+
+
+def correlated(rows, dim, queries):
+    mixing = np.random.default_rng(1).normal(size=(dim, dim)).astype(np.float32)
+    return tuple(part @ mixing for part in data.gaussian(rows, dim, queries))
+
+
+def walks(standardised):
+    rows = np.random.default_rng(0).normal(size=(5060, 128)).cumsum(axis=1)
+    if standardised:  # each series on its own, as is usual before time warping
+        rows = (rows - rows.mean(axis=1, keepdims=True)) / rows.std(axis=1, keepdims=True)
+    return data.hold_out(rows, 60)
+
+
+def warping(with_cutoff):
+    def build(X, Q):
+        dtw = runpy.run_path(SERIES)["dtw"]
+        compiled = jitted(dtw)
+        function = dtw if with_cutoff else lambda a, b: compiled(a, b, 10, np.inf)
+        return plugin("compiled", function)(X, Q)
+
+    return build
+
+
+def mixed_table(rows=50_000, queries=500):
+    """Six columns of numbers, then four of category codes."""
+    rng, count = np.random.default_rng(0), rows + queries
+    return data.hold_out(np.c_[rng.random((count, 6)), rng.integers(0, 5, (count, 4))], queries)
+
+
+def knnkit_gower(X, Q):
+    import pandas as pd
+
+    text = dict.fromkeys(range(6, 10), str)
+    return c.knnkit("gower")(*(pd.DataFrame(rows).astype(text) for rows in (X, Q)))
+
+
+def gower_package(X):
+    """It is fastest on codes, though knnkit is given text."""
+    from gower import gower_matrix
+
+    def find(Q):
+        matrix = gower_matrix(Q, X, cat_features=np.arange(10) >= 6)
+        return np.sort(np.partition(matrix, K - 1, axis=1)[:, :K], axis=1)
+
+    return find
+
+
+def against_usearch(name, route, function, target, rows=histograms, **jit_options):
+    theirs = usearch(function if route == "compiled" else chi2_loop, **jit_options)
+    contenders = {"knnkit": plugin(route, function, **jit_options), "usearch": theirs}
+    return Row(f"plugins/chi-squared {name}", rows, contenders, target)
+
+
+ROWS = [
+    against_usearch("as a formula, 50k x 32", "formula", chi2_formula, 2),
+    against_usearch("compiled, 50k x 32", "compiled", chi2_loop, 1.5),
+    against_usearch("compiled with fastmath, 50k x 32", "compiled", chi2_loop, 1.5, fastmath=True),
+    against_usearch("compiled from array operations, 50k x 32", "compiled", chi2_formula, 1),
+    against_usearch(
+        "compiled, 10k x 200", "compiled", chi2_loop, 1.5, partial(histograms, 10_000, 200)
+    ),
+    against_usearch("compiled, 5k x 500", "compiled", chi2_loop, 1, partial(histograms, 5000, 500)),
+    *(
+        Row(
+            f"plugins/two cores against one, {route}",
+            histograms,
+            {"knnkit": plugin(route, function, 2), "knnkit, one core": plugin(route, function, 1)},
+            1.7,
+        )
+        for route, function in (("formula", chi2_formula), ("compiled", chi2_loop))
+    ),
+    Row(
+        "plugins/plain function, 50k x 32",
+        partial(histograms, queries=2),
+        {"knnkit": c.knnkit(chi2_formula), "sklearn": c.sklearn(chi2_formula, algorithm="brute")},
+    ),
+    *(
+        Row(
+            f"plugins/Mahalanobis against Euclidean, {rows // 1000}k x {dim}",
+            partial(correlated, rows, dim, 5000),
+            {"knnkit": c.knnkit("mahalanobis"), "knnkit Euclidean": c.knnkit()},
+            1 / 1.3,
+            least_agreement=0,  # they are different metrics
+        )
+        for rows, dim in ((100_000, 64), (50_000, 256))
+    ),
+    *(
+        Row(
+            f"plugins/batch metric against its own function, {name}",
+            histograms,
+            {
+                "knnkit": plugin("batch", function, limit=limit),
+                "function": own_time(function, limit),
+            },
+            1 / 1.2,
+        )
+        for name, function, limit in (
+            ("chi-squared in NumPy", chi2_batch, 50),
+            ("SciPy's cdist", scipy_batch, 500),
+            ("a matrix product", product_batch, 500),
+        )
+    ),
+    *(
+        Row(
+            f"plugins/time warping with a cutoff against none, 5k {name} walks of 128 steps",
+            partial(walks, name == "standardised"),
+            {"knnkit": warping(True), "knnkit, no cutoff": warping(False)},
+            4,
+        )
+        for name in ("standardised", "raw")
+    ),
+    Row(
+        "plugins/Gower, 50k x 10",
+        mixed_table,
+        {"knnkit": knnkit_gower, "gower": c.searching(gower_package, 100)},
+        10,
+    ),
+]
