@@ -107,7 +107,7 @@ def test_columns_are_checked_by_name(library, params):
     assert model.feature_names_in_.tolist() == ["age", "height"]
     with pytest.raises(ValueError, match=r"(?s)order.*'height'.*'age'"):
         model.predict(frame[["height", "age"]])
-    with pytest.raises(ValueError, match="unseen at fit time:\n- weight"):
+    with pytest.raises(ValueError, match=r"(?s)weight.*missing.*height"):
         model.predict(library.DataFrame({"age": [1], "weight": [1]}))
     with pytest.raises(ValueError, match="row 1, column 'height' of X is NaN"):
         model.predict(library.DataFrame({"age": [1, 2], "height": [1.0, np.nan]}))
