@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-ROUNDS = 5
 SHORTEST = 0.05  # seconds: a quicker call is repeated
 PATIENCE = 4.0  # seconds: a slower call gets fewer rounds
 
@@ -124,7 +123,7 @@ class Result:
     agreement: float
 
 
-def measure(row: Row) -> list[Result]:
+def measure(row: Row, rounds: int) -> list[Result]:
     libraries = [name.split()[0] for name in row.contenders]
     seats = [
         _worker(library, libraries[:at].count(library)) for at, library in enumerate(libraries)
@@ -132,7 +131,7 @@ def measure(row: Row) -> list[Result]:
     workers = dict(zip(row.contenders, seats, strict=True))
     prepared = {name: _ask(worker, (row.name, name)) for name, worker in workers.items()}
     times = {name: [] for name in workers}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, worker in workers.items():
             if sum(times[name]) < PATIENCE:
                 times[name].append(_ask(worker, "time"))

@@ -17,6 +17,7 @@ def main() -> int:
     parser.add_argument("--list", action="store_true", help="print the rows' names")
     parser.add_argument("--alone", action="store_true", help="time knnkit only")
     parser.add_argument("--json", type=argparse.FileType("w"), help="also write the figures here")
+    parser.add_argument("--rounds", type=int, default=5, help="timings of each contender")
     args = parser.parse_args()
     rows = [row for name, row in harness.all_rows().items() if re.search(args.pattern, name)]
     if args.list:
@@ -27,7 +28,7 @@ def main() -> int:
     for row in rows:
         if args.alone:
             row = dataclasses.replace(row, contenders=dict([*row.contenders.items()][:1]))
-        ours, *peers = results = harness.measure(row)
+        ours, *peers = results = harness.measure(row, args.rounds)
         figures[row.name] = [vars(result) for result in results]
         verdict = ""
         if peers:

@@ -22,3 +22,6 @@ pub mod index;
 
 #[cfg(feature = "python")]
 mod bindings;
+
+#[cfg(test)]
+mod tests;
