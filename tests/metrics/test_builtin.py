@@ -156,6 +156,15 @@ def test_parameters_are_estimated_once_from_the_training_rows(name, rng, tmp_pat
         np.testing.assert_allclose(same.search(Q, 59).distances, expected, 1e-9)
 
 
+@pytest.mark.parametrize("unit", [1, 1e200, 1e-200])
+@pytest.mark.parametrize("name", ["mahalanobis", "seuclidean"])
+def test_estimates_from_many_blocks_in_any_unit(name, unit, rng):
+    X = rng.normal(size=(30_000, 80)) + np.linspace(0, 3, 30_000)[:, None]
+    expected = distance.cdist(X[:1], X[:50], name, **learned(name, X))
+    found = pairwise_distances(X[:1] * unit, X * unit, name)[:, :50]
+    np.testing.assert_allclose(found, expected, 1e-10)
+
+
 @pytest.mark.parametrize("name", ["mahalanobis", "seuclidean"])
 def test_a_constant_column_changes_nothing(name, rng):
     X = rng.normal(size=(30, 3))

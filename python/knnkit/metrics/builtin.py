@@ -12,6 +12,7 @@ from .description import Metric
 from .gower import GOWER
 from .product import matmul
 from .routes import per_column
+from .whitening import dense, fit_mahalanobis, fit_seuclidean, whiten
 
 # A floor for a denominator, which makes 0 / 0 into 0 in one step fewer than `_ratio`.
 _TINY = 1e-300
@@ -32,10 +33,6 @@ def _of_order(name: str, p: float, *aliases: str) -> Metric:
     return Metric.from_kernel(name, "minkowski", options, aliases=aliases, triangle=True)
 
 
-def _dense(rows: Any) -> Any:
-    return rows.toarray() if is_sparse(rows) else rows
-
-
 def _weights(w: Any, dim: int) -> Any:
     if w is None:
         return 1
@@ -44,54 +41,8 @@ def _weights(w: Any, dim: int) -> Any:
     return w
 
 
-def _standardised(X: Any) -> tuple[Any, Any]:
-    """Return the columns centred at unit variance, and their spreads; 1 for a constant column."""
-    X = _dense(X)
-    X = X - X[0]
-    X -= X.mean(axis=0)
-    largest = np.where(X.any(axis=0), abs(X).max(axis=0), 1)  # squares of these cannot overflow
-    X /= largest
-    spread = np.sqrt((X * X).sum(axis=0) / max(len(X) - 1, 1))
-    spread[spread == 0] = 1
-    return X / spread, spread * largest
-
-
-def _fit_seuclidean(X: Any, V: Any = None) -> dict[str, Any]:
-    spread = _standardised(X)[1] if V is None else np.sqrt(per_column(V, "V", X.shape[1]))
-    if not spread.all():
-        raise ValueError(f"V is 0 for column {spread.argmin()}; a variance must be above 0")
-    return {"spread": spread}
-
-
-def _fit_mahalanobis(X: Any, VI: Any = None, V: Any = None) -> dict[str, Any]:
-    """Find the matrix that whitens the rows. Directions without variance are ignored."""
-    dim = X.shape[1]
-    if VI is None and V is None:
-        unit, spread = _standardised(X)
-        matrix = unit.T @ unit / max(X.shape[0] - 1, 1)
-    else:
-        matrix = np.atleast_2d(np.array(V if VI is None else VI, np.float64))
-        if matrix.shape != (dim, dim) or not np.isfinite(matrix).all():
-            raise ValueError(f"V or VI must be a finite {dim} x {dim} matrix, not {matrix.shape}")
-        # A unit diagonal keeps the columns' units from deciding what counts as no variance.
-        spread = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
-        matrix = (matrix + matrix.T) / 2 / np.outer(spread, spread)
-    values, vectors = np.linalg.eigh(matrix)
-    if values[0] < -1e-8 * max(values[-1], 1):
-        raise ValueError("V or VI must be positive semi-definite, as a covariance matrix is")
-    real = values > dim * np.finfo(float).eps * values[-1]
-    power = -1 if VI is None else 1
-    roots = np.sqrt(np.where(real, values, 1)) ** power * real
-    centre = np.median(_dense(X[:101]), axis=0)
-    return {"centre": centre, "whitening": spread[:, None] ** power * vectors * roots}
-
-
-def _whiten(rows: Any, centre: Any, whitening: Any) -> Any:
-    return matmul(_dense(rows) - centre, whitening)
-
-
 def _centre(rows: Any, w: Any = None) -> Any:
-    rows = _dense(rows)
+    rows = dense(rows)
     weights = np.ones(rows.shape[1]) if w is None else _weights(w, rows.shape[1])
     rows -= rows[:, [weights.argmax()]]  # so that a constant row becomes exactly zero
     rows -= matmul(rows, weights / weights.sum())[:, None]
@@ -104,7 +55,7 @@ def _stretch(rows: Any, w: Any) -> Any:
 
 
 def _root_shares(rows: Any) -> Any:
-    rows = _dense(rows)
+    rows = dense(rows)
     totals = matmul(rows, np.full((rows.shape[1], 1), 2.0))
     return np.sqrt(rows / np.where(totals == 0, 1, totals))
 
@@ -161,7 +112,7 @@ def _nan_euclidean(a: Any, b: Any, squared: bool = False, missing_values: float 
 
 
 def _no_negatives(rows: Any) -> tuple[int, str] | None:
-    least = _dense(rows.min(axis=1)).ravel()
+    least = dense(rows.min(axis=1)).ravel()
     row = int((least < 0).argmax())
     return (row, f"it holds {least[row]}; values must be 0 or more") if least[row] < 0 else None
 
@@ -170,7 +121,7 @@ def _on_the_globe(rows: Any) -> tuple[int, str] | None:
     expected = "expected (latitude, longitude) in radians"
     if rows.shape[1] != 2:
         return 0, f"it has {rows.shape[1]} columns; {expected}"
-    angles = np.asarray(_dense(rows))
+    angles = np.asarray(dense(rows))
     wrong = (abs(angles[:, 0]) > math.pi / 2 + 1e-6) | (abs(angles[:, 1]) > 4 * math.pi)
     if not wrong.any():
         return None
@@ -203,7 +154,7 @@ METRICS = [
         "minkowski",
         lambda spread: {"scale": 1 / spread},
         aliases=("se", "s"),
-        fit=_fit_seuclidean,
+        fit=fit_seuclidean,
         triangle=True,
     ),
     Metric.from_kernel(
@@ -226,7 +177,7 @@ METRICS = [
     ),
     Metric.from_kernel("hamming_count", "hamming_count", triangle=True, categorical=True),
     Metric.from_transform(
-        "mahalanobis", _whiten, aliases=("mahal", "mah"), fit=_fit_mahalanobis, triangle=True
+        "mahalanobis", whiten, aliases=("mahal", "mah"), fit=fit_mahalanobis, triangle=True
     ),
     Metric.from_transform("correlation", _centre, "cosine", aliases=("co",)),
     Metric.from_transform("hellinger", _root_shares, triangle=True, check=_no_negatives),

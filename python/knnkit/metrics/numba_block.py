@@ -73,10 +73,8 @@ class NumbaBlock:
 
     def explain(self, queries: Any, rows: Any, narrow: bool) -> None:
         """Raise what the function raised on this block, which cannot cross a native call."""
-        function, dtype = (
-            _recompiled(numba.njit, self._function),
-            np.float32 if narrow else np.float64,
-        )
+        function = _recompiled(numba.njit, self._function)
+        dtype = np.float32 if narrow else np.float64
         cutoff = {"cutoff": np.inf} if "cutoff" in _parameters(self._function) else {}
         with blame(self._label):
             for query, row in itertools.product(queries, rows):
@@ -243,15 +241,11 @@ def _block() -> Any:
         header = carray(params, _HEADER, np.int64)
         arrays = header.ctypes.data + header.nbytes
         if itemsize == 4:
-            Q, X = (
-                carray(queries, (n_queries, dim), np.float32),
-                carray(rows, (n_rows, dim), np.float32),
-            )
+            Q = carray(queries, (n_queries, dim), np.float32)
+            X = carray(rows, (n_rows, dim), np.float32)
             return _scan(header[0], header[1], arrays, Q, X, cutoffs, out)
-        A, B = (
-            carray(queries, (n_queries, dim), np.float64),
-            carray(rows, (n_rows, dim), np.float64),
-        )
-        return _scan(header[2], header[3], arrays, A, B, cutoffs, out)
+        wide_Q = carray(queries, (n_queries, dim), np.float64)
+        wide_X = carray(rows, (n_rows, dim), np.float64)
+        return _scan(header[2], header[3], arrays, wide_Q, wide_X, cutoffs, out)
 
     return numba.cfunc(_BLOCK)(block)
