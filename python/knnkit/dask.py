@@ -17,7 +17,6 @@ try:
 except ImportError as error:
     raise ImportError("knnkit.dask needs Dask: pip install 'knnkit[dask]'") from error
 
-from . import _knnkit
 from ._input import Schema, Table, concatenate
 from ._messages import whole_number
 from ._threads import threads
@@ -82,7 +81,7 @@ class ShardedIndex(Searchable):
         client, rows = client or _current_client(), _by_rows(X)
         if not len(rows):
             raise ValueError(f"X is empty: it has no rows (shape {rows.shape})")
-        chunks, learns = _chunks(client, rows), any(metric.fit for metric in settings.metrics)
+        chunks, learns = _chunks(client, rows), any(c.variant.fit for c in settings.choices)
         if sample is not None:
             teachers = _chunks(client, rows[:: max(len(rows) // whole_number(sample, "sample"), 1)])
         else:
@@ -123,13 +122,12 @@ class _Form:
 
 def _learn(settings: Settings, *chunks: Any) -> _Form:
     try:
-        _knnkit.ensure_room(4 * sum(map(sizeof, chunks)))  # joined, converted, and as floats
         table = Table.of(concatenate(chunks), "X", text=settings.choice.accepts().text)
         taught = Snapshot.learn(settings, table)[0]
     except MemoryError as error:
         raise MemoryError(
-            f"{settings.choice.metric.label} learns from the rows, and one worker cannot hold them "
-            "all; pass sample= to learn from fewer"
+            f"one worker cannot hold the rows that {settings.choice.metric.label} learns from; "
+            "pass sample= to learn from fewer"
         ) from error
     return _Form(settings, taught.schema, taught.metric.learned, taught.allow_negative)
 
@@ -155,25 +153,18 @@ class _Cluster:
         client, shards, cores = self.client, self.shards, threads(self.form.settings.n_jobs)
         source = self.rows if queries is None else queries
         tasks = math.ceil(max(sum(client.nthreads().values()), 1) / len(shards))
-        size = min(
-            self.form.schema.step(source if isinstance(source, Table) else None)
-            // _TASKS_PER_SHARD,
-            _WAITING_NEIGHBORS // (_TASKS_PER_SHARD * len(shards) * (request.k or 64)),
-            math.ceil(source.shape[0] / tasks),
-        )
-        size = max(size, 1)
+        converted = self.form.schema.step(source if isinstance(source, Table) else None)
+        waiting = _WAITING_NEIGHBORS // (len(shards) * (request.k or 64))
+        size = min(min(converted, waiting) // _TASKS_PER_SHARD, source.shape[0] // tasks) + 1
 
         def answer(
             start: int, stop: int, request: Request, out: Out, progress: Progress
         ) -> RaggedNeighbors | None:
             counting = out is not None and out[0] is None
             request = request.excluding(np.arange(start, stop)) if queries is None else request
-            homes, blocks = (
-                client.who_has([*shards.values()]),
-                self._blocks(source, start, stop, size),
-            )
+            homes = client.who_has(list(shards.values()))
             futures: list[list[Any]] = [[] for _ in shards]
-            for block, rows in blocks.items():
+            for block, rows in self._blocks(source, start, stop, size).items():
                 own = request.part(block.start, block.stop)
                 for (ids, shard), submitted in zip(shards.items(), futures, strict=True):
                     search = partial(_search, own.within(ids), counting, start + block.start)
@@ -197,9 +188,8 @@ class _Cluster:
         for at in range(0, stop - start, size):
             part = table.part(at, at + size)
             # Unlike scattered data, a task's result comes back if its worker dies.
-            futures[range(at, at + part.shape[0])] = _submit(
-                self.client, None, partial(copy.copy, part)
-            )
+            future = _submit(self.client, None, partial(copy.copy, part))
+            futures[range(at, at + part.shape[0])] = future
         return futures
 
 

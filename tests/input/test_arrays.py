@@ -121,7 +121,7 @@ def test_masked_and_none_are_missing():
 
 
 def test_large_input_is_converted_in_parts(whole, monkeypatch):
-    monkeypatch.setattr("knnkit._input.schema._COPIED_VALUES", 16)
+    monkeypatch.setattr("knnkit._input.rows._COPIED_VALUES", 16)
     monkeypatch.setattr("knnkit._input.schema._QUERY_VALUES", 16)
     X, Q = whole
     matrix = oracle.distances(Q, X)

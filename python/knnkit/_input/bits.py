@@ -72,6 +72,8 @@ class PackedBits:
         # scikit-learn's splitters index as X[rows, ...].
         if isinstance(rows, tuple) and rows[1:] not in ((), (...,), (slice(None),)):
             raise IndexError("PackedBits can be indexed by row only")
+        if isinstance(rows, np.ndarray) and rows.dtype.kind == "i":  # several times as fast
+            return PackedBits(self.codes.take(rows, axis=0), self.n_bits)
         return PackedBits(self.codes[rows], self.n_bits)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:

@@ -38,7 +38,7 @@ def encode(table: Table, number: int, vocabulary: Vocabulary, *, grow: bool) -> 
     codes = [np.nan if item is None else find(_plain(item), len(vocabulary)) for item in listed]
     if None in listed:
         return _narrowed(np.array(codes)[places])
-    return np.array(codes, np.min_scalar_type(len(vocabulary)))[places]
+    return np.array(codes, np.min_scalar_type(max(codes, default=0)))[places]
 
 
 def _narrowed(codes: Array) -> Array:

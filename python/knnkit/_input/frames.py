@@ -29,8 +29,11 @@ class Frame(abc.ABC):
     @staticmethod
     def of(frame: Any, what: str) -> "Frame":
         """Look at a frame's columns."""
-        # pandas is read directly, because narwhals takes 30 us for each of its columns.
-        return _Pandas(frame, what) if hasattr(frame, "iloc") else _Narwhals(frame, what)
+        # narwhals takes 40 us for a frame, and 30 more for each column of pandas, so it comes last.
+        if hasattr(frame, "iloc") and hasattr(frame, "to_numpy"):
+            return _Pandas(frame, what)
+        is_polars = type(frame).__module__ == "polars.dataframe.frame"
+        return _Columnar(frame if is_polars else _narwhals(frame, what), what)
 
     @abc.abstractmethod
     def _block(self, numbers: list[int]) -> Array:
@@ -103,22 +106,30 @@ class _Pandas(Frame):
         return self._from_array(array.to_numpy(object), number)
 
 
-class _Narwhals(Frame):
-    def __init__(self, frame: Any, what: str) -> None:
-        import narwhals as nw
+def _narwhals(frame: Any, what: str) -> Any:
+    import narwhals as nw
 
-        self.frame = nw.from_native(frame, pass_through=True)
-        if not isinstance(self.frame, nw.DataFrame):
-            raise TypeError(
-                f"{what} is a {type(frame).__name__}, not a frame in memory; collect or convert it"
-            )
-        schema = self.frame.schema
-        self.what, self.shape = what, self.frame.shape
-        self.names, self.types = tuple(map(str, schema)), schema.dtypes()
-        letters: dict[Any, str] = {nw.Float32: "f", nw.Float64: "f", nw.Boolean: "b"}
-        letters |= dict.fromkeys((nw.Int8, nw.Int16, nw.Int32, nw.Int64), "i")
-        letters |= dict.fromkeys((nw.UInt8, nw.UInt16, nw.UInt32), "u")
-        self.kinds = [letters.get(type(dtype), "O") for dtype in self.types]
+    wrapped = nw.from_native(frame, pass_through=True)
+    if not isinstance(wrapped, nw.DataFrame):
+        raise TypeError(
+            f"{what} is a {type(frame).__name__}, not a frame in memory; collect or convert it"
+        )
+    return wrapped
+
+
+_KINDS = {"Float32": "f", "Float64": "f", "Boolean": "b"}
+_KINDS |= dict.fromkeys(("Int8", "Int16", "Int32", "Int64"), "i")
+_KINDS |= dict.fromkeys(("UInt8", "UInt16", "UInt32"), "u")
+
+
+class _Columnar(Frame):
+    """A frame of polars or of narwhals, which agree on what is used here."""
+
+    def __init__(self, frame: Any, what: str) -> None:
+        self.frame, self.what, self.shape = frame, what, frame.shape
+        self.names = tuple(map(str, frame.columns))
+        types = frame.dtypes if hasattr(frame, "dtypes") else frame.schema.dtypes()
+        self.kinds = [_KINDS.get(type(dtype).__name__, "O") for dtype in types]
 
     def _block(self, numbers: list[int]) -> Array:
         whole = len(numbers) == self.shape[1]
@@ -127,7 +138,8 @@ class _Narwhals(Frame):
     def _column(self, number: int) -> Column:
         import narwhals as nw
 
-        dtype, series = self.types[number], self.frame.get_column(self.names[number])
+        series = nw.from_native(self.frame.get_column(self.names[number]), series_only=True)
+        dtype = series.dtype
         if dtype.is_temporal() or dtype.is_nested():
             raise columns.unsupported(self._name(number), dtype)
         if dtype in (nw.String, nw.Categorical, nw.Enum):

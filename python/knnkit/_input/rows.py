@@ -1,15 +1,20 @@
 """Rows in the three forms that the core reads. All have `shape`, `copy()` and row indexing."""
 
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from .. import _knnkit
 from .bits import PackedBits
 
 # A C-ordered array of uint8, float32 or float64; PackedBits; or a canonical CSR array.
 Rows: TypeAlias = Any
+
+# Values that are copied at once: bounds the temporaries, and the wait for Ctrl-C.
+_COPIED_VALUES = 1 << 21
 
 
 def is_sparse(data: object) -> bool:
@@ -18,22 +23,41 @@ def is_sparse(data: object) -> bool:
     return sparse is not None and sparse.issparse(data)
 
 
+def blocks(array: Any) -> list[slice]:
+    """Divide an array into runs of rows that are quick to copy."""
+    step = _COPIED_VALUES * len(array) // (array.size + 1) + 1
+    return [slice(start, start + step) for start in range(0, len(array), step)]
+
+
+def _stacked(parts: Sequence[Any], dtype: np.dtype[Any]) -> Any:
+    shape = (sum(map(len, parts)), *parts[0].shape[1:])
+    _knnkit.ensure_room(math.prod(shape) * dtype.itemsize)
+    rest = whole = np.empty(shape, dtype)
+    for part in parts:
+        own, rest = rest[: len(part)], rest[len(part) :]
+        for block in blocks(part):
+            own[block] = part[block]
+    return whole
+
+
 def concatenate(parts: Sequence[Rows]) -> Rows:
     """Stack rows of one form."""
     if len(parts) == 1:
         return parts[0]
     if isinstance(parts[0], PackedBits):
-        return PackedBits(np.concatenate([part.codes for part in parts]), parts[0].n_bits)
+        return PackedBits(concatenate([part.codes for part in parts]), parts[0].n_bits)
     if is_sparse(parts[0]):
         import scipy.sparse
 
         return scipy.sparse.vstack(parts, format="csr")
-    return np.concatenate(parts)
+    return _stacked(parts, np.result_type(*{part.dtype for part in parts}))
 
 
 def to_floats(rows: Rows) -> Any:
     """Return a float64 copy, for a plugin to do with as it likes. Sparse rows stay sparse."""
-    return rows.astype(np.float64) if is_sparse(rows) else np.array(rows, np.float64)
+    if is_sparse(rows):
+        return rows.astype(np.float64)
+    return _stacked([np.asarray(rows)], np.dtype(np.float64))
 
 
 def promoted(rows: Rows, dtype: np.dtype[Any]) -> Rows:

@@ -13,14 +13,15 @@ from . import categories
 from .bits import PackedBits
 from .categories import Vocabulary
 from .columns import Array, HugeIntegers, has_huge_integers
-from .rows import Rows, is_sparse
+from .rows import Rows, blocks, is_sparse
+from .sparse import canonical, has_repeats
 from .table import Table
 
 _STORED = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
-# Values that are copied at once: bounds the temporaries, and the wait for Ctrl-C.
-_COPIED_VALUES = 1 << 21
 # Values of queries that are converted at once: bounds the memory that a search adds.
 _QUERY_VALUES = 1 << 23
+# Assumed for a sparse row that is not at hand.
+_USUAL_ENTRIES = 128
 
 
 class Accepts(NamedTuple):
@@ -30,6 +31,7 @@ class Accepts(NamedTuple):
     nan: bool = False
     text: bool = False
     bits: Literal["never", "booleans", "always"] = "never"
+    ordered: bool = True  # whether it needs the columns of a sparse row in order
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +73,9 @@ class Schema:
         if table.shape[1] != self.dim:
             raise ValueError(self._wrong_width(table))
         if table.from_strings and not self.from_strings:
-            raise TypeError(f"{table.what} holds strings, but the stored rows are numbers")
+            raise TypeError(
+                f"{table.what} holds strings, but the stored rows are numbers or categories"
+            )
         return table
 
     def _wrong_width(self, table: Table) -> str:
@@ -101,8 +105,12 @@ class Schema:
 
     def step(self, queries: Table | None) -> int:
         """Return how many queries, or stored rows, to convert at once."""
-        stays_sparse = self.layout == "sparse" and (queries is None or is_sparse(queries.values))
-        return max(_QUERY_VALUES // (64 if stays_sparse else max(self.dim, 8)), 1)
+        width = self.dim
+        if self.layout == "sparse" and queries is None:
+            width = _USUAL_ENTRIES
+        elif self.layout == "sparse" and queries and is_sparse(queries.values):
+            width = queries.values.nnz // (queries.shape[0] + 1)
+        return max(_QUERY_VALUES // max(width, 8), 1)
 
     def rows(self, table: Table, *, own: bool = False) -> Rows:
         """Convert and check a table. With `own`, copy the rows and learn their categories."""
@@ -121,7 +129,7 @@ class Schema:
         if self.layout == "bits" and values.dtype == np.bool_:
             return PackedBits(np.packbits(values, axis=1), self.dim)
         rows = _stored(values, own, table.place)
-        if rows.dtype != np.uint8 and not math.isfinite(_knnkit.magnitude(rows, 1)):
+        if rows.dtype != np.uint8:
             self._check_finite(rows, table.place)
         if self.layout == "sparse":
             import scipy.sparse
@@ -156,19 +164,22 @@ class Schema:
 
     def _sparse(self, table: Table, own: bool) -> Rows:
         matrix = table.values
+        if self.accepts.ordered or has_repeats(matrix):
+            matrix = canonical(matrix)
 
         def place(entry: int) -> str:
-            return table.place(
-                matrix.indptr.searchsorted(entry, "right") - 1, matrix.indices[entry]
-            )
+            row = matrix.indptr.searchsorted(entry, "right") - 1
+            return table.place(row, matrix.indices[entry])
 
-        data = _stored(matrix.data, own, place)
+        data = _stored(matrix.data, own and matrix is table.values, place)
         self._check_finite(data, place)
         if data is matrix.data and matrix.indices.flags.carray and matrix.indptr.flags.carray:
             return matrix
         return type(matrix)((data, matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
 
     def _check_finite(self, values: Array, place: Callable[..., str]) -> None:
+        if not values.size or math.isfinite(_knnkit.magnitude(values, 1)):
+            return
         bad = np.isinf(values) if self.accepts.nan else ~np.isfinite(values)
         if bad.any():
             at = _first(bad)
@@ -233,12 +244,9 @@ def _stored(values: Array, own: bool, place: Callable[..., str]) -> Array:
     elif not own and values.flags.c_contiguous and values.flags.aligned:
         return values
     _knnkit.ensure_room(values.size * dtype.itemsize)
-    rows, step = (
-        np.empty(values.shape, dtype),
-        _COPIED_VALUES * len(values) // (values.size + 1) + 1,
-    )
-    for start in range(0, len(values), step):
-        given, copied = values[start : start + step], rows[start : start + step]
+    rows = np.empty(values.shape, dtype)
+    for block in blocks(values):
+        given, copied = values[block], rows[block]
         if given.itemsize <= 8 and not has_huge_integers(given):
             copied[...] = given
             continue
@@ -247,9 +255,8 @@ def _stored(values: Array, own: bool, place: Callable[..., str]) -> Array:
             changed = (copied.astype(given.dtype) != given) & (given == given)
         if changed.any():
             row, *column = _first(changed)
-            raise ValueError(
-                f"{place(start + row, *column)} {categories.inexact(given[changed][0])}"
-            )
+            cell = place(block.start + row, *column)
+            raise ValueError(f"{cell} {categories.inexact(given[changed][0])}")
     return rows
 
 

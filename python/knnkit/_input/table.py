@@ -12,6 +12,7 @@ from .bits import PackedBits
 from .columns import Array, Categories
 from .frames import Frame, is_frame
 from .rows import is_sparse
+from .sparse import as_csr
 
 
 @dataclasses.dataclass(slots=True)
@@ -19,7 +20,7 @@ class Table:
     """Data, and how messages refer to it."""
 
     what: str
-    values: Any  # an array of numbers, PackedBits, or a canonical CSR array
+    values: Any  # an array of numbers, PackedBits, or a CSR array
     shape: tuple[int, int]
     names: tuple[str, ...] | None = None
     from_strings: bool = False  # each row was a string, and each value is a code point
@@ -173,27 +174,7 @@ def _from_strings(items: list[Any], what: str) -> Table:
 
 
 def _from_sparse(matrix: Any, what: str, single: bool) -> Table:
-    import scipy.sparse
-
     shape = _check_axes(matrix.shape, what, single)
     if matrix.dtype.kind not in "fiub":
         raise columns.unsupported(what, matrix.dtype)
-    matrix = matrix if matrix.ndim == 2 else matrix.reshape(shape)
-    rows = scipy.sparse.csr_array(matrix)  # a new object, whose flags cannot be out of date
-    rows.check_format()
-    if not rows.has_canonical_format:
-        rows = rows.copy()
-        rows.sum_duplicates()
-    if matrix.format in ("coo", "csr", "csc") and rows.nnz < matrix.nnz:
-        rows.data = _sums_of_repeats(matrix.tocoo())
-    return Table(what, rows, shape)
-
-
-def _sums_of_repeats(entries: Any) -> Array:
-    """Add repeated entries in stored order, as `toarray` does and `sum_duplicates` may not."""
-    order = np.lexsort((entries.col, entries.row))
-    moves = np.diff(entries.row[order]).astype(bool) | np.diff(entries.col[order]).astype(bool)
-    cells = np.concatenate([[0], moves.cumsum()])
-    sums = np.zeros(cells[-1] + 1, entries.dtype)
-    np.add.at(sums, cells, entries.data[order])
-    return sums
+    return Table(what, as_csr(matrix if matrix.ndim == 2 else matrix.reshape(shape)), shape)

@@ -316,7 +316,7 @@ class Index(Searchable):
 
     def __getstate__(self) -> dict[str, Any]:
         header, arrays = state.describe(self._settings, self._compacted())
-        metrics = self._settings.metrics
+        metrics = [choice.metric for choice in self._settings.choices]
         return {"header": header, "arrays": arrays, "metrics": metrics, "n_jobs": self.n_jobs}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:

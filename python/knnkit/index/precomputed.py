@@ -11,7 +11,7 @@ from .request import Out, Request
 from .results import Floats, Ints, RaggedNeighbors, merge
 from .searchable import Plan, Searchable
 
-_ACCEPTS = Accepts("metric 'precomputed'")
+_ACCEPTS = Accepts("metric 'precomputed'", ordered=False)
 # Distances that are converted at once.
 _VALUES = 1 << 23
 
@@ -52,7 +52,7 @@ class Precomputed(Searchable):
         def answer(
             start: int, stop: int, request: Request, out: Out, _: Progress
         ) -> RaggedNeighbors | None:
-            block = matrix[start:stop]
+            block = matrix if stop - start == matrix.shape[0] else matrix[start:stop]
             part: tuple[Ints, Floats, Ints | None]
             if is_sparse(block):
                 offsets, ids = block.indptr.astype(np.int64), block.indices.astype(np.int64)
@@ -73,7 +73,7 @@ def _matrix(distances: Any, what: str) -> Any:
         )
     table = Table.of(distances, what, text=False)
     matrix = Schema.of(table, _ACCEPTS).rows(table)
-    if matrix.size and matrix.min() < 0:
+    if (matrix.data if is_sparse(matrix) else matrix).min(initial=0) < 0:
         row = (matrix < 0).nonzero()[0][0]
         raise ValueError(
             f"Negative values in data passed as precomputed distances, first in row {row}"

@@ -59,12 +59,12 @@ class Settings:
         threads(self.n_jobs)
 
     @property
-    def metrics(self) -> list[Metric]:
+    def choices(self) -> list[Choice]:
         """The metric, then its base if it is a transform, and so on."""
-        metrics, choice = [self.choice.metric], self.choice.base
-        while choice:
-            metrics, choice = [*metrics, choice.metric], choice.base
-        return metrics
+        choices = [self.choice]
+        while base := choices[-1].base:
+            choices.append(base)
+        return choices
 
     @property
     def allow_negative(self) -> bool:

@@ -28,6 +28,8 @@ from .settings import Settings
 
 # Neighbours from all segments that are merged at once.
 _MERGED_NEIGHBORS = 1 << 21
+# Neighbours that are written at once. Touching more fresh memory at random would delay Ctrl-C.
+_WRITTEN_NEIGHBORS = 1 << 24
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -219,9 +221,8 @@ class Snapshot:
                 points = self.metric.queries(self.schema, queries.part(start, stop))
             return query.answer(points, request, out, progress)
 
-        step = self.schema.step(queries)
-        if len(targets) > 1:
-            step = min(step, _MERGED_NEIGHBORS // (len(targets) * (request.k or 64)))
+        neighbors = _MERGED_NEIGHBORS // len(targets) if targets[1:] else _WRITTEN_NEIGHBORS
+        step = min(self.schema.step(queries), neighbors // (request.k or 64))
         return Plan(max(step, 1), answer)
 
     def _own_points(self, start: int, stop: int) -> Rows:

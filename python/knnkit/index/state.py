@@ -37,7 +37,7 @@ def describe(settings: Settings, snapshot: Snapshot | None) -> tuple[Header, Arr
     arrays: Arrays = {}
     header = {
         "version": FORMAT_VERSION,
-        "metrics": [_identity(metric) for metric in settings.metrics],
+        "metrics": [_identity(choice.metric) for choice in settings.choices],
         "params": _pack(dict(settings.choice.params), "params", arrays),
         **{name: getattr(settings, name) for name in ("algorithm", "recall", "seed", "dim")},
     }
@@ -221,7 +221,8 @@ def _restore_segment(described: Header, arrays: Arrays, schema: Schema, recipe: 
     fits = rows.shape == (count, schema.dim) and len(ids) == count > 0
     _require(fits, "its rows have the wrong shape")
     _require(isinstance(ids, range) or bool((np.diff(ids) > 0).all()), "its ids are out of order")
-    is_finite = math.isfinite(_knnkit.magnitude(rows, cores))
+    values = arrays["data" if schema.layout == "sparse" else "rows"]
+    is_finite = not values.size or math.isfinite(_knnkit.magnitude(values, cores))
     _require(is_finite or schema.accepts.nan, "its rows are not finite")
     points, algorithm = metric.points(rows), described["algorithm"]
     order, sizes, values = (arrays[name] for name in _STRUCTURE)
