@@ -1,0 +1,116 @@
+"""Masks and lists of rows to leave out. test_updates.py mixes them with updates."""
+
+import knnkit
+import numpy as np
+import pandas as pd
+import pytest
+from checks import assert_every_search, assert_table
+from service.kinds import APPROXIMATE, CASES, KINDS, clustered, recall
+
+
+@pytest.mark.parametrize("share", [0.01, 0.3, 0.97])
+@pytest.mark.parametrize(("name", "algorithm"), CASES)
+def test_filters_keep_exact_search_exact(name, algorithm, share, rng):
+    kind = KINDS[name]
+    X, Q = kind.draw(rng, 2500), kind.draw(rng, 12)
+    index = knnkit.Index(X, kind.metric, algorithm=algorithm)
+    matrix, allow = knnkit.pairwise_distances(Q, X, kind.metric), rng.random(2500) < share
+    assert_every_search(index, Q, matrix, 4, allow, allow=allow)
+    # Leave out the very rows that would have been found.
+    exclude = [ids[:at].tolist() for at, ids in enumerate(index.search(Q, 6, allow=allow).indices)]
+    permitted = np.array([~np.isin(np.arange(2500), ids) for ids in exclude])
+    assert_every_search(index, Q, matrix, 4, permitted, exclude=exclude)
+    assert_every_search(index, Q, matrix, 4, permitted & allow, allow=allow, exclude=exclude)
+
+
+@pytest.mark.parametrize("algorithm", APPROXIMATE)
+def test_filters_keep_the_recall(algorithm, rng):
+    X, Q = clustered(rng, 12_000), clustered(rng, 300)
+    index, exact = knnkit.Index(X, algorithm=algorithm, recall=0.8), knnkit.Index(X)
+    assert index.estimated_recall < 1
+    for allow in (rng.random(12_000) < 0.01, rng.random(12_000) < 0.4, X[:, 0] > 0):
+        found = index.search(Q, allow=allow)
+        assert allow[found.indices].all()
+        assert recall(found, exact.search(Q, allow=allow)) >= 0.795
+    exclude = exact.search(Q, 30).indices
+    found = index.search(Q, exclude=exclude)
+    assert not (found.indices[:, :, None] == exclude[:, None]).any()
+    assert recall(found, exact.search(Q, exclude=exclude)) >= 0.795
+
+
+LINE = np.arange(6)[:, None]
+
+
+@pytest.mark.parametrize(
+    "exclude",
+    [
+        [[1, 0, 1], []],
+        ({0, 1}, set()),
+        [np.uint8([0, 1]), range(0)],
+        pd.Series([[0, 1], []], index=[4, 2]),
+        np.array([[0, 1], [5, 5]]),
+        knnkit.Index(LINE).search_radius([[0], [-9]], 1),
+    ],
+    ids=lambda exclude: type(exclude).__name__,
+)
+def test_forms_of_exclude(exclude):
+    assert knnkit.Index(LINE).search([[0], [0]], 1, exclude=exclude).indices.tolist() == [[2], [0]]
+
+
+def test_flat_lists_of_ids():
+    index = knnkit.Index(LINE)
+    for exclude in ([0, 1], np.arange(2), {0, 1}, [[0, 1]]):
+        assert index.search([0], 1, exclude=exclude).indices == 2
+    assert index.search([0], 1, exclude=[]).indices == 0
+    for exclude in ([0, 1], np.arange(2)):
+        assert index.search([[0], [0]], 1, exclude=exclude).indices.tolist() == [[1], [0]]
+
+
+def test_forms_of_allow():
+    index, odd = knnkit.Index(LINE), np.arange(6) % 2 == 1
+    for allow in (odd.tolist(), pd.Series(odd), odd.repeat(2)[::2]):
+        assert_table(index.search([0], 2, allow=allow), ([[1, 3]], [[1, 3]]))
+
+
+def test_too_few_rows_raise_or_give_a_shorter_list():
+    index, filters = knnkit.Index(LINE), {"allow": np.arange(6) < 3, "exclude": [[], [0]]}
+    for search in (index.search, index.search_with_ties):
+        with pytest.raises(ValueError, match="query 1 has only 2 rows"):
+            search(LINE[:2], 3, **filters)
+    assert index.search_radius(LINE[:2], np.inf, 3, **filters).counts.tolist() == [3, 2]
+    assert index.count_radius(LINE, np.inf, allow=np.zeros(6, bool)).sum() == 0
+
+
+@pytest.mark.parametrize(
+    ("filters", "message"),
+    [
+        ({"allow": [0, 1, 2]}, "boolean mask"),
+        ({"allow": np.ones(5, bool)}, "each of the 6 ids"),
+        ({"allow": np.ones((2, 6), bool)}, r"shape \(2, 6\)"),
+        ({"exclude": [[0]]}, "one for each of 2 queries"),
+        ({"exclude": [[0], [6]]}, "unknown id 6"),
+        ({"exclude": [[0], [-1]]}, "unknown id -1"),
+        ({"exclude": [[0.5], []]}, "integer ids"),
+        ({"exclude": np.ones((2, 6), bool)}, "integer ids"),
+        ({"exclude": {0, 1}}, "is a set"),
+        ({"exclude": 3}, "list of ids for each query"),
+    ],
+    ids=str,
+)
+def test_bad_filters(filters, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        knnkit.Index(LINE).search(LINE[:2], 1, **filters)
+
+
+@pytest.mark.parametrize("segments", [1, 3])
+def test_a_search_in_parts(segments, rng, monkeypatch):
+    monkeypatch.setattr("knnkit._input.schema._QUERY_VALUES", 56)
+    X = KINDS["float32"].draw(rng, 100)
+    index = knnkit.Index.empty(4)
+    for part in np.split(X, [70, 92][: segments - 1]):
+        index.add(part)
+    exclude, permitted = rng.integers(0, 100, (100, 9)), ~np.eye(100, dtype=bool)
+    np.put_along_axis(permitted, exclude, False, 1)
+    assert_every_search(index, None, knnkit.pairwise_distances(X), 4, permitted, exclude=exclude)
+    with pytest.raises(ValueError, match="query 50 has only 1 rows"):
+        index.search(X, 2, exclude=[range(99 * (query == 50)) for query in range(100)])

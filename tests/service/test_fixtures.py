@@ -1,0 +1,35 @@
+"""Files and pickles from every format version so far must open, and answer as they did."""
+
+import json
+import pickle
+
+import knnkit
+import numpy as np
+import pytest
+from knnkit.index.state import FORMAT_VERSION
+from service.fixtures.make import FOLDER, answers
+from service.kinds import APPROXIMATE, recall
+
+EXPECTED = {
+    f"v{version}/{name}": said
+    for version in range(1, FORMAT_VERSION + 1)
+    for name, said in json.loads((FOLDER / f"v{version}/answers.json").read_text()).items()
+}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_fixture(name):
+    path = FOLDER / name
+    if path.suffix == ".pickle":
+        assert answers(pickle.loads(path.read_bytes())) == EXPECTED[name]
+        return
+    for mmap in (False, True):
+        index = knnkit.Index.load(path, mmap)
+        if index.algorithm not in APPROXIMATE:
+            assert answers(index) == EXPECTED[name]
+            continue
+        # Which neighbours it misses may change; how many may not.
+        assert answers(index)["ids"] == EXPECTED[name]["ids"]
+        exact = knnkit.Index(index.rows(index.ids)).search(None)
+        assert np.isclose(recall(index.search(None), exact), index.estimated_recall, atol=0.05)
+        assert index.estimated_recall < 1
