@@ -14,6 +14,7 @@ from .ties import DistanceTies, VoteTies
 from .weightings import Weighting
 
 if TYPE_CHECKING:
+    from .diagnostics import diagnose
     from .estimators import (
         KNeighborsClassifier,
         KNeighborsRegressor,
@@ -35,6 +36,7 @@ _LAZY_NAMES = {
     "RadiusNeighborsClassifier": ".estimators",
     "RadiusNeighborsRegressor": ".estimators",
     "RadiusNeighborsTransformer": ".estimators",
+    "diagnose": ".diagnostics",
 }
 _LAZY_MODULES = ("dask", "plot", "testing")
 
@@ -56,6 +58,7 @@ __all__ = [
     "VoteTies",
     "Weighting",
     "__version__",
+    "diagnose",
     "hookimpl",
     "matmul",
     "pairwise_distances",

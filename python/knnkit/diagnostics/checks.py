@@ -1,0 +1,80 @@
+"""Running every check."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .. import plugins
+from .._input import Table
+from .._messages import whole_number
+from ..estimators.metric import described, is_precomputed
+from ..metrics import Choice
+from .distances import concentration, scale, ties
+from .labels import conflicts, imbalance
+from .relevance import irrelevant
+from .report import CannotCheck, Diagnosis
+from .study import Study
+from .target import Target
+
+_CHECKS = (scale, concentration, irrelevant, conflicts, imbalance, ties)
+
+
+def diagnose(
+    X: Any,
+    y: Any = None,
+    metric: Any = "euclidean",
+    metric_params: Mapping[str, Any] | None = None,
+    *,
+    scale: str | None = None,
+    k: int = 5,
+    task: str | None = None,
+) -> Diagnosis:
+    """Look for what defeats nearest neighbours, and say what to do about it.
+
+    It looks for columns whose scale dominates, distances that concentrate and frequent ties. With
+    `y`, it also looks for columns that say nothing about it, duplicate rows with conflicting
+    targets and imbalanced classes. Large data is sampled, the same way every time.
+
+    Parameters
+    ----------
+    X : array_like
+        Anything that `Index` takes.
+    y : array_like of shape (rows,) or (rows, outputs), optional
+    metric, metric_params
+        As for `Index`.
+    scale : {"standard", "minmax", "robust"}, optional
+        Examine the rows as an estimator with this ``scale`` would see them.
+    k : int
+        The number of neighbours at which ties are counted.
+    task : {"classification", "regression"}, optional
+        How to read `y`. By default, text and whole numbers that often repeat are classes.
+
+    Returns
+    -------
+    Diagnosis
+
+    Examples
+    --------
+    >>> import knnkit
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> knnkit.diagnose(X, y)["scale"].columns
+    ['proline']
+    >>> knnkit.diagnose(X, y, scale="standard")
+    178 rows of 13 columns, metric 'euclidean', classification: no problems found
+    """
+    if is_precomputed(metric):
+        raise ValueError("diagnose needs rows, and metric='precomputed' has only their distances")
+    k = whole_number(k, "k")
+    choice = Choice.of(*described(metric, metric_params or {}), plugins.find_metric)
+    table = Table.of(X, "X", text=choice.accepts().text).filled()
+    target = None if y is None else Target.of(y, table.shape[0], task)
+    study = Study(table, target, choice, scale, k)
+    findings, skipped = [], {}
+    for check in _CHECKS:
+        try:
+            findings.append(check(study))
+        except CannotCheck as reason:
+            skipped[check.__name__] = str(reason)
+    task = target.task if target else None
+    subject = f"{study.count:,} rows of {study.dim:,} columns, {choice.metric.label}, "
+    return Diagnosis(subject + (task or "no y"), task, tuple(filter(None, findings)), skipped)

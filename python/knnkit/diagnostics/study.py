@@ -1,0 +1,82 @@
+"""The data under examination, and the one search that the checks share."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from .._input import Schema, Table, is_sparse
+from ..estimators import scaling
+from ..index import Index, Neighbors
+from ..metrics import Choice, routes
+from ..ties import Ints
+from .report import CannotCheck
+from .target import Target
+
+# Rows whose neighbours are found: a share of them is then known to about two points in a hundred.
+_QUERIES = 500
+# Values that they are searched among. More rows take longer, and show ties more truly.
+_SEARCHED_VALUES = 1 << 24
+# Rows that are searched however wide they are, and at most if the metric is slow Python.
+_FEWEST_SEARCHED = 500
+
+
+def sample(count: int, size: int, seed: int = 0) -> Ints:
+    """Choose up to `size` of `count` rows, always the same ones, ascending."""
+    if count <= size:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(seed).choice(count, size, replace=False))
+
+
+class Study:
+    """Checked rows and targets, an index of as many rows as is quick, and some queries in it."""
+
+    def __init__(
+        self, table: Table, target: Target | None, choice: Choice, scale: str | None, k: int
+    ) -> None:
+        self.target, self.choice, self.scale, self.k = target, choice, scale, k
+        self.count, self.dim = table.shape
+        self.schema = Schema.of(table, choice.accepts())
+        self.rows = self.schema.rows(table, own=bool(self.schema.vocabularies))
+        self.searched = sample(self.count, self._affordable())
+        self.queries = sample(len(self.searched), _QUERIES)
+        values = table.values[self.searched]
+        try:
+            self.index = self._index(dataclasses.replace(table, values=values, shape=values.shape))
+        except ValueError:  # it names a row of the sample, so have it name that of X
+            self.index, self.searched = self._index(table), np.arange(self.count)
+
+    def _affordable(self) -> int:
+        route = self.choice.variant.route
+        if isinstance(route, routes.Pairs):
+            return _FEWEST_SEARCHED
+        is_filtered = isinstance(route, routes.Kernel | routes.Counts | routes.Transform)
+        width = self.rows.nnz // self.count + 1 if is_sparse(self.rows) else self.dim
+        width = width // 8 + 1 if self.schema.layout == "bits" else width
+        return max(_SEARCHED_VALUES // (width if is_filtered else 16 * width), _FEWEST_SEARCHED)
+
+    def _index(self, table: Table) -> Index:
+        metric, params = self.choice.metric, dict(self.choice.params)
+        if self.scale is not None:
+            center, spread = scaling.learn(self.scale, table, metric, self.schema.accepts)
+            if center is None:
+                params["scale"] = np.divide(params.get("scale", 1), spread)
+            else:
+                table = scaling.scaled(table, center, spread, self.schema.accepts)
+        return Index(table, metric, params)
+
+    @functools.cached_property
+    def nearest(self) -> Neighbors:
+        """The k + 1 nearest other rows of each query."""
+        if self.count < self.k + 2:
+            raise CannotCheck(f"k={self.k} needs at least {self.k + 2} rows")
+        return self.search(self.queries, min(self.k + 1, len(self.index) - 1))
+
+    def search(self, queries: Ints, k: int, allow: Any = None) -> Neighbors:
+        """Find the neighbours of rows of the index, other than themselves."""
+        return self.index.search(self.index.rows(queries), k, allow=allow, exclude=queries[:, None])
+
+    def names(self, columns: Any) -> list[Any]:
+        """Return columns as the user knows them."""
+        return [self.schema.names[at] if self.schema.names else int(at) for at in columns]
