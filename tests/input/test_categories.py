@@ -73,6 +73,12 @@ def test_a_number_is_not_its_spelling():
     assert knnkit.pairwise_distances(rows, metric="hamming_count")[0, 1] == 2
 
 
+def test_text_beside_numbers_is_one_row():
+    index = knnkit.Index.empty(2, "hamming")
+    index.add(["red", 4])
+    assert index.search(["red", 5], 1).distances == 0.5
+
+
 def test_categories_that_come_later(rng):
     table = np.char.add("c", rng.integers(0, 400, (600, 3)).astype(str))
     index = knnkit.Index(table[:5], "hamming_count")

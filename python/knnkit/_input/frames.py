@@ -51,25 +51,25 @@ class Frame(abc.ABC):
 
     def read(self, text: bool) -> tuple[Array, Categories]:
         """Return the values, and the categories that they stand for."""
-        kinds, present = self.kinds, set(self.kinds)
-        if present in ({"f"}, {"b"}):
-            block = self._block(list(range(len(kinds))))
-            if block.dtype != object:
-                return block, {}
-        apart = "bO" if text else "O"
-        plain = [number for number, kind in enumerate(kinds) if kind not in apart]
-        parts: list[tuple[Any, Column]] = []
-        if plain:
-            block = self._block(plain)
-            whole = [at for at, number in enumerate(plain) if kinds[number] in "iu"]
-            if block.dtype == object or (whole and columns.is_huge(block[:, whole])):
-                plain = []
-            elif len(plain) == len(kinds):
+        kinds, parts = self.kinds, list[tuple[Any, Column]]()
+        for family in ("fiu", "b") if text else ("fiub",):
+            numbers = [number for number, kind in enumerate(kinds) if kind in family]
+            block = self._exact_block(numbers)
+            if block is None:
+                parts += [(number, self._column(number)) for number in numbers]
+            elif len(numbers) == len(kinds):
                 return block, {}
             else:
-                parts.append((plain, Column(block)))
-        parts += [(at, self._column(at)) for at in sorted(set(range(len(kinds))) - set(plain))]
+                parts.append((numbers, Column(block)))
+        parts += [(number, self._column(number)) for number, k in enumerate(kinds) if k == "O"]
         return columns.side_by_side(parts, self.shape, text)
+
+    def _exact_block(self, numbers: list[int]) -> Array | None:
+        """Return columns of plain numbers, unless the type that they share spoils some."""
+        if not numbers or (block := self._block(numbers)).dtype == object:
+            return None
+        whole = [at for at, number in enumerate(numbers) if self.kinds[number] in "iu"]
+        return None if whole and columns.is_huge(block[:, whole]) else block
 
 
 class _Pandas(Frame):
@@ -112,7 +112,8 @@ def _narwhals(frame: Any, what: str) -> Any:
     wrapped = nw.from_native(frame, pass_through=True)
     if not isinstance(wrapped, nw.DataFrame):
         raise TypeError(
-            f"{what} is a {type(frame).__name__}, not a frame in memory; collect or convert it"
+            f"{what} is a {type(frame).__name__}, which cannot be read; collect it, or convert it to "
+            "a pandas or polars DataFrame or an Arrow Table"
         )
     return wrapped
 

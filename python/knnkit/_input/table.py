@@ -51,8 +51,7 @@ class Table:
         array = _as_array(data, what)
         if text and strings and array.ndim <= 1 and array.dtype.kind in "OSUT" and array.size:
             items = array.ravel().tolist()
-            # One row may also be given as a list of its characters.
-            if isinstance(items[0], str | bytes) and not (single and _are_characters(items)):
+            if isinstance(items[0], str | bytes) and not (single and _is_one_row(items)):
                 return _from_strings(items, what)
         table = _from_array(array, what, text, single)
         if array.ndim == 1 and hasattr(data, "iloc") and data.index.inferred_type == "string":
@@ -153,7 +152,10 @@ def _from_columns(table: Table, arrays: Any, text: bool) -> Table:
     return table
 
 
-def _are_characters(items: list[Any]) -> bool:
+def _is_one_row(items: list[Any]) -> bool:
+    """Tell whether items that start with a string are cells: characters, or text and numbers."""
+    if any(issubclass(kind, numbers.Number) for kind in set(map(type, items))):
+        return any(isinstance(item, numbers.Number) and item == item for item in items)
     return len(items) > 1 and all(isinstance(item, str) and len(item) == 1 for item in items)
 
 
