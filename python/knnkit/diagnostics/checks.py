@@ -65,7 +65,7 @@ def diagnose(
     if is_precomputed(metric):
         raise ValueError("diagnose needs rows, and metric='precomputed' has only their distances")
     k = whole_number(k, "k")
-    choice = Choice.of(*described(metric, metric_params or {}), plugins.find_metric)
+    choice = Choice.of(*described(metric, dict(metric_params or {})), plugins.find_metric)
     table = Table.of(X, "X", text=choice.accepts().text).filled()
     target = None if y is None else Target.of(y, table.shape[0], task)
     study = Study(table, target, choice, scale, k)

@@ -1,10 +1,12 @@
 """The check for columns that say nothing about the target."""
 
+import itertools
+
 import numpy as np
 from scipy.stats import rankdata
 
 from .._input import is_sparse, to_floats
-from ..ties import Floats, Ints
+from ..ties import Flags, Floats, Ints
 from . import association
 from .report import CannotCheck, Finding, listed
 from .study import Study, sample
@@ -19,10 +21,12 @@ _FEWEST_UNUSUAL = 20
 _TARGETS = 10
 # A column is useful below this p-value in any test. About one in a hundred passes by luck.
 _USEFUL = 0.002
-# With at most this many columns, each doubtful one is also left out of a search of its own.
-_DROPPED_IN_TURN = 16
+# With at most this many columns, the doubtful ones are also tried in searches of their own.
+_TRIED_IN_TURN = 16
 # The rows needed to call a column useless if nothing explains y. Fewer do, as more is explained.
 _ROWS_TO_CONVICT = 150
+# If every suspect is below this p-value, ten times as many are needed.
+_BORDERLINE = 0.03
 
 
 def irrelevant(study: Study) -> Finding | None:
@@ -40,11 +44,10 @@ def irrelevant(study: Study) -> Finding | None:
     if not targets.size:
         raise CannotCheck("y never varies")
     ranks = standardised(rankdata(values, axis=0, nan_policy="omit"))
-    useful = _evidence(values, ranks, targets) < _USEFUL
-    errors = _errors(ranks, targets)
-    if study.dim <= _DROPPED_IN_TURN:
-        for at in np.flatnonzero(~useful):
-            useful[at] = _gain(errors, _errors(np.delete(ranks, at, axis=1), targets)) < -3
+    p = _evidence(values, ranks, targets)
+    useful, errors = p < _USEFUL, _errors(ranks, targets)
+    if study.dim <= _TRIED_IN_TURN:
+        useful = _tried(ranks, targets, useful, errors)
     # A column that goes with a useful one may serve to correct it.
     related = association.correlation(ranks, ranks[:, useful]) < _USEFUL
     unusual = (ranks != np.median(ranks, axis=0)).sum(axis=0)
@@ -55,8 +58,9 @@ def irrelevant(study: Study) -> Finding | None:
     # Effects that are each too weak to prove may still show together, or when they are dropped.
     if association.together(ranks[:, suspect], targets) < _USEFUL or _gain(errors, left) < -1:
         return None
-    if len(chosen) < _ROWS_TO_CONVICT * left.mean():
-        raise CannotCheck(f"{len(chosen)} rows are too few to tell a weak column from a useless one")
+    is_borderline = p[suspect].max() < _BORDERLINE
+    if len(chosen) < _ROWS_TO_CONVICT * left.mean() * (10 if is_borderline else 1):
+        raise CannotCheck(f"{len(chosen):,} rows are too few to tell weak columns from useless")
     names = study.names(np.flatnonzero(suspect))
     if useful.any():
         subject = "Columns {} show" if names[1:] else "Column {} shows"
@@ -64,7 +68,7 @@ def irrelevant(study: Study) -> Finding | None:
             f"{subject.format(listed(names))} no sign of saying anything about y, alone or with "
             "other columns, and can only add noise to the distances."
         )
-        advice = f"Drop {'them' if names[1:] else 'it'}, and keep that if cross-validation agrees."
+        advice = f"Drop {'them' if names[1:] else 'it'}, if cross-validation agrees."
     else:
         problem = "No column shows any sign of saying anything about y, alone or with others."
         advice = "Check that the rows of X and y are in the same order, or find better columns."
@@ -118,6 +122,20 @@ def _evidence(values: Floats, ranks: Floats, targets: Floats) -> Floats:
     ]
     least: Floats = np.min(tests, axis=0)
     return least
+
+
+def _tried(ranks: Floats, targets: Floats, useful: Flags, errors: Floats) -> Flags:
+    """Add to the useful columns those that make neighbours predict better."""
+    useful, doubtful = useful.copy(), np.flatnonzero(~useful)
+    for at in doubtful:
+        useful[at] = _gain(errors, _errors(np.delete(ranks, at, axis=1), targets)) < -3
+    known = np.flatnonzero(useful).tolist()
+    before = _errors(ranks[:, known], targets)
+    # Noise makes neighbours worse, so a small gain is telling. Pairs are many, and need more.
+    size, enough = (1, 1) if known else (2, 3)
+    for added in map(list, itertools.combinations(np.flatnonzero(~useful), size)):
+        useful[added] |= _gain(before, _errors(ranks[:, known + added], targets)) > enough
+    return useful
 
 
 def _errors(ranks: Floats, targets: Floats) -> Floats:

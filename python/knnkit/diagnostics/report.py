@@ -97,6 +97,8 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         count = {0: "no problems", 1: "1 problem"}.get(len(self), f"{len(self)} problems")
-        notes = [_wrapped(f"Not checked: {check}, as {why}.") for check, why in self.skipped.items()]
+        notes = [
+            _wrapped(f"Not checked: {check}, as {why}.") for check, why in self.skipped.items()
+        ]
         parts = [f"{self.subject}: {count} found", *map(str, self), "\n".join(notes)]
         return "\n\n".join(filter(None, parts))
