@@ -10,9 +10,9 @@ from ..ties import Floats, Ints
 from .report import CannotCheck, Finding, listed
 from .study import Study, sample
 
-# A column is wide if its steps are this many times the other columns'. Iris has 2.3.
+# A column is wide if its steps are this many times the other columns'.
 _WIDE = 5
-# The nearest row's distance over an average row's. Noise reaches this at about 60 columns.
+# The nearest row's distance over an average row's. Noise reaches this at about 70 columns.
 _CONCENTRATED = 0.75
 # The share of rows with a tie that counts as frequent.
 _FREQUENT = 0.25

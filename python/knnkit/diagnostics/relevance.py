@@ -19,7 +19,7 @@ _FEWEST_ROWS = 50
 _FEWEST_UNUSUAL = 20
 # Classes or outputs that are tested; the rest are mixed into these.
 _TARGETS = 10
-# A column is useful below this p-value in any test. About one in a hundred passes by luck.
+# A column is useful below this p-value in any test. One or two in a hundred pass by luck.
 _USEFUL = 0.002
 # With at most this many columns, the doubtful ones are also tried in searches of their own.
 _TRIED_IN_TURN = 16

@@ -41,7 +41,7 @@ class Study:
         self.rows = self.schema.rows(table, own=bool(self.schema.vocabularies))
         self.searched = sample(self.count, self._affordable())
         self.queries = sample(len(self.searched), _QUERIES)
-        values = table.values[self.searched]
+        values = (self.rows if is_sparse(self.rows) else table.values)[self.searched]
         try:
             self.index = self._index(dataclasses.replace(table, values=values, shape=values.shape))
         except ValueError:  # it names a row of the sample, so have it name that of X
