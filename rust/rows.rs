@@ -151,6 +151,11 @@ impl Rows {
         }
     }
 
+    /// How many values a row stores.
+    pub fn entries(&self, row: u32) -> usize {
+        self.span(row as usize).len()
+    }
+
     /// A row's values as they are stored.
     #[inline(always)]
     pub fn bytes(&self, row: u32) -> &[u8] {

@@ -2,7 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use numpy::{IntoPyArray, PyArray1};
+use numpy::prelude::*;
+use numpy::{PyArray1, PyArray2, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -95,6 +96,7 @@ pub struct Searcher {
     routine: Py<Routine>,
 }
 
+type Table<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray2<i64>>);
 type Saved = (bool, Array<u32>, Array<u32>, Array<f64>);
 type Saving<'py> =
     (bool, Bound<'py, PyArray1<u32>>, Bound<'py, PyArray1<u32>>, Bound<'py, PyArray1<f64>>);
@@ -115,6 +117,7 @@ impl Searcher {
         seed: u64,
     ) -> PyResult<Self> {
         let method = match algorithm {
+            "direct" => Method::Direct,
             "brute" => Method::Brute,
             "kd_tree" => Method::KdTree,
             "ball_tree" => Method::BallTree,
@@ -165,6 +168,44 @@ impl Searcher {
             progress,
             &|job, draw| draw(&this.index.search(job, &queries, goal, options)?),
         )
+    }
+
+    /// The `k` nearest rows, in the fewest steps: for a query or two, the steps of `search` take
+    /// longer than a tree does. `None` unless the queries are a small array that needs no work.
+    fn nearest<'py>(
+        &self,
+        queries: &Bound<'py, PyUntypedArray>,
+        k: usize,
+        threads: usize,
+    ) -> PyResult<Option<Table<'py>>> {
+        let (py, rows) = (queries.py(), self.index.rows());
+        let small = queries.len().saturating_mul(k) <= 1 << 16 && (1..=2).contains(&queries.ndim());
+        let Some(queries) = small.then(|| queries.extract::<Rows>().ok()).flatten() else {
+            return Ok(None);
+        };
+        if queries.is_empty()
+            || queries.dim() != rows.dim()
+            || !(1..=rows.len()).contains(&k)
+            || !queries.magnitude(0..queries.len()).is_finite()
+        {
+            return Ok(None);
+        }
+        let table = (
+            PyArray2::zeros(py, (queries.len(), k), false),
+            PyArray2::zeros(py, (queries.len(), k), false),
+        );
+        // SAFETY: nothing else refers to the new arrays yet.
+        let (distances, ids) = unsafe { (table.0.as_slice_mut()?, table.1.as_slice_mut()?) };
+        run(py, self.routine.get().threads(threads), None, |job| {
+            fill_table(
+                job,
+                &self.index.search(job, &queries, Goal::nearest(k), Options::default())?,
+                k,
+                distances,
+                ids,
+            )
+        })?;
+        Ok(Some(table))
     }
 
     /// The greatest effort at which an approximate search should still be faster than the scan.

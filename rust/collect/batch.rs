@@ -100,7 +100,7 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.queries.len()
     }
 
@@ -152,16 +152,16 @@ impl<'a> Batch<'a> {
             if upper < collector.certain {
                 collector.best.count += eligible.count(query, row);
             } else if !restricted || eligible.permits_any(query, row) {
-                collector.shortlist.push(simd, Candidate { lower, row }, upper);
+                collector.shortlist.push(simd, Candidate { lower, upper, row });
             }
         }
-        self.bounds[q] = self.bounds[q].min(collector.gauge.widen(collector.shortlist.kth_upper()));
+        collector.shortlist.tighten(&mut self.bounds[q], |upper| collector.gauge.widen(upper));
         if collector.shortlist.candidates.len() >= self.capacity { self.relieve(q) } else { Ok(()) }
     }
 
     /// Offers rows of which nothing is known.
     pub fn offer_rows(&mut self, q: usize, rows: impl Iterator<Item = u32>) {
-        let unknown = |row| Candidate { lower: f64::NEG_INFINITY, row };
+        let unknown = |row| Candidate { lower: f64::NEG_INFINITY, upper: f64::INFINITY, row };
         self.collectors[q].shortlist.candidates.extend(rows.map(unknown));
     }
 
@@ -302,7 +302,9 @@ impl<'a> Batch<'a> {
         let k = self.search.goal.k.map_or(usize::MAX, |k| k.next_multiple_of(8));
         let first = shortlist.candidates.len().saturating_sub(k);
         if first > 0 {
-            shortlist.candidates.select_nth_unstable_by(first, |a, b| b.lower.total_cmp(&a.lower));
+            shortlist
+                .candidates
+                .select_nth_unstable_by_key(first, |candidate| !math::sort_key(candidate.lower));
         }
         self.search
             .store
@@ -325,6 +327,9 @@ impl<'a> Batch<'a> {
     /// Scores the candidates from `first` on, and takes them off the list.
     fn score_candidates(&mut self, q: usize, first: usize) -> Result {
         let Search { job, store, queries, .. } = self.search;
+        if self.collectors[q].shortlist.candidates.len() == first {
+            return Ok(());
+        }
         let (mut rows, mut distances) =
             (std::mem::take(&mut self.picks), std::mem::take(&mut self.distances));
         rows.clear();

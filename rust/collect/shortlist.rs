@@ -3,14 +3,16 @@
 //! The k-th smallest *upper* limit bounds the k-th distance, so a scan can tighten its bound
 //! without touching the original rows. Most rows that get in are ruled out again before the end.
 
+use crate::simd::math::sort_key;
 use crate::simd::*;
 
-/// For a larger `k`, keeping upper limits in order costs more than scoring rows early.
-const MOST_UPPERS: usize = 2048;
+/// Up to this `k`, upper limits are kept in order. Beyond it, selecting now and then is cheaper.
+const MOST_IN_ORDER: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Candidate {
     pub lower: f64,
+    pub upper: f64,
     pub row: u32,
 }
 
@@ -22,56 +24,67 @@ struct Eight([f64; 8]);
 #[derive(Default)]
 pub struct Shortlist {
     pub candidates: Vec<Candidate>,
-    /// The `k` smallest upper limits in order, padded in front so that the k-th comes last.
+    /// For a small `k`: its smallest upper limits, padded in front so that the k-th comes last.
     uppers: Vec<Eight>,
-    /// Places at the end of `uppers` that are still infinite.
-    vacant: usize,
+    k: usize,
+    /// For a large `k`: the length at which to select next.
+    select_at: usize,
 }
 
 impl Shortlist {
     pub fn reset(&mut self, k: Option<usize>) {
-        let k = k.filter(|&k| k <= MOST_UPPERS).unwrap_or(0);
         self.candidates.clear();
         self.candidates.reserve(64);
         self.uppers.clear();
-        self.vacant = k;
-        self.uppers.resize(k.div_ceil(8), Eight([f64::INFINITY; 8]));
-        if let Some(Eight(first)) = self.uppers.first_mut() {
-            first[..k.next_multiple_of(8) - k].fill(f64::NEG_INFINITY);
+        self.k = k.unwrap_or(usize::MAX);
+        self.select_at = self.k;
+        if self.k <= MOST_IN_ORDER {
+            self.uppers.resize(self.k.div_ceil(8), Eight([f64::INFINITY; 8]));
+            self.uppers[0].0 = std::array::from_fn(|at| {
+                if at < self.k.wrapping_neg() % 8 { f64::NEG_INFINITY } else { f64::INFINITY }
+            });
         }
-    }
-
-    #[inline(always)]
-    pub fn kth_upper(&self) -> f64 {
-        self.uppers.last().map_or(f64::INFINITY, |last| last.0[7])
     }
 
     /// Inserts without a branch on the data: each place takes its own value, its predecessor's, or
     /// the new one, whichever is in the middle.
     #[inline(always)]
-    pub fn push<S: Backend>(&mut self, simd: S, candidate: Candidate, upper: f64) {
+    pub fn push<S: Backend>(&mut self, simd: S, candidate: Candidate) {
         self.candidates.push(candidate);
-        let mut places = 0..self.uppers.len();
-        if places.end > 16 {
-            self.vacant = self.vacant.saturating_sub(1);
-            places.end -= self.vacant / 8;
-            places.start = self.uppers[..places.end].partition_point(|eight| eight.0[7] <= upper);
-        }
         let mut before = splat(simd, f64::NEG_INFINITY);
-        for Eight(eight) in &mut self.uppers[places] {
+        for Eight(eight) in &mut self.uppers {
             let own = load(simd, eight);
-            own.min(before.slide::<7>(own).max(upper)).store_slice(eight);
+            own.min(before.slide::<7>(own).max(candidate.upper)).store_slice(eight);
             before = own;
         }
+    }
+
+    /// Lowers `bound` to what `widen` makes of the k-th upper limit, if that is known.
+    #[inline(always)]
+    pub fn tighten(&mut self, bound: &mut f64, widen: impl Fn(f64) -> f64) {
+        if let Some(Eight(last)) = self.uppers.last() {
+            *bound = bound.min(widen(last[7]));
+        } else if self.candidates.len() >= self.select_at {
+            *bound = bound.min(widen(self.select()));
+            self.prune(*bound);
+            self.select_at = self.candidates.len().max(self.k) + self.k / 2;
+        }
+    }
+
+    fn select(&mut self) -> f64 {
+        self.candidates
+            .select_nth_unstable_by_key(self.k - 1, |candidate| sort_key(candidate.upper))
+            .1
+            .upper
     }
 
     /// Drops the candidates that `bound` rules out.
     #[inline(always)]
     pub fn prune(&mut self, bound: f64) {
-        let mut kept = 0;
-        for at in 0..self.candidates.len() {
-            let candidate = self.candidates[at];
-            self.candidates[kept] = candidate;
+        let (candidates, mut kept) = (&mut self.candidates[..], 0);
+        for at in 0..candidates.len() {
+            let candidate = candidates[at];
+            candidates[kept] = candidate;
             kept += usize::from(candidate.lower <= bound);
         }
         self.candidates.truncate(kept);

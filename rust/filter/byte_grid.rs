@@ -101,7 +101,8 @@ impl Grid {
                 Norm::Max => (error, excess) = (error.max(lost), excess.max(cut)),
                 _ => {
                     let bits = (level + 0.0).to_bits();
-                    let hash = f64x8::from_bits((bits ^ bits >> 32) * 0x9e37_79b9_7f4a_7c15 >> 56);
+                    let hash =
+                        f64x8::from_bits(((bits ^ bits >> 32) * 0x9e37_79b9_7f4a_7c15) >> 56);
                     biased = level.simd_eq(whole).select(biased, hash);
                     excess += level.simd_eq(whole).select(zero, one);
                 }

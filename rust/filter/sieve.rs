@@ -172,33 +172,74 @@ impl<V: Sieve> Sweep<'_, '_, V> {
         q: usize,
         sums: &[Vector<V::Kernel, S>],
     ) -> Result<(V::Gate, V::Score)> {
+        let mut offered = !low_bits(self.slots.len());
+        // Every row passes a query that has no bound yet, so the best few first give it one.
+        if let Some(k @ ..=STRIP) =
+            self.batch.search.goal.k.filter(|_| self.batch.bounds[q] == f64::INFINITY)
+        {
+            let gate = self.sieve.gate(q, 0.0).0;
+            offered |=
+                self.offer(simd, q, sums, (gate, self.kth_score(simd, sums, &gate, k)), offered)?;
+        }
+        self.offer(simd, q, sums, self.sieve.gate(q, self.batch.bounds[q]), offered)?;
+        Ok(self.sieve.gate(q, self.batch.bounds[q]))
+    }
+
+    /// A score that `k` rows of the tile reach, and few more: the k-th of 16 lanes' minima.
+    #[inline(always)]
+    fn kth_score<S: Backend>(
+        &self,
+        simd: S,
+        sums: &[Vector<V::Kernel, S>],
+        gate: &V::Gate,
+        k: usize,
+    ) -> V::Score {
+        let (lanes, first) = (Sum::<V>::LANES, self.slots.start);
+        let mut minima = [self.sieve.scores::<S>(sums[0], first, gate); 2];
+        for strip in 1..sums.len() {
+            let (scores, own) = (
+                self.sieve.scores::<S>(sums[strip], first + strip * lanes, gate),
+                strip % (STRIP / lanes),
+            );
+            minima[own] = if strip == own { scores } else { minima[own].min(scores) };
+        }
+        let minima = &minima[..STRIP / lanes];
+        let mut kth = splat(simd, minima[0].reduce_min());
+        for at in 0..STRIP {
+            let (score, mut rank) = (splat(simd, minima[at / lanes][at % lanes]), 0);
+            for others in minima {
+                rank += others.simd_lt(score).to_bitmask().count_ones() as usize;
+            }
+            kth = kth.max(std::hint::select_unpredictable(rank < k, score, kth));
+        }
+        kth[0]
+    }
+
+    /// Offers the rows that pass a gate, other than `offered`, and returns which those were.
+    #[inline(always)]
+    fn offer<S: Backend>(
+        &mut self,
+        simd: S,
+        q: usize,
+        sums: &[Vector<V::Kernel, S>],
+        (gate, limit): (V::Gate, V::Score),
+        offered: u64,
+    ) -> Result<u64> {
         let (sieve, base, lanes, first) =
             (self.sieve, self.base, Sum::<V>::LANES, self.slots.start);
-        // Until a query has a bound, all rows pass: one strip may be enough to give it one.
-        let mut strips = 0..0;
-        while strips.end < sums.len() {
-            let unbounded = self.batch.bounds[q] == f64::INFINITY;
-            strips = strips.end..if unbounded {
-                sums.len().min(strips.end + STRIP / lanes)
-            } else {
-                sums.len()
-            };
-            let (gate, limit) = sieve.gate(q, self.batch.bounds[q]);
-            let mut passed = 0;
-            for strip in strips.clone() {
-                let scores = sieve.scores::<S>(sums[strip], first + strip * lanes, &gate);
-                passed |= scores.simd_le(limit).to_bitmask() << (strip * lanes);
-            }
-            let survivors = set_bits(passed & low_bits(self.slots.len())).map(
-                #[inline(always)]
-                |at| {
-                    let (lower, upper) =
-                        sieve.limits(simd, sums[at / lanes][at % lanes], first + at, q);
-                    (base + first + at, lower, upper)
-                },
-            );
-            self.batch.offer_limits(simd, q, survivors)?;
+        let mut passed = 0;
+        for strip in 0..sums.len() {
+            let scores = sieve.scores::<S>(sums[strip], first + strip * lanes, &gate);
+            passed |= scores.simd_le(limit).to_bitmask() << (strip * lanes);
         }
-        Ok(sieve.gate(q, self.batch.bounds[q]))
+        let survivors = set_bits(passed & !offered).map(
+            #[inline(always)]
+            |at| {
+                let (lower, upper) =
+                    sieve.limits(simd, sums[at / lanes][at % lanes], first + at, q);
+                (base + first + at, lower, upper)
+            },
+        );
+        self.batch.offer_limits(simd, q, survivors).map(|()| passed)
     }
 }

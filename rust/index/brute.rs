@@ -42,6 +42,13 @@ pub struct Brute {
     served: AtomicUsize,
 }
 
+/// A filter, and the queries of a batch that are on it.
+struct Stage<'a> {
+    filter: &'a dyn Filter,
+    active: Vec<u32>,
+    pass: Option<Box<dyn Pass + 'a>>,
+}
+
 impl Brute {
     pub fn new(job: &Job, store: &mut Store) -> Result<Self> {
         if store.rows.is_sparse() {
@@ -60,7 +67,7 @@ impl Brute {
         if store.rows.dim() <= MANY_COLUMNS {
             store.fit_space::<f32>(job, true)?;
         }
-        let Some(space) = &store.space else { return Ok(Self::of(vec![Arc::new(Exact)])) };
+        let Some(space) = &store.space else { return Ok(Self::direct()) };
         let (norm, narrow) = (space.geometry.norm, space.dim <= FEW_COLUMNS);
         let mut prefixable = None;
         let mut filters: Vec<Arc<dyn Filter>> = vec![match norm {
@@ -84,6 +91,10 @@ impl Brute {
             filters.push(Arc::new(Exact));
         }
         Ok(Self { prefixable, ..Self::of(filters) })
+    }
+
+    pub fn direct() -> Self {
+        Self::of(vec![Arc::new(Exact)])
     }
 
     fn of(filters: Vec<Arc<dyn Filter>>) -> Self {
@@ -131,10 +142,9 @@ impl Brute {
     }
 
     fn scan(&self, slots: Range<usize>, batch: &mut Batch) -> Result {
-        let filters: Vec<_> = self.chain(&batch.search.goal).collect();
-        let mut stages: Vec<(Vec<u32>, Option<Box<dyn Pass>>)> =
-            filters.iter().map(|_| (Vec::new(), None)).collect();
-        stages[0].0.extend(0..batch.len() as u32);
+        let stage = |filter| Stage { filter, active: Vec::new(), pass: None };
+        let mut stages: Vec<_> = self.chain(&batch.search.goal).map(stage).collect();
+        stages[0].active.extend(0..batch.len() as u32);
         let mut start = slots.start;
         while start < slots.end {
             let stretch = if stages.len() == 1 {
@@ -147,16 +157,17 @@ impl Brute {
             // Waste that grows with the rows is caught early; a fixed amount is let pass.
             let bearable = (stretch.len() as f64 * slots.len() as f64).sqrt() / PAIRS_PER_SCORE;
             for stage in (0..stages.len()).rev() {
-                let ((active, pass), finer) = stages[stage..].split_first_mut().expect("in range");
+                let (Stage { filter, active, pass }, finer) =
+                    stages[stage..].split_first_mut().expect("in range");
                 if active.is_empty() {
                     continue;
                 }
                 let pass = match pass {
                     Some(pass) => pass,
-                    None => pass.insert(filters[stage].begin(batch)?),
+                    None => pass.insert(filter.begin(batch)?),
                 };
                 pass.scan(stretch.clone(), active, batch)?;
-                if let Some((next, _)) = finer.first_mut() {
+                if let Some(Stage { active: next, .. }) = finer.first_mut() {
                     let failing: Vec<_> = active
                         .iter()
                         .copied()

@@ -124,7 +124,7 @@ impl Lsh {
             (BITS_PER_COLUMN * store.rows.dim()).next_multiple_of(64).clamp(LEAST_BITS, MOST_BITS);
         let sizes = saved.map_or(vec![bits as u32, seed as u32], |saved| saved.sizes);
         ensure!(
-            sizes.len() == 2 && sizes[0] % 64 == 0 && (64..=1 << 16).contains(&sizes[0]),
+            sizes.len() == 2 && sizes[0].is_multiple_of(64) && (64..=1 << 16).contains(&sizes[0]),
             "the saved codes have a wrong size"
         );
         let (bits, seed, len) = (sizes[0] as usize, sizes[1], store.rows.len());

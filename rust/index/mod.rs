@@ -34,11 +34,17 @@ pub fn is_held_out(row: u32, len: usize) -> bool {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
+    /// The reference routine on every row, which takes no time to build.
+    Direct,
     Brute,
     KdTree,
     BallTree,
-    Ivf { seed: u64 },
-    Lsh { seed: u64 },
+    Ivf {
+        seed: u64,
+    },
+    Lsh {
+        seed: u64,
+    },
 }
 
 /// What an algorithm has worked out about the rows, in a form that no CPU or kernel shapes.
@@ -122,13 +128,14 @@ impl Index {
         method: Method,
         saved: Option<Structure>,
     ) -> Result<Self> {
-        let grouped = if matches!(method, Method::Lsh { .. }) {
+        let grouped = if matches!(method, Method::Direct | Method::Lsh { .. }) {
             Some(false)
         } else {
             saved.as_ref().map(|saved| saved.grouped)
         };
         let mut store = Store::new(job, rows, metric, grouped)?;
         let algorithm: Box<dyn Algorithm> = match method {
+            Method::Direct => Box::new(brute::Brute::direct()),
             Method::Brute => Box::new(brute::Brute::new(job, &mut store)?),
             Method::KdTree => Box::new(tree::kd::build(job, &mut store, saved)?),
             Method::BallTree => Box::new(tree::ball::build(job, &mut store, saved)?),
@@ -136,6 +143,10 @@ impl Index {
             Method::Lsh { seed } => Box::new(lsh::Lsh::new(job, &mut store, seed, saved)?),
         };
         Ok(Self { store, algorithm })
+    }
+
+    pub fn rows(&self) -> &Rows {
+        &self.store.rows
     }
 
     pub fn most_effort(&self) -> usize {

@@ -2,16 +2,18 @@
 
 mod compiled;
 mod counts;
+mod fold;
 pub mod formula;
 mod geometry;
 mod native;
+mod pairs;
 mod space;
-mod sparse;
 
 pub use compiled::{BlockFunction, Compiled};
 pub use counts::Counts;
+pub use fold::squared_length;
 pub use geometry::{Geometry, Norm, Shape};
-pub use native::{Kind, Native, squared_length};
+pub use native::{Kind, Native};
 pub use space::{Gauge, Space, largest, magnitude, total};
 
 use crate::error::{Result, ensure};
@@ -53,7 +55,7 @@ pub struct Scratch {
     pub queries: Aligned<f64>,
     pub rows: Aligned<f64>,
     pub registers: Aligned<f64>,
-    pairs: sparse::Pairs,
+    pairs: pairs::Pairs,
 }
 
 /// A reference routine. A pair's distance must not depend on the rest of the block.

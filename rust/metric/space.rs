@@ -4,7 +4,8 @@
 //! typical values are near one. Values beyond the *reach* are clamped, which only shortens
 //! distances: lower bounds stay valid, and upper bounds are not trusted near the reach.
 
-use super::native::{reference_error, squared_length};
+use super::fold::squared_length;
+use super::native::reference_error;
 use super::{Geometry, Norm, Shape};
 use crate::error::Result;
 use crate::memory;

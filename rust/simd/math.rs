@@ -14,6 +14,35 @@ const LN_2_LOW: f64 = (LN_2 - LN_2_HIGH) + 2.319_046_813_846_299_6e-17;
 /// Adding this rounds a small number to an integer, and leaves it in the lowest bits.
 pub const ROUNDER: f64 = (3u64 << 51) as f64;
 
+/// 2/3, 2/5, 2/7 and so on.
+const ATANH: [f64; 10] = {
+    let (mut terms, mut at) = ([0.0; 10], 0);
+    while at < terms.len() {
+        terms[at] = 2.0 / (2 * at + 3) as f64;
+        at += 1;
+    }
+    terms
+};
+/// 1/2!, 1/3!, 1/4! and so on.
+const EXP: [f64; 12] = {
+    let (mut terms, mut at) = ([0.5; 12], 1);
+    while at < terms.len() {
+        terms[at] = terms[at - 1] / (at + 2) as f64;
+        at += 1;
+    }
+    terms
+};
+
+/// Horner's rule in the square, for an even number of terms: half as long a chain of waits.
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(x: f64x8<S>, terms: [f64; N]) -> f64x8<S> {
+    let mut sum = x * terms[N - 1] + terms[N - 2];
+    for pair in 1..N / 2 {
+        sum = sum * (x * x) + (x * terms[N - 2 * pair - 1] + terms[N - 2 * pair - 2]);
+    }
+    sum
+}
+
 /// The natural logarithm, to about one unit in the last place.
 #[inline(always)]
 pub fn ln<S: Simd>(x: f64x8<S>) -> f64x8<S> {
@@ -29,10 +58,7 @@ pub fn ln<S: Simd>(x: f64x8<S>) -> f64x8<S> {
     let f = m - 1.0;
     let s = f / (m + 1.0);
     let square = s * s;
-    let mut series = splat(simd, 2.0 / 21.0);
-    for term in (1..10).rev() {
-        series = series * square + 2.0 / f64::from(2 * term + 1);
-    }
+    let series = polynomial(square, ATANH);
     let result = e * LN_2_HIGH + (f - (s * (f - series * square) - e * LN_2_LOW));
     let edge = x.simd_eq(0.0).select(splat(simd, f64::NEG_INFINITY), splat(simd, f64::NAN));
     x.simd_gt(0.0).select(x.simd_lt(f64::INFINITY).select(result, x), edge)
@@ -41,16 +67,10 @@ pub fn ln<S: Simd>(x: f64x8<S>) -> f64x8<S> {
 /// The exponential, to about one unit in the last place.
 #[inline(always)]
 pub fn exp<S: Simd>(x: f64x8<S>) -> f64x8<S> {
-    let simd = x.simd;
     let bounded = x.max(-800.0).min(800.0);
     let n = (bounded * LOG2_E + ROUNDER) - ROUNDER;
     let r = (bounded - n * LN_2_HIGH) - n * LN_2_LOW;
-    let mut factorial = 6_227_020_800.0;
-    let mut series = splat(simd, 1.0 / factorial);
-    for term in (1..=13).rev() {
-        factorial /= f64::from(term);
-        series = series * r + 1.0 / factorial;
-    }
+    let series = r * r * polynomial(r, EXP) + r + 1.0;
     // 2^n in two halves, so that overflow and underflow happen in the last multiplication.
     let half = (n * 0.5 + ROUNDER) - ROUNDER;
     x.is_nan().select(x, series * two_to(half) * two_to(n - half))

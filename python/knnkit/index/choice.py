@@ -21,7 +21,7 @@ _FEW_ROWS = 400
 _TRIAL_SHARE, _TRIAL_ROWS = 16, 1500
 # Its leaves are coarser, so it visits up to this many times the share that the whole tree would.
 _TRIAL_EXCESS = 6
-_PROBES = 48
+_PROBES = 32
 
 
 class UnsuitableAlgorithm(ValueError):
@@ -80,6 +80,8 @@ def choose(metric: FittedMetric, points: Rows, threads: int, progress: Progress)
     # The tree must visit less than this share of the rows. Under a plugin, a row costs it about
     # twice what it costs the scan.
     most = _break_even(count, dim, points.itemsize) if boxes else 0.5
+    if most >= 1:
+        return build(tree, "with so few rows, a tree is as fast even if it prunes none")
     probes, visited = points[1 :: count // _PROBES].copy(), 0.0
     if count >= _TRIAL_SHARE * _TRIAL_ROWS:
         # The nearest row in the trial is about as far as the tenth nearest of all.

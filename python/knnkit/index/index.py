@@ -7,15 +7,17 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._input import Table
 from .._messages import whole_number
+from .._threads import threads
 from . import file, state
 from . import keys as user_keys
 from .choice import APPROXIMATE
 from .progress import bar
 from .request import ids_of
-from .results import Ints
+from .results import Floats, Ints
 from .searchable import Searchable, View
 from .settings import Settings
 from .snapshot import Snapshot
@@ -107,6 +109,14 @@ class Index(Searchable):
         settings = Settings.of(metric, metric_params, algorithm, n_jobs, recall, random_state)
         return cls.__new__(cls)._begin(dataclasses.replace(settings, dim=whole_number(dim, "dim")))
 
+    def _shortcut(self, Q: NDArray[Any], k: int) -> tuple[Floats, Ints] | None:
+        exact = self._snapshot and self._snapshot.sole_exact
+        if not exact or not 0 < k < 2**32:
+            return None
+        return exact.searcher(len(Q) if Q.ndim > 1 else 1).nearest(
+            Q, k, threads(self._settings.n_jobs)
+        )
+
     def _view(self) -> View:
         return self._snapshot or self._settings
 
@@ -126,7 +136,11 @@ class Index(Searchable):
         if not segments:
             return "brute" if asked == "auto" else asked, "no rows yet"
         largest = max(segments, key=lambda segment: segment.count)
-        return largest.algorithm if asked == "auto" else asked, largest.reason
+        _, algorithm, reason = largest.exact.chosen
+        if asked == "auto":
+            return algorithm, reason
+        is_exact = asked in APPROXIMATE and self.estimated_recall == 1
+        return asked, "as asked" + f", but {algorithm!r} is as fast here, and exact" * is_exact
 
     def __repr__(self) -> str:
         algorithm, reason = self._decision()

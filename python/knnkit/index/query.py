@@ -8,14 +8,15 @@ import numpy as np
 
 from .. import _knnkit
 from .._input import Rows
+from .exact import FEW_QUERIES
 from .progress import Progress, share
 from .recall import SELECTIVE
 from .request import Out, Request
 from .results import RaggedNeighbors
 from .segment import Recipe, Segment
 
-# Indexing a row takes about as long as this many queries spend on it in a scan.
-_QUERIES_PER_BUILD = 100
+# Indexing a row takes about as long as this many queries spend on it in a scan: dense, and not.
+_QUERIES_PER_BUILD = 100, 1000
 
 
 @dataclasses.dataclass(slots=True)
@@ -32,14 +33,7 @@ class Query:
         segments, self.targets = [segment for segment, _ in self.targets], []
         for segment in segments:
             mask = segment.local_mask(allow)
-            allowed, size = np.count_nonzero(mask), len(mask)
-            if segment.approximation and allowed > SELECTIVE * size:
-                narrows = False  # its answers must not depend on the number of queries
-            elif segment.algorithm == "brute":
-                narrows = allowed * _QUERIES_PER_BUILD < (size - allowed) * (queries + 3)
-            else:  # in a tree, a query passes size / allowed rows for each one that it can take
-                narrows = allowed * allowed < (size - 2 * allowed) * queries
-            if not narrows:
+            if not _is_selective(segment, mask, queries):
                 self.targets.append((segment, mask))
                 continue
             live = segment.live(self.version)
@@ -47,10 +41,12 @@ class Query:
                 mask.view(np.bool_) if live is None else live & mask.view(np.bool_)
             )
             if len(places):
-                points = segment.points[places]
-                exact = recipe._replace(
-                    algorithm="brute" if segment.algorithm == "brute" else "auto"
+                points = segment.points
+                points = (
+                    points.take(places, 0) if isinstance(points, np.ndarray) else points[places]
                 )
+                scans = segment.exact.chosen.algorithm == "brute" and queries > FEW_QUERIES
+                exact = recipe._replace(algorithm="brute" if scans else "auto")
                 self.targets.append(
                     (Segment.build(exact, points, points, segment.id_of(places)), None)
                 )
@@ -91,7 +87,7 @@ class Query:
         local = segment.local_lists(exclude) if exclude and renumbered else exclude
         removed = None if segment.stamps is None else (segment.stamps, self.version)
         request = Request(k, ties, radii, mask, local, removed)
-        searcher, efforts = segment.searcher, None
+        searcher, efforts = segment.exact.searcher(points.shape[0]), None
         if segment.approximation and k is not None:
             # Removed rows make a search reach further, as a larger k would.
             k = k if removed is None else math.ceil(k / (1 - segment.most_removed))
@@ -104,3 +100,15 @@ class Query:
         if renumbered and out[0] is not None:
             out[1][...] = segment.id_of(out[1])
         return None
+
+
+def _is_selective(segment: Segment, mask: Any, queries: int) -> bool:
+    """Tell whether indexing the allowed rows alone is faster than searching under the mask."""
+    allowed, size = np.count_nonzero(mask), len(mask)
+    if segment.approximation and allowed > SELECTIVE * size:
+        return False  # its answers must not depend on the number of queries
+    if segment.exact.chosen.algorithm != "brute":
+        # In a tree, a query passes size / allowed rows for each one that it can take.
+        return allowed * allowed < (size - 2 * allowed) * queries
+    build = _QUERIES_PER_BUILD[not isinstance(segment.points, np.ndarray)]
+    return allowed * build < (size - allowed) * (queries + 3)

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _knnkit
 from .._messages import whole_number
 from .progress import Progress, bar, share
 from .request import Out, Request, lists_of, mask_of, part_of, radii_of
-from .results import Neighbors, RaggedNeighbors, join
+from .results import Floats, Ints, Neighbors, RaggedNeighbors, join
 
 
 class Plan(NamedTuple):
@@ -50,6 +51,10 @@ class Searchable(abc.ABC):
     @abc.abstractmethod
     def _view(self) -> View: ...
 
+    def _shortcut(self, Q: NDArray[Any], k: int) -> tuple[Floats, Ints] | None:
+        """Answer a small, plain search at once, if that can be done."""
+        return None
+
     def __len__(self) -> int:
         return self._view().count
 
@@ -81,6 +86,9 @@ class Searchable(abc.ABC):
         ValueError
             If a query has fewer than `k` rows to choose from.
         """
+        plain = type(Q) is np.ndarray and type(k) is int and allow is None and exclude is None
+        if plain and not progress and (found := self._shortcut(Q, k)):
+            return Neighbors._make(found)
         view, queries, count, request = self._ask(Q, whole_number(k, "k"), None, allow, exclude)
         _check_k(k, view, Q is None)
         _knnkit.ensure_room(16 * count * int(k))
@@ -144,7 +152,7 @@ class Searchable(abc.ABC):
 
     def count_radius(
         self, Q: Any, radius: Any, *, allow: Any = None, exclude: Any = None, progress: bool = False
-    ) -> np.typing.NDArray[np.int64]:
+    ) -> Ints:
         """Count the rows that `search_radius` would find, without storing them.
 
         Parameters
@@ -206,6 +214,8 @@ def run(
                     own, report = part_of(out, start, stop), share(progress, start, stop, count)
                     parts.append(answer(start, stop, request.part(start, stop), own, report))
                     _knnkit.ensure_room(sum(16 * len(part.indices) for part in parts if part))
+                    if report:
+                        report(1)
     except _knnkit.TooFew as error:
         raise _too_few(start + error.args[0], error.args[1], request.k) from None
     return [part for part in parts if part is not None]

@@ -1,6 +1,7 @@
 """An immutable run of rows with its own core index. An `Index` is a few of these."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from .._input import Rows
 from .._knnkit import Searcher
 from ..metrics import FittedMetric
 from . import choice
+from .choice import Chosen
+from .exact import Exact
 from .progress import Progress
 from .recall import USUAL_K, Approximation
 from .request import IdLists
@@ -42,9 +45,7 @@ class Segment:
     rows: Rows
     points: Rows  # what the metric's routine compares: the rows, or their transforms
     ids: range | Ints
-    searcher: Searcher  # always exact
-    algorithm: str  # the searcher's
-    reason: str
+    exact: Exact
     approximation: Approximation | None = None
     # Per row, 0 or the version of the index at which it was removed. All versions share the array,
     # so a removal costs no copy, and each version reads past the stamps of later ones.
@@ -59,27 +60,20 @@ class Segment:
         metric, algorithm, threads = recipe[:3]
         if algorithm not in ("auto", *choice.APPROXIMATE):
             searcher = Searcher(points, metric.routine, algorithm, threads, None, progress)
-            return cls(rows, points, ids, searcher, algorithm, "as asked")
-        exact_only = algorithm == "auto" or len(ids) < _LEAST_TO_APPROXIMATE or recipe.recall == 1
-        exact = cls(
-            rows,
-            points,
-            ids,
-            *choice.choose(metric, points, threads, progress if exact_only else None),
-        )
-        if algorithm == "auto":
-            return exact
-        if exact_only or exact.algorithm != "brute":
-            return dataclasses.replace(
-                exact, reason=f"as asked, but {exact.algorithm!r} is as fast here, and exact"
-            )
+            return cls(rows, points, ids, Exact(Chosen(searcher, algorithm, "as asked")))
+        choose = functools.partial(choice.choose, metric, points, threads)
+        if algorithm == "auto" or len(ids) < _LEAST_TO_APPROXIMATE or recipe.recall == 1:
+            return cls(rows, points, ids, Exact.of(choose, points, metric.routine, progress))
+        segment = cls(rows, points, ids, Exact(choose(None)))
+        if segment.exact.chosen.algorithm != "brute":  # a tree that prunes is as fast
+            return segment
         searcher = Searcher(points, metric.routine, algorithm, threads, None, progress, recipe.seed)
-        return dataclasses.replace(exact, reason="as asked").approximated(searcher, recipe)
+        return segment.approximated(searcher, recipe)
 
     def approximated(self, searcher: Searcher, recipe: Recipe, k: int = USUAL_K) -> "Segment":
         """Return the segment with an approximate searcher, calibrated for `k`."""
         approximation = Approximation(
-            searcher, self.searcher, self.points, recipe.recall, recipe.calibration
+            searcher, self.exact.chosen.searcher, self.points, recipe.recall, recipe.calibration
         )
         approximation.efforts(k, None, None, recipe.threads)
         return dataclasses.replace(self, approximation=approximation)

@@ -16,6 +16,7 @@ from .._input import Rows, Schema, Table, concatenate, promoted
 from .._threads import threads
 from ..metrics import FittedMetric
 from .choice import UnsuitableAlgorithm, obstacle
+from .exact import Exact
 from .keys import Keys, appended
 from .progress import Progress
 from .query import Query
@@ -77,6 +78,17 @@ class Snapshot:
         ids = np.concatenate(parts)
         ids.flags.writeable = False
         return ids
+
+    @functools.cached_property
+    def sole_exact(self) -> Exact | None:
+        """The one searcher, if arrays can go to it as they are and its answers need no work."""
+        schema, metric, segments = self.schema, self.metric, self.segments
+        plain_rows = schema.layout == "dense" and not (schema.vocabularies or schema.from_strings)
+        if not plain_rows or metric.base or metric.metric.check or len(segments) != 1:
+            return None
+        (only,) = segments
+        is_whole = isinstance(only.ids, range) and only.ids.start == 0 and only.stamps is None
+        return only.exact if is_whole and not only.approximation else None
 
     @property
     def allow_negative(self) -> bool:

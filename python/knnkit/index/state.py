@@ -18,6 +18,8 @@ from .._threads import threads
 from ..metrics import Metric
 from ..metrics.builtin import METRICS
 from . import keys as user_keys
+from .choice import Chosen
+from .exact import Exact
 from .recall import Approximation, Effort, Task
 from .segment import Recipe, Segment
 from .settings import Settings
@@ -75,8 +77,8 @@ def _in_use(snapshot: Snapshot, column: int) -> list[Any]:
 
 def _describe_segment(segment: Segment, prefix: str, arrays: Arrays) -> Header:
     # The exact searcher beside an approximate one is a scan, which has no structure to save.
-    approximation = segment.approximation
-    grouped, *structure = (approximation or segment).searcher.structure()
+    approximation, chosen = segment.approximation, segment.exact.chosen
+    grouped, *structure = (approximation or chosen).searcher.structure()
     own: dict[str, Any] = dict(zip(_STRUCTURE, structure, strict=True))
     rows = segment.rows
     if isinstance(rows, np.ndarray | PackedBits):
@@ -86,7 +88,7 @@ def _describe_segment(segment: Segment, prefix: str, arrays: Arrays) -> Header:
     if not isinstance(segment.ids, range):
         own["ids"] = segment.ids
     arrays |= {prefix + name: array for name, array in own.items()}
-    described = {"algorithm": segment.algorithm, "reason": segment.reason, "grouped": grouped}
+    described = {"algorithm": chosen.algorithm, "reason": chosen.reason, "grouped": grouped}
     if approximation:
         known = approximation.known.items()
         described["efforts"] = [[*task[:2], *effort] for task, effort in known if task.mask is None]
@@ -229,7 +231,7 @@ def _restore_segment(described: Header, arrays: Arrays, schema: Schema, recipe: 
     structure, reason = (described["grouped"], order, sizes, values), str(described["reason"])
     if "efforts" not in described:
         searcher = _knnkit.Searcher(points, metric.routine, algorithm, cores, structure)
-        return Segment(rows, points, ids, searcher, algorithm, reason)
+        return Segment(rows, points, ids, Exact(Chosen(searcher, algorithm, reason)))
     exact = _knnkit.Searcher(points, metric.routine, algorithm, cores)
     searcher = _knnkit.Searcher(points, metric.routine, recipe.algorithm, cores, structure)
     known = {Task(k, skipped): Effort(*effort) for k, skipped, *effort in described["efforts"]}
@@ -237,7 +239,7 @@ def _restore_segment(described: Header, arrays: Arrays, schema: Schema, recipe: 
     approximation = Approximation(
         searcher, exact, points, recipe.recall, recipe.calibration, known, latest
     )
-    return Segment(rows, points, ids, exact, algorithm, reason, approximation)
+    return Segment(rows, points, ids, Exact(Chosen(exact, algorithm, reason)), approximation)
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:

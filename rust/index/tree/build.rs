@@ -124,7 +124,7 @@ fn gather(keys: &[i64], places: &mut [u32], passes: impl Fn(i64) -> bool) -> usi
 /// Takes over a saved tree's order, and returns its leaf size and values.
 pub fn restore(store: &mut Store, saved: Structure) -> Result<(usize, Vec<f64>)> {
     let leaf = saved.sizes.first().map_or(0, |&leaf| leaf as usize);
-    ensure!(leaf > 0 && leaf % STRIP == 0, "the saved tree has leaves of {leaf} rows");
+    ensure!(leaf > 0 && leaf.is_multiple_of(STRIP), "the saved tree has leaves of {leaf} rows");
     adopt_order(store, saved.order)?;
     Ok((leaf, saved.values))
 }

@@ -228,7 +228,7 @@ impl Nodes for Boxes {
     ) -> Result<u64> {
         let sides = self.sides[2 * node * self.dim..][..2 * self.dim].as_chunks::<2>().0;
         // Nearby numbers are the node's last descendants.
-        if node % 8 == 0 {
+        if node.is_multiple_of(8) {
             memory::prefetch(
                 &self.sides[2 * node.saturating_sub(7) * self.dim
                     ..2 * (node + 8).min(self.cuts.len()) * self.dim],

@@ -69,17 +69,11 @@ pub struct Tree<N> {
 
 impl<N: Nodes> Algorithm for Tree<N> {
     fn plan(&self, search: &Search) -> Plan {
-        let cycles = (search.store.rows.weight()
-            * (search.goal.k.unwrap_or(16).min(1 << 20) + 10)
-            * 30) as f64;
-        // Where queries are dear, smaller blocks share out better and still sort well.
-        Plan::blocks(
-            search,
-            cycles,
-            (MOST_SORTED * 4 / search.store.rows.weight().pow(2).max(4).min(512))
-                .min(MOST_SORTED * 8 / search.job.threads())
-                .max(GROUP),
-        )
+        let (weight, k) = (search.store.rows.weight(), search.goal.k.unwrap_or(16).min(1 << 20));
+        // With more columns queries are dearer and less alike, so smaller blocks share out better.
+        let most = (4 * MOST_SORTED / weight.clamp(2, 22).pow(2))
+            .min(8 * MOST_SORTED / search.job.threads());
+        Plan::blocks(search, (30 * weight * (k + 10)) as f64, most.max(GROUP))
     }
 
     fn search(
@@ -198,7 +192,7 @@ impl<N: Nodes> Walk<'_, '_, N> {
 
         self.visited += count;
         self.leaves += 1;
-        if self.leaves % CHECK_EVERY == 0 {
+        if self.leaves.is_multiple_of(CHECK_EVERY) {
             self.batch.search.job.check()?;
         }
         self.pass.scan(self.slots(leaf..leaf + 1), &queries[..count], self.batch)
