@@ -21,6 +21,7 @@ from ._input import Schema, Table, concatenate
 from ._messages import whole_number
 from ._threads import threads
 from .index import Index
+from .index.choice import EXACT
 from .index.progress import Progress, bar
 from .index.request import Out, Request
 from .index.results import RaggedNeighbors, join, merge
@@ -34,6 +35,8 @@ __all__ = ["ShardedIndex"]
 _TASKS_PER_SHARD = 8
 # Neighbours from all shards that may wait to be merged.
 _WAITING_NEIGHBORS = 1 << 22
+# With fewer queries, waiting for one shard's answer costs more than it saves the others.
+_LEAST_TO_SCOUT = 2000
 
 
 class ShardedIndex(Searchable):
@@ -150,35 +153,50 @@ class _Cluster:
 
     def plan(self, queries: Any, request: Request) -> Plan:
         """Get ready to send each block of queries to every shard."""
-        client, shards, cores = self.client, self.shards, threads(self.form.settings.n_jobs)
-        source = self.rows if queries is None else queries
-        tasks = math.ceil(max(sum(client.nthreads().values()), 1) / len(shards))
+        source, settings = self.rows if queries is None else queries, self.form.settings
+        count, shards = source.shape[0], len(self.shards)
+        scouting = bool(request.k) and count >= _LEAST_TO_SCOUT and settings.algorithm in EXACT
         converted = self.form.schema.step(source if isinstance(source, Table) else None)
-        waiting = _WAITING_NEIGHBORS // (len(shards) * (request.k or 64))
-        size = min(min(converted, waiting) // _TASKS_PER_SHARD, source.shape[0] // tasks) + 1
+        waiting = _WAITING_NEIGHBORS // (shards * (request.k or 64))
+        largest = min(converted, waiting) // _TASKS_PER_SHARD + 1
+        # Blocks come in rounds that give every thread a task, and every shard a turn to scout.
+        turns = min(shards, _TASKS_PER_SHARD) if scouting else 1
+        round_ = max(math.ceil(sum(self.client.nthreads().values()) / shards), turns)
+        size = count // (round_ * (count // (round_ * largest) + 1)) + 1
 
         def answer(
             start: int, stop: int, request: Request, out: Out, progress: Progress
         ) -> RaggedNeighbors | None:
             counting = out is not None and out[0] is None
             request = request.excluding(np.arange(start, stop)) if queries is None else request
-            homes = client.who_has(list(shards.values()))
-            futures: list[list[Any]] = [[] for _ in shards]
+            homes, futures = self.client.who_has(list(self.shards.values())), []
             for block, rows in self._blocks(source, start, stop, size).items():
-                own = request.part(block.start, block.stop)
-                for (ids, shard), submitted in zip(shards.items(), futures, strict=True):
-                    search = partial(_search, own.within(ids), counting, start + block.start)
-                    submitted.append(_submit(client, homes.get(shard.key), search, shard, rows))
-            answers = client.gather(futures)
-            if progress:
-                progress(1)
+                first = start + block.start
+                task = _Task(request.part(block.start, block.stop), counting, first)
+                scout = first // size % shards if scouting else None
+                futures.append(self._ask_all(task, rows, homes, scout))
+            by_shard = zip(*self.client.gather(futures), strict=True)
             if out and counting:
-                out[1][...] = sum(map(np.concatenate, answers))
+                out[1][...] = sum(map(np.concatenate, by_shard))
                 return None
-            parts = [(x.offsets, x.distances, x.indices) for x in map(join, answers)]
-            return merge(parts, stop - start, Request(request.k, request.ties), out, cores)
+            parts = [(x.offsets, x.distances, x.indices) for x in map(join, map(list, by_shard))]
+            goal = Request(request.k, request.ties)
+            return merge(parts, stop - start, goal, out, threads(settings.n_jobs))
 
-        return Plan(size * max(tasks, _TASKS_PER_SHARD), answer)
+        return Plan(size * max(round_, _TASKS_PER_SHARD), answer)
+
+    def _ask_all(self, task: "_Task", rows: Any, homes: Any, scout: int | None) -> list[Any]:
+        """Return each shard's future. The scout goes first, and its answer lets the rest prune."""
+
+        def ask(ids: range, shard: Any, *scouted: Any) -> Any:
+            own = dataclasses.replace(task, request=task.request.within(ids))
+            return _submit(self.client, homes.get(shard.key), own.search, shard, rows, *scouted)
+
+        pairs = list(self.shards.items())
+        scouted = [] if scout is None else [ask(*pairs[scout])]
+        return [
+            scouted[0] if at == scout else ask(*pair, *scouted) for at, pair in enumerate(pairs)
+        ]
 
     def _blocks(self, queries: Any, start: int, stop: int, size: int) -> dict[range, Any]:
         """Return futures of some queries, by their numbers from `start`."""
@@ -217,17 +235,31 @@ def _read(view: Any, chunk: Any, what: str, first: int) -> Table:
     return dataclasses.replace(table, first=first)
 
 
-def _search(request: Request, counting: bool, first: int, shard: _Shard, rows: Any) -> Any:
-    """Return a shard's counts, or its neighbours."""
-    request = copy.deepcopy(request)  # Dask delivers arrays unaligned
-    view = shard.index._view()
-    queries = _read(view, rows, "Q", first)
-    if counting:
-        counts = np.zeros(queries.shape[0], np.int64)
-        run(view, queries, len(counts), request, (None, counts), False)
-        return counts
-    found = join(run(view, queries, queries.shape[0], request, None, False))
-    return dataclasses.replace(found, indices=found.indices + shard.first)
+@dataclasses.dataclass(frozen=True)
+class _Task:
+    """What a block of queries asks of one shard."""
+
+    request: Request
+    counting: bool
+    first: int  # the number of its first query
+
+    def search(self, shard: _Shard, rows: Any, scouted: RaggedNeighbors | None = None) -> Any:
+        """Return counts or neighbours. None beyond the k-th that was `scouted` is of use."""
+        request = copy.deepcopy(self.request)  # Dask delivers arrays unaligned
+        view = shard.index._view()
+        queries = _read(view, rows, "Q", self.first)
+        count = queries.shape[0]
+        if self.counting:
+            counts = np.zeros(count, np.int64)
+            run(view, queries, count, request, (None, counts), False)
+            return counts
+        if scouted is not None and request.k:
+            radii = np.full(count, np.inf if request.radii is None else request.radii)
+            full = scouted.counts >= request.k
+            radii[full] = scouted.distances[scouted.offsets[1:][full] - 1]
+            request = request._replace(radii=radii)
+        found = join(run(view, queries, count, request, None, False))
+        return dataclasses.replace(found, indices=found.indices + shard.first)
 
 
 def _current_client() -> Any:

@@ -11,6 +11,7 @@ import scipy.sparse
 from checks import assert_every_search, assert_table
 from distributed import Client, LocalCluster
 from knnkit.dask import ShardedIndex
+from service.kinds import clustered, recall
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +83,10 @@ def test_queries_as_dask_arrays(client, grid):
     assert sharded.search(Q[:0]).indices.shape == (0, 10)
 
 
-def test_filters_and_own_neighbours(client, grid, rng, monkeypatch):
-    monkeypatch.setattr("knnkit.dask._WAITING_NEIGHBORS", 10_000)  # several rounds of blocks
+@pytest.mark.parametrize("least_to_scout", [1, 1000])
+def test_filters_and_own_neighbours(client, grid, rng, monkeypatch, least_to_scout):
+    monkeypatch.setattr("knnkit.dask._LEAST_TO_SCOUT", least_to_scout)
+    monkeypatch.setattr("knnkit.dask._WAITING_NEIGHBORS", 20_000)  # several rounds of blocks
     X = grid[0]
     sharded, matrix = ShardedIndex(da.from_array(X, (100, 4))), knnkit.pairwise_distances(X)
     allow, exclude = rng.random(300) < 0.5, rng.integers(0, 300, (300, 40))
@@ -91,12 +94,18 @@ def test_filters_and_own_neighbours(client, grid, rng, monkeypatch):
     permitted = allow & ~np.eye(300, dtype=bool)
     np.put_along_axis(permitted, exclude, False, 1)
     filters = {"allow": allow, "exclude": exclude}
-    expected = knnkit.Index(X).search_with_ties(None, 5, **filters)
-    np.testing.assert_array_equal(
-        sharded.search_with_ties(None, 5, **filters).indices, expected.indices
-    )
-    monkeypatch.undo()
-    assert_every_search(sharded, None, matrix, 5, permitted, **filters)
+    assert_every_search(sharded, None, matrix, 30, permitted, **filters)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
+def test_a_large_batch(client, grid, rng, metric):
+    assert_as_one_index(grid[0], rng.integers(0, 3, (2500, 4)), ((3, 197, 100), 4), metric)
+
+
+def test_approximate_shards(client, rng):
+    X, Q = clustered(rng, 12_000, 128), clustered(rng, 300, 128)
+    sharded = ShardedIndex(da.from_array(X, (6000, 128)), algorithm="ivf", recall=0.8)
+    assert 0.795 <= recall(sharded.search(Q), knnkit.Index(X).search(Q)) < 1
 
 
 def test_plugins_from_a_script_reach_the_workers(client, grid):
