@@ -112,8 +112,8 @@ def _narwhals(frame: Any, what: str) -> Any:
     wrapped = nw.from_native(frame, pass_through=True)
     if not isinstance(wrapped, nw.DataFrame):
         raise TypeError(
-            f"{what} is a {type(frame).__name__}, which cannot be read; collect it, or convert it to "
-            "a pandas or polars DataFrame or an Arrow Table"
+            f"{what} is a {type(frame).__name__}, which cannot be read; collect it, or convert it "
+            "to a pandas or polars DataFrame or an Arrow Table"
         )
     return wrapped
 

@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from .columns import Array
-
 
 def as_csr(matrix: Any) -> Any:
     """Return a checked CSR array, which may share the matrix's memory and need not be canonical."""
@@ -14,7 +12,7 @@ def as_csr(matrix: Any) -> Any:
     rows = scipy.sparse.csr_array(matrix)  # a new object, whose flags cannot be out of date
     rows.check_format()
     if matrix.format == "coo" and rows.nnz < matrix.nnz:
-        rows.data = _sums_of_repeats(matrix)
+        _add_again(rows, matrix)
     return rows
 
 
@@ -25,7 +23,7 @@ def canonical(rows: Any) -> Any:
     tidy = rows.copy()
     tidy.sum_duplicates()
     if tidy.nnz < rows.nnz:
-        tidy.data = _sums_of_repeats(rows.tocoo())
+        _add_again(tidy, rows.tocoo())
     return tidy
 
 
@@ -39,11 +37,16 @@ def has_repeats(rows: Any) -> bool:
     return bool((cells[1:] == cells[:-1]).any())
 
 
-def _sums_of_repeats(entries: Any) -> Array:
+def _add_again(tidy: Any, entries: Any) -> None:
     """Add repeated entries in stored order, as `toarray` does and `sum_duplicates` may not."""
-    order = np.lexsort((entries.col, entries.row))
-    moves = np.diff(entries.row[order]).astype(bool) | np.diff(entries.col[order]).astype(bool)
-    cells = np.concatenate([[0], moves.cumsum()])
-    sums = np.zeros(cells[-1] + 1, entries.dtype)
-    np.add.at(sums, cells, entries.data[order])
-    return sums
+    if tidy.dtype.kind != "f":
+        return
+    sizes = np.diff(tidy.indptr)
+    # A sum of two does not depend on their order.
+    doubtful = np.bincount(entries.row, minlength=len(sizes)) > sizes + 1
+    picks = np.flatnonzero(doubtful[entries.row])
+    picks = picks[np.lexsort((entries.col[picks], entries.row[picks]))]
+    rows, columns = (np.diff(axis[picks], prepend=-1) for axis in (entries.row, entries.col))
+    sums = np.zeros(sizes[doubtful].sum(), tidy.dtype)
+    np.add.at(sums, ((rows != 0) | (columns != 0)).cumsum() - 1, entries.data[picks])
+    tidy.data[doubtful.repeat(sizes)] = sums
