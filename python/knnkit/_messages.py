@@ -4,6 +4,8 @@ import contextlib
 import numbers
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that `name` is not a known `kind`, and what was probably meant."""
@@ -25,6 +27,13 @@ def whole_number(value: object, name: str, least: int | None = 1) -> int:
     if least is not None and value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
     return value
+
+
+def seed_of(random_state: object) -> int:
+    """Return a 32-bit seed: 0 for None, and one that is drawn from a NumPy generator."""
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4))
+    return whole_number(0 if random_state is None else random_state, "random_state", 0) % 2**32
 
 
 @contextlib.contextmanager

@@ -204,6 +204,9 @@ SPARSE = scipy.sparse.csr_array([[0.0, 1], [0, 2], [9, 0]])
     [
         ({"metric": "hamming"}, ["AA", "AC", "GT"], "AA"),
         ({"metric": "hamming"}, ["AA", "AC", "GT"], ["AA"]),
+        ({"metric": "hamming"}, ["AA", "AC", "GT"], np.array(["AA"])),
+        ({"metric": "hamming"}, ["AA", "AC", "GT"], pd.Series(["AA"], index=[7])),
+        ({"metric": "hamming"}, ["AA", "AC", "GT"], pl.Series(["AA"])),
         ({"metric": "gower"}, MIXED, MIXED.iloc[0]),
         ({"metric": "jaccard"}, BITS, BITS[:1]),
         ({"metric": "precomputed"}, 1 - np.eye(3), [0.1, 0.2, 0.9]),

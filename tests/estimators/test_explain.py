@@ -60,3 +60,20 @@ def test_frames(backend):
 def test_a_label_cannot_break_the_layout():
     model = knnkit.KNeighborsClassifier(1).fit([[0]], ["two\nlines"])
     assert len(str(model.explain([[0]])).splitlines()) == 4
+
+
+@pytest.mark.parametrize(
+    ("outlier", "expected"), [("?", ["?", "?", "1", "1"]), (0.5, [0.5, 0.5, 1, 1])]
+)
+def test_a_polars_frame_takes_an_outlier_label_of_another_type(outlier, expected):
+    model = knnkit.KNeighborsClassifier(2, vote_ties="abstain", outlier_label=outlier)
+    frame = model.fit([[0], [1], [5]], [0, 1, 1]).explain([[0.4], [9]]).to_frame("polars")
+    assert frame["prediction"].to_list() == expected
+    assert frame["label"].to_list() == [0, 1, 1, 1]
+
+
+def test_it_shows_the_neighbours_that_an_approximate_prediction_used(rng):
+    rows = rng.normal(size=(40, 48))[rng.integers(0, 40, 9000)] + rng.normal(size=(9000, 48))
+    model = knnkit.KNeighborsRegressor(4, algorithm="ivf", recall=0.8).fit(rows, np.arange(9000))
+    queries = rng.normal(size=(200, 48))
+    assert_array_equal([one.prediction for one in model.explain(queries)], model.predict(queries))

@@ -224,3 +224,23 @@ def test_approximate_search(algorithm, rng):
     indices = knnkit.Index(rows[200:], **options).search(rows[:200], 5).indices
     assert_array_equal(model.kneighbors(rows[:200])[1], indices)
     np.testing.assert_allclose(model.predict(rows[:200]), rows[200:, 0][indices].mean(axis=1))
+
+
+def test_a_labelled_cost_frame_is_read_by_its_labels():
+    cost = pd.DataFrame([[0, 9], [1, 0]], index=["ill", "fit"], columns=["ill", "fit"])
+    model = Classifier(6, cost=cost).fit(X, ["fit"] * 5 + ["ill"])
+    assert model.predict(X[:1]).tolist() == ["ill"]
+
+
+def test_a_fitted_estimator_stands_for_its_rows():
+    fitted = knnkit.NearestNeighbors().fit(X)
+    assert_array_equal(Classifier().fit(fitted, Y).kneighbors(), fitted.kneighbors())
+    with pytest.raises(ValueError, match="only scaled rows"):
+        Classifier().fit(fitted.set_params(metric="cosine", scale="minmax").fit(X), Y)
+
+
+def test_a_random_tie_does_not_depend_on_how_a_sparse_query_is_stored():
+    values = np.arange(1.0, 41)
+    halves = scipy.sparse.csr_array((values.repeat(2) / 2, [0] * 80, range(0, 81, 2)), (40, 2))
+    model = Regressor(1, distance_ties="random").fit(scipy.sparse.csr_array((6, 2)), range(6))
+    assert_array_equal(model.predict(halves), model.predict(halves.toarray()))

@@ -72,7 +72,7 @@ def test_both_forms_of_a_policy_agree(rng):
         "distance_ties": DistanceTies("h", heaviest, vectorized=True),
         "vote_ties": VoteTies(
             "odd",
-            lambda ties: np.where((first := ties.tied.argmax(1)) % 2, first, VoteTies.ABSTAIN),
+            lambda t: np.where((own := t.candidates[t.offsets[:-1]]) % 2, own, VoteTies.ABSTAIN),
             vectorized=True,
         ),
     }

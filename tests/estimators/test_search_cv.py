@@ -234,3 +234,18 @@ def test_progress(capsys):
 def test_bad_arguments(search, message):
     with pytest.raises((ValueError, TypeError), match=message):
         search.fit(X, Y)
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_it_answers_as_the_refitted_model(in_pipeline):
+    model = make_pipeline(StandardScaler(), Regressor()) if in_pipeline else Regressor()
+    rows = StandardScaler().fit_transform(X) if in_pipeline else X
+    search = Search(model).fit(X, TARGET)
+    best = Regressor(search.best_k_).fit(rows, TARGET)
+    assert_array_equal(search.predict(X, return_std=True), best.predict(rows, return_std=True))
+    assert_array_equal(search.predict(None), best.predict(None))
+    assert_array_equal(search.kneighbors(X, 2), best.kneighbors(rows, 2))
+    assert str(search.explain(X)) == str(best.explain(rows))
+    assert not hasattr(search.set_params(refit=False), "predict")
+    with pytest.raises(AttributeError, match="refit=False"):
+        search.explain(X)

@@ -257,3 +257,16 @@ def test_memory_is_bounded_when_every_row_is_tied(model, monkeypatch):
     tracemalloc.stop()
     assert (predictions == 1).all()
     assert peak < 16 * 5000 * 1000 / 8  # an eighth of all the ties
+
+
+@pytest.mark.parametrize("ties", ["smallest", "largest", "nearest", "prior", "random"])
+def test_tied_votes_need_no_table_of_every_class(ties):
+    rows = np.arange(20_000.0)[:, None]
+    model = Classifier(3, vote_ties=ties).fit(rows, np.arange(20_000))
+    tracemalloc.start()
+    predicted = model.predict(rows[1:-1])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e7  # such a table has 4e8 cells
+    shifts = {"largest": {1}, "nearest": {0}, "random": {-1, 0, 1}}.get(ties, {-1})
+    assert set(predicted - rows[1:-1, 0]) == shifts

@@ -6,8 +6,8 @@ Columns and targets have mean 0 and variance 1. A p-value allows for the compari
 import numpy as np
 from scipy import special
 
+from .._arrays import Floats, Ints
 from ..index import Index
-from ..ties import Floats, Ints
 from .target import standardised
 
 # Neighbours of each row: more give steadier averages, and blur finer patterns.

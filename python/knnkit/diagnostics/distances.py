@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import Floats, Ints
 from .._input import is_sparse, to_floats
 from ..index import pairwise_distances
-from ..ties import Floats, Ints
 from .report import CannotCheck, Finding, listed
 from .study import Study, sample
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import Ints
 from .._input import PackedBits, Table, is_sparse
 from ..estimators.seeds import seeds_of
-from ..ties import Ints
 from .report import Finding, listed
 from .study import Study
 

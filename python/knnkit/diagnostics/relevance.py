@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 from scipy.stats import rankdata
 
+from .._arrays import Flags, Floats, Ints
 from .._input import is_sparse, to_floats
-from ..ties import Flags, Floats, Ints
 from . import association
 from .report import CannotCheck, Finding, listed
 from .study import Study, sample

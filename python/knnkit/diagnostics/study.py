@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import Ints
 from .._input import Schema, Table, is_sparse
 from ..estimators import scaling
 from ..index import Index, Neighbors
 from ..metrics import Choice, routes
-from ..ties import Ints
 from .report import CannotCheck
 from .target import Target
 
@@ -57,14 +57,8 @@ class Study:
         return max(_SEARCHED_VALUES // (width if is_filtered else 16 * width), _FEWEST_SEARCHED)
 
     def _index(self, table: Table) -> Index:
-        metric, params = self.choice.metric, dict(self.choice.params)
-        if self.scale is not None:
-            center, spread = scaling.learn(self.scale, table, metric, self.schema.accepts)
-            if center is None:
-                params["scale"] = np.divide(params.get("scale", 1), spread)
-            else:
-                table = scaling.scaled(table, center, spread, self.schema.accepts)
-        return Index(table, metric, params)
+        table, params, _, _ = scaling.apply(self.scale, table, self.choice)
+        return Index(table, self.choice.metric, params)
 
     @functools.cached_property
     def nearest(self) -> Neighbors:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import Array, Floats
 from .._messages import unknown
 from ..estimators import targets
-from ..ties import Array, Floats
 
 _TASKS = ("classification", "regression")
 # Whole numbers with more distinct values are quantities, unless they count up from 0 or 1.

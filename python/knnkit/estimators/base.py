@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .. import plugins
 from .._description import Description
 from .._input import Accepts, PackedBits, Schema, Table, is_sparse
-from .._messages import unknown, whole_number
+from .._messages import seed_of, unknown, whole_number
 from ..index import Index, Precomputed
 from ..index.choice import APPROXIMATE, EXACT, UnsuitableAlgorithm
 from ..metrics import Choice, Metric
@@ -93,8 +93,8 @@ class NeighborsBase(Versioned, BaseEstimator):
         whole_number(self.leaf_size, "leaf_size")
         metric, params = effective(self.metric, self.p, self.metric_params)
         fitted = {"effective_metric_": metric, "effective_metric_params_": params}
-        X = np.asarray(X.data) if hasattr(X, "query_radius") else X  # a KDTree or a BallTree
-        seed, center, spread = _seed(self.random_state), None, None
+        X = _held_rows(X)
+        seed, center, spread = seed_of(self.random_state), None, None
         index: Index | Precomputed
         if is_precomputed(metric):
             accepts, negative = Accepts("metric 'precomputed'"), False
@@ -102,15 +102,9 @@ class NeighborsBase(Versioned, BaseEstimator):
             index = self._precomputed(X if _may_lose_zeros(X) else table)
         else:
             choice = Choice.of(*described(metric, params), plugins.find_metric)
-            accepts, params = choice.accepts(), dict(choice.params)
-            negative = _can_be_negative(choice)
+            accepts, negative = choice.accepts(), _can_be_negative(choice)
             table = _table(X, accepts)
-            if self.scale is not None:
-                center, spread = scaling.learn(self.scale, table, choice.metric, accepts)
-                if center is None:
-                    params["scale"] = np.divide(params.get("scale", 1), spread)
-                else:
-                    table = scaling.scaled(table, center, spread, accepts)
+            table, params, center, spread = scaling.apply(self.scale, table, choice)
             index = self._index(table, choice.metric, params, seed)
         return fitted | {
             "index_": index,
@@ -233,6 +227,16 @@ class NeighborsBase(Versioned, BaseEstimator):
             self.index_: Any = Precomputed(self.index_, self.n_jobs)
 
 
+def _held_rows(X: Any) -> Any:
+    """Return the rows of a fitted estimator, a KDTree or a BallTree, and any other X as it is."""
+    if not isinstance(X, NeighborsBase):
+        return np.asarray(X.data) if hasattr(X, "query_radius") else X
+    stored = X._queries(None)
+    if X.center_ is not None:
+        raise ValueError(f"X is a {type(X).__name__} that holds only scaled rows; pass the rows")
+    return stored.stored(np.arange(stored.count))
+
+
 def _table(X: Any, accepts: Accepts) -> Table:
     table = Table.of(X, "X", text=accepts.text).filled()
     if not table.shape[1]:
@@ -262,9 +266,3 @@ def _can_be_negative(choice: Choice | None) -> bool:
     return choice is not None and (
         choice.declares("allow_negative", choice.params) or _can_be_negative(choice.base)
     )
-
-
-def _seed(random_state: Any) -> int:
-    if isinstance(random_state, np.random.RandomState | np.random.Generator):
-        return int.from_bytes(random_state.bytes(4))
-    return whole_number(0 if random_state is None else random_state, "random_state", 0) % 2**32

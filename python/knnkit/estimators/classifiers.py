@@ -11,8 +11,9 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
 
 from .. import voting
+from .._arrays import Array, Floats, Ints
 from .._description import Description
-from ..ties import Array, Floats, Ints, VoteTies
+from ..ties import VoteTies
 from ..voting import NO_DECISION, Electorate
 from . import stakes, targets
 from .base import documented
@@ -77,9 +78,9 @@ class _Classifier(ClassifierMixin, Supervised):
     def _classes(self) -> list[Array]:
         return self.classes_ if self.outputs_2d_ else [self.classes_]
 
-    def _width(self) -> int:
+    def _width(self, voters: int) -> int:
         classes = max(map(len, self._counts))
-        return classes if self.cost is not None else classes // voting.CLASSES_PER_VOTE
+        return classes if self.cost is not None else min(classes // voting.CLASSES_PER_VOTE, voters)
 
     def _electorates(self) -> list[Electorate]:
         class_weight, cost, count = self.class_weight, self.cost, len(self._codes)
@@ -173,12 +174,13 @@ class _Classifier(ClassifierMixin, Supervised):
         ndarray of shape (queries, classes), or a list with one for each output
         """
         queries, electorates = self._queries(X), self._electorates()
-        tables = [np.empty((queries.count, len(own.classes))) for own in electorates]
+        tables = [np.zeros((queries.count, len(own.classes))) for own in electorates]
         silent = np.empty((len(tables), queries.count), np.bool_)
         for (where, ballots, _), weights in self._votes(queries):
             for output, electorate in enumerate(electorates):
                 votes = voting.tally(ballots, weights, electorate)
-                tables[output][where], silent[output, where] = voting.shares(votes), votes.most == 0
+                voting.share_out(votes, tables[output], where)
+                silent[output, where] = votes.most == 0
         for output in np.flatnonzero(silent.any(axis=1)).tolist():
             label = self._outlier(output, silent[output])
             certain = [own == label for own in electorates[output].classes.tolist()]
@@ -216,14 +218,16 @@ class _Classifier(ClassifierMixin, Supervised):
     def _outcomes(self, queries: Queries, block: Block, weights: Floats) -> list[dict[str, Any]]:
         ballots, policy, outliers = block.ballots, self._vote_policy(), self._outliers()
         seed = functools.partial(queries.seeds, block.where)
-        predictions, totals, tied = [], [], set()
+        totals: list[list[dict[Any, float]]] = []
+        predictions, tied = [], set()
         for output, electorate in enumerate(self._electorates()):
             votes = voting.tally(ballots, weights, electorate)
             winners, ties = voting.elect(votes, ballots, weights, electorate, policy, seed)
             labels = [*electorate.classes.tolist(), outliers and outliers[output]]
             predictions.append([labels[winner] for winner in winners])
-            rows = votes.by_class(votes.totals)
-            totals.append([{labels[c]: float(row[c]) for c in row.nonzero()[0]} for row in rows])
+            totals.append([{} for _ in winners])
+            for query, place, total in zip(*votes.cells(votes.totals), strict=True):
+                totals[-1][query][labels[place]] = float(total)
             tied.update(ties.tolist())
 
         def of(outputs: list[Any], at: int) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from ..ties import Array, Floats, Ints
+from .._arrays import Array, Floats, Ints
 
 # How much is printed. Indexing and `to_frame` give everything.
 _QUERIES_SHOWN = 10
@@ -127,7 +127,8 @@ class Explanation(Sequence[QueryExplanation]):
         data frame
             With the columns ``query``, ``rank`` (from 1), ``neighbor``, ``distance``, ``label``,
             ``weight``, ``total`` (a classifier's votes for that label), ``prediction``,
-            ``distance_tie`` and ``vote_tie``. A query with no neighbour has no row.
+            ``distance_tie`` and ``vote_tie``. A query with no neighbour has no row. Outside
+            pandas, labels of mixed types become text.
         """
         names = "query rank neighbor distance label weight total prediction distance_tie vote_tie"
         columns: dict[str, list[Any]] = {name: [] for name in names.split()}
@@ -142,7 +143,19 @@ class Explanation(Sequence[QueryExplanation]):
                     column.append(cell)
         if any(one.totals is None for one in self.queries):
             del columns["total"], columns["vote_tie"]
+        if backend != "pandas":  # whose columns alone can mix types, as an outlier label may
+            columns |= {name: _one_type(columns[name]) for name in ("label", "prediction")}
         return nw.from_dict(columns, backend=backend).to_native()  # type: ignore[arg-type]
+
+
+def _one_type(cells: list[Any]) -> list[Any]:
+    """Return cells, or lists of them, as floats or else as text if their types differ."""
+    table = np.array(cells, object)
+    known = np.not_equal(table, np.array(None))
+    kinds = {np.asarray(cell).dtype.kind for cell in table[known]}
+    if len(kinds) > 1:
+        table[known] = [*map(float if kinds <= set("iuf") else str, table[known])]
+    return list(table.tolist())
 
 
 def _total(totals: Any, label: Any) -> Any:

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 
-from ..ties import Ints
+from .._arrays import Ints
 from .neighborhoods import KVoters
 from .queries import Queries
 
@@ -62,13 +62,13 @@ def _with_last_step(model: Any, last: Any) -> Any:
     return model
 
 
-def _transformed(model: Any, X: Any) -> Any:
+def transformed(model: Any, X: Any) -> Any:
     """Return X as it reaches the last step."""
     if not isinstance(model, Pipeline):
         return X
     for _, step in model.steps[:-1]:
         X = step.transform(X) if hasattr(step, "transform") else X
-    return _transformed(model.steps[-1][1], X)
+    return transformed(model.steps[-1][1], X)
 
 
 def _twin(model: Any) -> Any:
@@ -164,7 +164,7 @@ class Trial:
         @functools.cache
         def queries(side: str) -> Queries:
             is_own = side == "test" and test is None
-            X = None if is_own else _transformed(fitted, parts[side][0])
+            X = None if is_own else transformed(fitted, parts[side][0])
             found: Queries = last_step(fitted)[1]._queries(X)
             voters = [last_step(c)[1] for c in candidates if not isinstance(c, Exception)]
             found.depth = max(_depth(voter, found) for voter in voters)

@@ -10,12 +10,13 @@ import numpy as np
 import scipy.sparse
 from sklearn import get_config
 
+from .._arrays import Array, Floats, Ints
 from .._description import Description
 from .._messages import unknown, whole_number
 from ..index import RaggedNeighbors
-from ..ties import Array, DistanceTies, Floats, Ints
+from ..ties import DistanceTies
 from .base import NeighborsBase
-from .queries import Block, Queries
+from .queries import Block, Queries, Width
 
 MODES = ("connectivity", "distance")
 
@@ -153,11 +154,18 @@ class KVoters(KNeighbors):
         check_distance(self.max_distance, "max_distance", self._negative)
         return super()._check()
 
-    def _blocks(self, queries: Queries, width: int, find_ties: bool = False) -> Iterator[Block]:
+    def _blocks(self, queries: Queries, width: Width, find_ties: bool = False) -> Iterator[Block]:
         check_distance(self.max_distance, "max_distance", self._negative)
-        policy = self._distance_policy()
-        acting = policy if find_ties or not policy.lowest_first else None
-        return queries.nearest(self._k(queries), self.max_distance, acting, self._labels, width)
+        k, limit, policy = self._k(queries), self.max_distance, self._distance_policy()
+        acting = None if policy.lowest_first else policy
+        blocks = queries.nearest(k, limit, acting, self._labels, width)
+        if acting or not find_ties:
+            return blocks
+        # Ties show in a deeper search, where an approximate index may find other voters.
+        contested = np.empty(len(queries), np.bool_)
+        for block in queries.nearest(k, limit, policy, self._labels):
+            contested[block.where] = block.contested
+        return (block._replace(contested=contested[block.where]) for block in blocks)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -175,7 +183,7 @@ class RadiusNeighbors(NeighborsBase):
         check_distance(self.radius, "radius", self._negative)
         return super()._check()
 
-    def _blocks(self, queries: Queries, width: int, find_ties: bool = False) -> Iterator[Block]:
+    def _blocks(self, queries: Queries, width: Width, find_ties: bool = False) -> Iterator[Block]:
         return queries.within(self.radius, width)
 
     def _within(self, X: Any, radius: Any) -> RaggedNeighbors:

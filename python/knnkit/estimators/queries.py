@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import voting
+from .._arrays import Array, Flags, Ints, Seeds
 from .._input import Table, is_sparse
 from ..index import Index, Neighbors, Precomputed, RaggedNeighbors
-from ..ties import Array, DistanceTies, Flags, Ints, Seeds
+from ..ties import DistanceTies
 from ..voting import Ballots
 from .seeds import seeds_of
 
@@ -20,6 +21,9 @@ _SEARCHED = 1 << 21
 _VOTING = 1 << 17
 # A radius search stops at this many rows per query, at least. The rest are counted first.
 _USUAL_COUNT = 1 << 9
+
+# The values that a vote keeps for each query, if no query has more than so many neighbours.
+Width = Callable[[int], int]
 
 
 class Block(NamedTuple):
@@ -104,13 +108,13 @@ class Queries:
         limit: float | None,
         policy: DistanceTies | None,
         label: Callable[[Ints], Array],
-        width: int = 0,
+        width: Width = lambda _: 0,
     ) -> Iterator[Block]:
         """Yield each query's `k` nearest rows, short of those beyond the distance `limit`.
 
-        With no policy, ties go to the lowest rows. The caller needs `width` values per query.
+        With no policy, ties go to the lowest rows.
         """
-        step = _VOTING // (k + width) or 1
+        step = _VOTING // (k + width(k)) or 1
         for where, (distances, indices) in self._tables(k, k + (policy is not None)):
             if policy is not None:
                 tied = self._tied(distances, k, limit)
@@ -136,7 +140,7 @@ class Queries:
             tied = np.full(len(last), k < self.available)
         return tied if limit is None else tied & (last <= limit)
 
-    def within(self, radius: Any, width: int = 0, where: Ints | None = None) -> Iterator[Block]:
+    def within(self, radius: Any, width: Width, where: Ints | None = None) -> Iterator[Block]:
         """Yield the rows within a radius of each query, or of those that `where` names."""
         where = np.arange(self.count) if where is None else where
         most = max(_SEARCHED // max(len(where), 1), _USUAL_COUNT)
@@ -166,10 +170,10 @@ def _runs(sizes: Ints, budget: int) -> Iterator[slice]:
         yield slice(start, start := max(stop, start + 1))
 
 
-def _blocks(where: Ints, found: RaggedNeighbors, width: int, cap: int | None) -> Iterator[Block]:
+def _blocks(where: Ints, found: RaggedNeighbors, width: Width, cap: int | None) -> Iterator[Block]:
     """Split a result into blocks, without the queries whose neighbours were cut off at `cap`."""
     counts = found.counts
-    for run in _runs(counts + width, _VOTING):
+    for run in _runs(counts + width(counts.max(initial=0)), _VOTING):
         own = slice(found.offsets[run.start], found.offsets[run.stop])
         block, sizes = where[run], counts[run]
         distances, indices = found.distances[own], found.indices[own]

@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from .. import voting
+from .._arrays import Array, Floats, Ints
 from .._description import Description
 from .._messages import unknown
-from ..ties import Array, Floats, Ints
 from ..voting import Ballots
 from . import targets
 from .base import documented
@@ -49,7 +49,7 @@ class _Regressor(RegressorMixin, Supervised):
     def _labels(self, rows: Ints) -> Array:
         return self._y[rows]
 
-    def _width(self) -> int:
+    def _width(self, voters: int) -> int:
         return self._y.size // len(self._y)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

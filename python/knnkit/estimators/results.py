@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
-from ..ties import Array, Floats, Ints
+from .._arrays import Array, Floats, Ints
 from .folds import Outcome, Params
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 
+from .._arrays import Floats
 from .._input import Accepts, Schema, Table, is_sparse, to_floats
 from .._messages import unknown
-from ..metrics import Metric
-from ..ties import Floats
+from ..metrics import Choice, Metric
 
 
 def _standard(rows: Any) -> tuple[Any, Any]:
@@ -32,7 +32,20 @@ def _robust(rows: Any) -> tuple[Any, Any]:
 _SCALERS = {"standard": _standard, "minmax": _minmax, "robust": _robust}
 
 
-def learn(scale: Any, table: Table, metric: Metric, accepts: Accepts) -> tuple[Any, Floats]:
+def apply(scale: Any, table: Table, choice: Choice) -> tuple[Table, dict[str, Any], Any, Any]:
+    """Return the rows and metric parameters to index, and the centre and spread, if any."""
+    params = dict(choice.params)
+    if scale is None:
+        return table, params, None, None
+    center, spread = _learn(scale, table, choice.metric, accepts := choice.accepts())
+    if center is None:
+        params["scale"] = np.divide(params.get("scale", 1), spread)
+    else:
+        table = scaled(table, center, spread, accepts)
+    return table, params, center, spread
+
+
+def _learn(scale: Any, table: Table, metric: Metric, accepts: Accepts) -> tuple[Any, Floats]:
     """Return each column's centre and spread. A metric that scales differences needs no centre."""
     if not isinstance(scale, str) or scale not in _SCALERS:
         raise ValueError(unknown("scale", scale, _SCALERS))

@@ -11,13 +11,15 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.utils import indexable
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
+from .._arrays import Floats
 from .._messages import unknown
 from ..index.progress import bar
-from ..ties import Floats
 from . import folds, results
+from .explanation import Explanation
 from .folds import Outcome, Params
 from .state import Versioned
 
@@ -225,6 +227,31 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
             best = self._curve[bend]
         self.best_index_, self.best_params_ = int(best), table["params"][best]
         self.best_score_ = scores[best]
+
+    def _best(self, X: Any) -> tuple[Any, Any]:
+        """Return the estimator that ends `best_estimator_`, and X as it gets there."""
+        check_is_fitted(self, "cv_results_")
+        if not self.refit:
+            raise AttributeError("this search has refit=False, so it has no model; leave refit on")
+        model = self.best_estimator_
+        return folds.last_step(model)[1], None if X is None else folds.transformed(model, X)
+
+    @available_if(lambda self: self.refit)  # type: ignore[untyped-decorator]
+    def predict(self, X: Any, **options: Any) -> Any:
+        """Call ``predict`` of the refitted model, with options such as ``return_std``."""
+        model, X = self._best(X)
+        return model.predict(X, **options)
+
+    def kneighbors(self, X: Any = None, *args: Any, **options: Any) -> Any:
+        """Call ``kneighbors`` of the refitted model, after the other steps of a Pipeline."""
+        model, X = self._best(X)
+        return model.kneighbors(X, *args, **options)
+
+    def explain(self, X: Any) -> Explanation:
+        """Call ``explain`` of the refitted model, after the other steps of a Pipeline."""
+        model, X = self._best(X)
+        explanation: Explanation = model.explain(X)
+        return explanation
 
     def error_curve(self) -> results.ErrorCurve:
         """Return the error against k, with the other parameters at their best.

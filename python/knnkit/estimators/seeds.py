@@ -4,8 +4,9 @@ import zlib
 
 import numpy as np
 
+from .._arrays import Seeds, scramble
 from .._input import Table, is_sparse
-from ..ties import Seeds, scramble
+from .._input.sparse import canonical
 
 # Values that are hashed at once, which bounds the temporaries.
 _VALUES = 1 << 18
@@ -21,7 +22,8 @@ def seeds_of(table: Table, seed: int) -> Seeds:
 
 def _hashes(table: Table) -> Seeds:
     """Sum a hash of each non-zero value and its column, so that sparse rows agree with dense."""
-    values = table.values if is_sparse(table.values) else np.array(table.values, np.float64)
+    values = table.values
+    values = canonical(values) if is_sparse(values) else np.array(values, np.float64)
     for column, categories in table.categories.items():
         values[:, column] = [_number(categories[int(code)]) for code in values[:, column]]
     rows, columns = values.nonzero()

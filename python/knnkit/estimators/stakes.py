@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import Array, Floats, Ints
 from .._messages import unknown
-from ..ties import Array, Floats, Ints
 
 
 def per_output(value: Any, name: str, outputs: int, is_list: bool) -> list[Any]:
@@ -48,6 +48,9 @@ def costs(cost: Any, classes: Array) -> Floats | None:
     expected = (
         f"cost must be a {size} x {size} matrix, cost[true, predicted] for {classes.tolist()}"
     )
+    labels = classes.tolist()
+    if hasattr(cost, "loc") and all(set(axis) >= set(labels) for axis in cost.axes):
+        cost = cost.reindex(index=labels, columns=labels)  # pandas: the labels give the order
     try:
         matrix = np.asarray(cost, np.float64)
     except (TypeError, ValueError):

@@ -8,13 +8,13 @@ import numpy as np
 from sklearn.base import MultiOutputMixin
 
 from .. import voting
+from .._arrays import Array, Floats, Ints
 from .._description import Description
-from ..ties import Array, Floats, Ints
 from ..weightings import Weighting
 from . import targets
 from .base import NeighborsBase
 from .explanation import Explanation, QueryExplanation
-from .queries import Block, Queries
+from .queries import Block, Queries, Width
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -36,9 +36,9 @@ class Supervised(MultiOutputMixin, NeighborsBase):
     if TYPE_CHECKING:  # from the kind of neighbourhood, and from the kind of target
 
         def _blocks(
-            self, queries: Queries, width: int, find_ties: bool = False
+            self, queries: Queries, width: Width, find_ties: bool = False
         ) -> Iterator[Block]: ...
-        def _width(self) -> int: ...  # the values that a vote keeps for each query
+        def _width(self, voters: int) -> int: ...
         def _learn(self, y: Array) -> dict[str, Any]: ...
         def _labels(self, rows: Ints) -> Array: ...
         def _outcomes(
@@ -83,7 +83,7 @@ class Supervised(MultiOutputMixin, NeighborsBase):
     def _votes(self, queries: Queries, find_ties: bool = False) -> Iterator[tuple[Block, Floats]]:
         """Yield neighbours and their weights."""
         weighting, params = self._weighting(), self.weight_params or {}
-        for block in self._blocks(queries, self._width(), find_ties):
+        for block in self._blocks(queries, self._width, find_ties):
             yield block, voting.weigh(block.ballots, weighting, params)
 
     def explain(self, X: Any) -> Explanation:

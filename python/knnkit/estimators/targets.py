@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import Array, Floats, Ints
 from .._input import is_sparse
 from .._input.columns import factorized
-from ..ties import Array, Floats, Ints
 
 
 def read(y: Any, rows: int) -> Array:

@@ -5,11 +5,9 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from .. import plugins
 from .._input import Table
-from .._messages import unknown, whole_number
+from .._messages import seed_of, unknown
 from .._threads import threads
 from ..metrics import Choice, Metric
 from .choice import APPROXIMATE, EXACT
@@ -50,9 +48,7 @@ class Settings:
             raise TypeError(f"recall must be a number in (0, 1], not {recall!r}")
         if not 0 < float(recall) <= 1:
             raise ValueError(f"recall must be in (0, 1], not {recall}")
-        if isinstance(seed, np.random.RandomState | np.random.Generator):
-            seed = int.from_bytes(seed.bytes(4))
-        seed = whole_number(0 if seed is None else seed, "random_state", least=0) % 2**32
+        seed = seed_of(seed)
         return cls(Choice.of(metric, params, find), algorithm, n_jobs, float(recall), seed)
 
     def __post_init__(self) -> None:

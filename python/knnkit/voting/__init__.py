@@ -1,7 +1,7 @@
 """Pure functions from neighbours to predictions, on many queries at once."""
 
 from .ballots import Ballots, settle, weigh
-from .classes import CLASSES_PER_VOTE, NO_DECISION, Electorate, Tally, elect, shares, tally
+from .classes import CLASSES_PER_VOTE, NO_DECISION, Electorate, Tally, elect, share_out, tally
 from .values import AGGREGATES, spread
 
 __all__ = [
@@ -13,7 +13,7 @@ __all__ = [
     "Tally",
     "elect",
     "settle",
-    "shares",
+    "share_out",
     "spread",
     "tally",
     "weigh",

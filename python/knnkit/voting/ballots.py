@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ties import Array, DistanceTieBatch, DistanceTies, Flags, Floats, Ints, Seeds
+from .._arrays import Array, Flags, Floats, Ints, Seeds
+from ..ties import DistanceTieBatch, DistanceTies
 from ..weightings import Weighting
 
 # Larger weights are scaled down, so that their sums and their products with targets stay finite.

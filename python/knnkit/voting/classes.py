@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ties import Array, Flags, Floats, Ints, Seeds, Voters, VoteTieBatch, VoteTies
+from .._arrays import Array, Flags, Floats, Ints, Seeds
+from ..ties import Voters, VoteTieBatch, VoteTies
 from .ballots import Ballots
 
 NO_DECISION = VoteTies.ABSTAIN
@@ -37,16 +38,15 @@ class Tally(NamedTuple):
     most: Floats  # per query, the largest total; 0 if nobody voted
     leaders: Flags  # the classes that have it
     places: Ints | None  # each cell's class, unless it is the cell's row
-    size: int  # the number of classes
 
-    def by_class(self, table: Array, queries: Ints | slice = slice(None)) -> Array:
-        """Return some columns of a table as rows, with an entry for every class."""
+    def cells(self, table: Array, queries: Ints | slice = slice(None)) -> tuple[Ints, Ints, Array]:
+        """Return the query, class and value of a table's non-zeros, by query and then by class.
+
+        Queries are numbered by their place in `queries`.
+        """
         table = table.T[queries]
-        if self.places is None:
-            return table
-        full, cells = np.zeros((len(table), self.size), table.dtype), table.nonzero()
-        full[cells[0], self.places.T[queries][cells]] = table[cells]
-        return full
+        owners, rows = cells = table.nonzero()
+        return owners, rows if self.places is None else self.places.T[queries][cells], table[cells]
 
 
 def tally(ballots: Ballots, weights: Floats, electorate: Electorate) -> Tally:
@@ -62,7 +62,7 @@ def tally(ballots: Ballots, weights: Floats, electorate: Electorate) -> Tally:
     if (factors := electorate.class_weight) is not None:
         totals = totals * (factors[:, None] if places is None else factors[places])
     most = np.maximum.reduce(totals)
-    return Tally(totals, most, totals >= most * (1 - _TOLERANCE), places, size)
+    return Tally(totals, most, totals >= most * (1 - _TOLERANCE), places)
 
 
 def _own_classes(codes: Ints, owners: Ints, size: int, count: int) -> tuple[Ints, Ints]:
@@ -76,11 +76,16 @@ def _own_classes(codes: Ints, owners: Ints, size: int, count: int) -> tuple[Ints
     return numbers[inverse], places
 
 
-def shares(votes: Tally) -> Floats:
-    """Return each query's row of probabilities: equal for tied leaders, and 0 if nobody voted."""
+def share_out(votes: Tally, out: Floats, where: Ints) -> None:
+    """Put probabilities in the zeroed rows ``out[where]``: equal for tied leaders."""
     table = np.where(votes.leaders, votes.most, votes.totals)
     sums = sum(table)  # row by row: NumPy's own order of addition depends on the shape
-    return votes.by_class(table / np.where(sums, sums, 1))
+    table = table / np.where(sums, sums, 1)
+    if votes.places is None:
+        out[where] = table.T
+    else:
+        owners, classes, shares = votes.cells(table)
+        out[where[owners], classes] = shares
 
 
 def elect(
@@ -104,7 +109,8 @@ def elect(
         return winners, winners[:0]
     voted = votes.most > 0
     winners[~voted] = NO_DECISION
-    is_tied = voted & (leaders.sum(axis=0) > 1)
+    rivals = leaders.sum(axis=0)
+    is_tied = voted & (rivals > 1)
     (tied,) = is_tied.nonzero()
 
     def gather() -> Voters:
@@ -114,9 +120,9 @@ def elect(
         return Voters(offsets, queries, codes, ballots.distances[own], weights[own])
 
     if len(tied):
-        table = votes.by_class(leaders, tied)
+        candidates, offsets = votes.cells(leaders, tied)[1], np.append(0, rivals[tied].cumsum())
         ties = VoteTieBatch(
-            electorate.classes, electorate.counts, table, gather, lambda: seed(tied)
+            electorate.classes, electorate.counts, candidates, offsets, gather, lambda: seed(tied)
         )
         winners[tied] = policy.choose(ties)
     return winners, tied

@@ -6,7 +6,7 @@
 import numpy as np
 import scipy.sparse
 
-from ..ties import Floats
+from .._arrays import Floats
 from .ballots import Ballots
 
 

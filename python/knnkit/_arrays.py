@@ -1,0 +1,22 @@
+"""Names for kinds of array, and a hash of integers."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Seeds = NDArray[np.uint64]
+
+
+def scramble(values: Array) -> Seeds:
+    """Hash an array of integers, by the finaliser of SplitMix64. It is the same on any machine."""
+    bits: Seeds = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return bits
