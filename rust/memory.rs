@@ -68,19 +68,24 @@ fn advise_huge_pages<T>(_: &mut [T]) {}
 /// Asks for the start of `values` to be brought into the cache. The CPU follows on by itself.
 #[inline(always)]
 pub fn prefetch<T>(values: &[T]) {
-    let (start, len) = (values.as_ptr().cast::<i8>(), size_of_val(values).min(32 * LINE));
+    let (start, len) = (values.as_ptr().cast::<u8>(), size_of_val(values).min(32 * LINE));
     for at in (0..len).step_by(LINE).chain(len.checked_sub(1)) {
-        let _address = start.wrapping_add(at);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch reads nothing, and SSE is part of x86-64.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address);
-        }
-        #[cfg(target_arch = "aarch64")]
-        // SAFETY: a prefetch reads nothing.
-        unsafe {
-            std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(nostack, preserves_flags));
-        }
+        prefetch_line(start.wrapping_add(at));
+    }
+}
+
+/// Asks for one cache line. Any address will do.
+#[inline(always)]
+pub fn prefetch_line<T>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch reads nothing.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(nostack, preserves_flags));
     }
 }
 

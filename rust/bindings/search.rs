@@ -172,11 +172,13 @@ impl Searcher {
 
     /// The `k` nearest rows, in the fewest steps: for a query or two, the steps of `search` take
     /// longer than a tree does. `None` unless the queries are a small array that needs no work.
+    #[pyo3(signature = (queries, k, threads, efforts))]
     fn nearest<'py>(
         &self,
         queries: &Bound<'py, PyUntypedArray>,
         k: usize,
         threads: usize,
+        efforts: Option<Array<u32>>,
     ) -> PyResult<Option<Table<'py>>> {
         let (py, rows) = (queries.py(), self.index.rows());
         let small = queries.len().saturating_mul(k) <= 1 << 16 && (1..=2).contains(&queries.ndim());
@@ -197,9 +199,11 @@ impl Searcher {
         // SAFETY: nothing else refers to the new arrays yet.
         let (distances, ids) = unsafe { (table.0.as_slice_mut()?, table.1.as_slice_mut()?) };
         run(py, self.routine.get().threads(threads), None, |job| {
+            let options =
+                Options { efforts: efforts.as_deref().unwrap_or(&[]), ..Options::default() };
             fill_table(
                 job,
-                &self.index.search(job, &queries, Goal::nearest(k), Options::default())?,
+                &self.index.search(job, &queries, Goal::nearest(k), options)?,
                 k,
                 distances,
                 ids,

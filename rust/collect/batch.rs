@@ -3,7 +3,7 @@
 use super::best::{Best, Neighbor};
 use super::shortlist::{Candidate, Shortlist};
 use super::store::BLANK_DISTANCE;
-use super::{Search, Sink};
+use super::{Chosen, Search, Sink};
 use crate::error::Result;
 use crate::memory::{self, Aligned};
 use crate::metric::{Block, Gauge, Scratch};
@@ -30,6 +30,7 @@ pub struct Batch<'a> {
     /// Each query's bound, padded to whole vectors.
     pub bounds: Vec<f64>,
     pub scratch: Scratch,
+    pub chosen: Option<Chosen<'a>>,
     points: Aligned<f64>,
     collectors: Vec<Collector>,
     capacity: usize,
@@ -45,6 +46,7 @@ impl<'a> Batch<'a> {
             queries: Vec::new(),
             bounds: Vec::new(),
             scratch: Scratch::default(),
+            chosen: None,
             points: Aligned::default(),
             collectors: Vec::new(),
             capacity: search.goal.k.unwrap_or(0).min(search.store.order.len()) * 4
@@ -65,7 +67,17 @@ impl<'a> Batch<'a> {
 
     /// Begins on these queries.
     pub fn start(&mut self, queries: impl Iterator<Item = u32>) -> Result {
-        let Search { store, goal, .. } = self.search;
+        self.start_in_steps(queries, usize::MAX, &mut |_| ())
+    }
+
+    /// Like [`Batch::start`], but holds only `step` points at a time, and shows them to `visit`.
+    pub fn start_in_steps(
+        &mut self,
+        queries: impl Iterator<Item = u32>,
+        step: usize,
+        visit: &mut dyn FnMut(&[f64]),
+    ) -> Result {
+        let store = self.search.store;
         self.queries.clear();
         self.queries.extend(queries);
         let len = self.queries.len();
@@ -79,25 +91,34 @@ impl<'a> Batch<'a> {
             wasted: 0,
         });
         if let Some(space) = &store.space {
-            let points = self.points.scratch(len * space.width())?.chunks_exact_mut(space.width());
-            dispatch!(store.level(), simd => {
-                for ((point, collector), &query) in points.zip(&mut self.collectors).zip(&self.queries) {
+            for (queries, collectors) in
+                self.queries.chunks(step).zip(self.collectors.chunks_mut(step))
+            {
+                let points = self.points.scratch(queries.len() * space.width())?;
+                let each = points.chunks_exact_mut(space.width()).zip(collectors).zip(queries);
+                dispatch!(store.level(), simd => for ((point, collector), &query) in each {
                     collector.gauge = space.probe(simd, self.search.queries, query, point);
-                }
-            });
-        }
-        for q in 0..len {
-            let (query, collector) = (self.queries[q] as usize, &mut self.collectors[q]);
-            collector.best.reset(goal, query);
-            collector.shortlist.reset(goal.k);
-            collector.wasted = 0;
-            if let (true, Some(space)) = (goal.counting, &store.space) {
-                collector.certain = collector.gauge.inner(space.geometry.span(goal.radius(query)));
+                });
+                visit(points);
             }
-            self.bounds[q] = f64::INFINITY;
-            self.tighten(q);
         }
+        (0..len).for_each(|q| self.restart(q));
         Ok(())
+    }
+
+    /// Forgets what a query has found.
+    #[inline]
+    pub fn restart(&mut self, q: usize) {
+        let Search { store, goal, .. } = self.search;
+        let (query, collector) = (self.queries[q] as usize, &mut self.collectors[q]);
+        collector.best.reset(goal, query);
+        collector.shortlist.reset(goal.k);
+        collector.wasted = 0;
+        if let (true, Some(space)) = (goal.counting, &store.space) {
+            collector.certain = collector.gauge.inner(space.geometry.span(goal.radius(query)));
+        }
+        self.bounds[q] = f64::INFINITY;
+        self.tighten(q);
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -111,6 +132,15 @@ impl<'a> Batch<'a> {
 
     pub fn points(&self) -> std::slice::ChunksExact<'_, f64> {
         self.all_points().chunks_exact(self.search.store.fitted_space().width())
+    }
+
+    /// Starts to fetch what an offer to this query touches.
+    #[inline(always)]
+    pub fn prefetch(&self, q: usize) {
+        let Collector { shortlist, gauge, .. } = &self.collectors[q];
+        memory::prefetch(std::slice::from_ref(gauge));
+        shortlist.prefetch();
+        self.chosen.iter().for_each(|chosen| chosen.prefetch(q));
     }
 
     pub fn gauge(&self, q: usize) -> &Gauge {
@@ -133,19 +163,24 @@ impl<'a> Batch<'a> {
         std::mem::take(&mut self.collectors[q].wasted)
     }
 
-    /// Offers slots, each with a lower and an upper limit on its norm.
+    /// Offers, for each set bit of `passed`, the slot that `limits` gives, with a lower and an upper
+    /// limit on its norm.
     #[inline(always)]
     pub fn offer_limits<S: Backend>(
         &mut self,
         simd: S,
         q: usize,
-        slots: impl Iterator<Item = (usize, f64, f64)>,
+        passed: u64,
+        mut limits: impl FnMut(usize) -> (usize, f64, f64),
     ) -> Result {
         let Search { store, eligible, .. } = self.search;
         let (query, collector) = (self.queries[q], &mut self.collectors[q]);
         let restricted = eligible.is_restricted();
-        for (slot, lower, upper) in slots {
-            if lower > self.bounds[q] {
+        for at in set_bits(passed) {
+            let (slot, lower, upper) = limits(at);
+            if lower > self.bounds[q]
+                || self.chosen.as_ref().is_some_and(|chosen| chosen.is_repeat(q, slot))
+            {
                 continue;
             }
             let row = store.order[slot];
@@ -299,7 +334,7 @@ impl<'a> Batch<'a> {
     fn promising(&mut self, q: usize) -> usize {
         let shortlist = &mut self.collectors[q].shortlist;
         shortlist.prune(self.bounds[q]);
-        let k = self.search.goal.k.map_or(usize::MAX, |k| k.next_multiple_of(8));
+        let k = self.search.goal.k.map_or(usize::MAX, |k| k.next_multiple_of(4));
         let first = shortlist.candidates.len().saturating_sub(k);
         if first > 0 {
             shortlist
@@ -353,6 +388,12 @@ impl<'a> Batch<'a> {
             // One query's rows arrive from memory while another's are scored.
             let first = next;
             next = if q + 1 < self.len() { self.promising(q + 1) } else { 0 };
+            // A query that has taken no row yet borrows the last one's memory for them.
+            if q > 0 && self.collectors[q].best.found.capacity() == 0 {
+                self.collectors[q].best.found =
+                    std::mem::take(&mut self.collectors[q - 1].best.found);
+                self.collectors[q].best.found.clear();
+            }
             self.score_from(q, first)?;
             if with_blanks && !blanks.is_empty() {
                 self.offer_tied(q, BLANK_DISTANCE, blanks.iter().copied())?;

@@ -5,6 +5,7 @@
 
 mod batch;
 mod best;
+mod chosen;
 mod eligible;
 mod merge;
 mod output;
@@ -14,6 +15,7 @@ mod twins;
 
 pub use batch::Batch;
 pub use best::{Goal, Neighbor};
+pub use chosen::Chosen;
 pub use eligible::{Eligible, Mask, Ragged};
 pub use merge::{Merge, Scored};
 pub use output::{Lists, Sink, Source, fill_counts, fill_table, gather_lists, merge_parts};

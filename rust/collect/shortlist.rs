@@ -3,6 +3,7 @@
 //! The k-th smallest *upper* limit bounds the k-th distance, so a scan can tighten its bound
 //! without touching the original rows. Most rows that get in are ruled out again before the end.
 
+use crate::memory::prefetch_line;
 use crate::simd::math::sort_key;
 use crate::simd::*;
 
@@ -17,7 +18,7 @@ pub struct Candidate {
 }
 
 /// Aligned, so that a load can take its value straight from the last store.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(align(64))]
 struct Eight([f64; 8]);
 
@@ -25,7 +26,9 @@ struct Eight([f64; 8]);
 pub struct Shortlist {
     pub candidates: Vec<Candidate>,
     /// For a small `k`: its smallest upper limits, padded in front so that the k-th comes last.
-    uppers: Vec<Eight>,
+    uppers: [Eight; MOST_IN_ORDER / 8],
+    /// How many of those vectors are in use.
+    used: usize,
     k: usize,
     /// For a large `k`: the length at which to select next.
     select_at: usize,
@@ -34,16 +37,22 @@ pub struct Shortlist {
 impl Shortlist {
     pub fn reset(&mut self, k: Option<usize>) {
         self.candidates.clear();
-        self.candidates.reserve(64);
-        self.uppers.clear();
+        self.candidates.reserve(48);
         self.k = k.unwrap_or(usize::MAX);
         self.select_at = self.k;
-        if self.k <= MOST_IN_ORDER {
-            self.uppers.resize(self.k.div_ceil(8), Eight([f64::INFINITY; 8]));
+        self.used = if self.k <= MOST_IN_ORDER { self.k.div_ceil(8) } else { 0 };
+        if self.used > 0 {
+            self.uppers[..self.used].fill(Eight([f64::INFINITY; 8]));
             self.uppers[0].0 = std::array::from_fn(|at| {
                 if at < self.k.wrapping_neg() % 8 { f64::NEG_INFINITY } else { f64::INFINITY }
             });
         }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch_line(self.candidates.as_ptr_range().end);
+        self.uppers[..self.used].iter().for_each(|eight| prefetch_line(eight));
     }
 
     /// Inserts without a branch on the data: each place takes its own value, its predecessor's, or
@@ -52,7 +61,7 @@ impl Shortlist {
     pub fn push<S: Backend>(&mut self, simd: S, candidate: Candidate) {
         self.candidates.push(candidate);
         let mut before = splat(simd, f64::NEG_INFINITY);
-        for Eight(eight) in &mut self.uppers {
+        for Eight(eight) in &mut self.uppers[..self.used] {
             let own = load(simd, eight);
             own.min(before.slide::<7>(own).max(candidate.upper)).store_slice(eight);
             before = own;
@@ -62,7 +71,7 @@ impl Shortlist {
     /// Lowers `bound` to what `widen` makes of the k-th upper limit, if that is known.
     #[inline(always)]
     pub fn tighten(&mut self, bound: &mut f64, widen: impl Fn(f64) -> f64) {
-        if let Some(Eight(last)) = self.uppers.last() {
+        if let Some(Eight(last)) = self.uppers[..self.used].last() {
             *bound = bound.min(widen(last[7]));
         } else if self.candidates.len() >= self.select_at {
             *bound = bound.min(widen(self.select()));

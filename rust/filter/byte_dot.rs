@@ -11,6 +11,7 @@
 //! three float operations on a vector of sums.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use super::sieve::Sieve;
 use super::{Filter, Pass, for_points, slots_per_task};
@@ -92,10 +93,14 @@ impl Codes {
         points: impl ExactSizeIterator<Item = &'a [f64]>,
     ) -> Result<Self> {
         let mut codes = Self::with_room(points.len(), words)?;
-        dispatch!(level, simd => for point in points {
-            codes.push(simd, point, 0.0);
-        });
+        codes.extend(level, points);
         Ok(codes)
+    }
+
+    pub fn extend<'a>(&mut self, level: Level, points: impl Iterator<Item = &'a [f64]>) {
+        dispatch!(level, simd => for point in points {
+            self.push(simd, point, 0.0);
+        });
     }
 
     pub fn with_room(queries: usize, words: usize) -> Result<Self> {
@@ -148,6 +153,15 @@ impl ByteDots {
         })
     }
 
+    /// Starts to fetch what is known of these slots besides their codes.
+    pub fn prefetch_terms(&self, slots: Range<usize>) {
+        self.terms.prefetch(slots);
+    }
+
+    pub fn pass(&self, level: Level, queries: Codes) -> Box<dyn Pass + '_> {
+        with_byte_dot!(level, K => Box::new(DotSieve::<K>::new(self, queries)))
+    }
+
     /// Has `fill` write points of `dim` columns for each run of the store's rows.
     pub fn encode(
         job: &Job,
@@ -197,8 +211,7 @@ impl Writer<'_> {
 impl Filter for ByteDots {
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
         let level = batch.search.store.level();
-        let queries = Codes::new(level, self.codes.words(), batch.points())?;
-        Ok(with_byte_dot!(level, K => Box::new(DotSieve::<K>::new(self, queries))))
+        Ok(self.pass(level, Codes::new(level, self.codes.words(), batch.points())?))
     }
 
     fn cost(&self, _: &Store) -> f64 {

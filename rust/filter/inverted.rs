@@ -333,11 +333,7 @@ impl<const MANHATTAN: bool> Accumulator<'_, MANHATTAN> {
                 let limits = |at: usize| {
                     query.limits(slots.start + at, scores[at / 16][at % 16], lengths[at])
                 };
-                batch.offer_limits(
-                    simd,
-                    q,
-                    set_bits(passed & low_bits(slots.len())).map(limits),
-                )?;
+                batch.offer_limits(simd, q, passed & low_bits(slots.len()), limits)?;
                 gate = query.gate(batch.bounds[q]);
             }
         }
@@ -376,16 +372,13 @@ impl<const MANHATTAN: bool> Accumulator<'_, MANHATTAN> {
                 }
             }
             self.scatter(&run, &mut query);
-            let gate = query.gate(batch.bounds[q]);
-            let scores = touched[done..].iter().map(|&slot| {
-                (slot, score(&query, slot, std::mem::take(&mut self.overlaps[slot - first])))
-            });
-            let survivors = scores.filter(|&(_, score)| score <= gate);
-            batch.offer_limits(
-                simd,
-                q,
-                survivors.map(|(slot, score)| query.limits(slot, score, index.lengths[slot])),
-            )?;
+            for slots in touched[done..].chunks(64) {
+                batch.offer_limits(simd, q, low_bits(slots.len()), |at| {
+                    let (slot, overlap) =
+                        (slots[at], std::mem::take(&mut self.overlaps[slots[at] - first]));
+                    query.limits(slot, score(&query, slot, overlap), index.lengths[slot])
+                })?;
+            }
         }
         let apart =
             |slot: &usize| slots.contains(slot) && self.seen[slot / 64] >> (slot % 64) & 1 == 0;
@@ -399,11 +392,7 @@ impl<const MANHATTAN: bool> Accumulator<'_, MANHATTAN> {
             if score > query.gate(batch.bounds[q]) {
                 break;
             }
-            batch.offer_limits(
-                simd,
-                q,
-                std::iter::once(query.limits(slot, score, index.lengths[slot])),
-            )?;
+            batch.offer_limits(simd, q, 1, |_| query.limits(slot, score, index.lengths[slot]))?;
         }
         touched.iter().for_each(|slot| self.seen[slot / 64] = 0);
         Ok(())

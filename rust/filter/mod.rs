@@ -69,6 +69,9 @@ fn for_points<S: Backend>(
     let together = (2048 / width).clamp(1, 64).min(rows.len().max(1));
     let mut points = Aligned::zeroed(together * width)?;
     for (number, picks) in rows.chunks(together).enumerate() {
+        if width <= 16 {
+            store.rows.prefetch(rows.iter().copied().skip((number + 1) * together).take(together));
+        }
         space.embed(simd, &store.rows, picks, &mut points);
         let first = number * together;
         let end = if first + picks.len() == rows.len() {

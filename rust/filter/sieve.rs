@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::{Pass, STRIP};
 use crate::collect::Batch;
 use crate::error::Result;
-use crate::kernel::{Kernel, Strips, Vector, tile};
+use crate::kernel::{Kernel, Strips, Vector, tile_fetching};
 use crate::pool::blocks;
 use crate::simd::*;
 
@@ -78,8 +78,10 @@ fn sift_with<S: Backend, V: Sieve>(
     let run = (RUN_BYTES / (words * size_of::<Sum<V>>()) / 64).max(1) * 64;
     let mut work = 0;
     for run in blocks(slots.start - base..slots.end - base, run) {
+        let mut sweep =
+            Sweep { sieve, slots: 0..0, ahead: run.end..run.end + run.len(), base, batch };
         for queries in active.chunks(if S::WIDE { 6 } else { 5 }) {
-            let mut sweep = Sweep { sieve, slots: run.clone(), base, batch };
+            sweep.slots = run.clone();
             // A tile with spare places repeats a query, which pays from about half full.
             if queries.len() < 3 {
                 for query in queries.chunks(1) {
@@ -108,6 +110,8 @@ struct Sweep<'a, 'b, V> {
     sieve: &'a V,
     /// What is left to scan, counted from `base`.
     slots: Range<usize>,
+    /// What is still to be fetched of the next run, a strip with each tile.
+    ahead: Range<usize>,
     base: usize,
     batch: &'a mut Batch<'b>,
 }
@@ -133,9 +137,22 @@ impl<V: Sieve> Sweep<'_, '_, V> {
             (codes[place], starts[place]) = sieve.query(q);
             gates[place] = sieve.gate(q, self.batch.bounds[q]);
         }
+        if self.batch.chosen.is_some() {
+            // Such a query has survivors in most tiles, and was last seen long ago.
+            queries.iter().for_each(|&q| self.batch.prefetch(q as usize));
+        }
         while self.slots.len() > (R - 1) * lanes {
             let slot = self.slots.start;
-            let sums = tile::<S, V::Kernel, Q, R>(simd, sieve.strips().from(slot), &codes, &starts);
+            let (strips, words) = (sieve.strips().from(slot), sieve.strips().words());
+            let ahead = strips.as_ptr().wrapping_add((self.ahead.start - slot) * words);
+            self.ahead.start = self.ahead.end.min(self.ahead.start + lanes);
+            let sums = tile_fetching::<S, V::Kernel, Q, R>(
+                simd,
+                strips,
+                &codes,
+                &starts,
+                (Q > 1).then_some(ahead),
+            );
             let mut hits = 0;
             for place in 0..Q {
                 let (gate, limit) = &gates[place];
@@ -232,14 +249,17 @@ impl<V: Sieve> Sweep<'_, '_, V> {
             let scores = sieve.scores::<S>(sums[strip], first + strip * lanes, &gate);
             passed |= scores.simd_le(limit).to_bitmask() << (strip * lanes);
         }
-        let survivors = set_bits(passed & !offered).map(
+        self.batch.offer_limits(
+            simd,
+            q,
+            passed & !offered,
             #[inline(always)]
             |at| {
                 let (lower, upper) =
                     sieve.limits(simd, sums[at / lanes][at % lanes], first + at, q);
                 (base + first + at, lower, upper)
             },
-        );
-        self.batch.offer_limits(simd, q, survivors).map(|()| passed)
+        )?;
+        Ok(passed)
     }
 }

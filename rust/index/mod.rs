@@ -190,10 +190,17 @@ fn check_alike(queries: &Rows, rows: &Rows) -> Result {
 
 /// Puts a saved order in place of the store's own, if it holds the same rows.
 fn adopt_order(store: &mut Store, order: Vec<u32>) -> Result {
-    let mut unplaced: Vec<bool> = memory::zeroed(store.rows.len())?;
-    store.order.iter().for_each(|&row| unplaced[row as usize] = true);
-    let same = order.len() == store.order.len()
-        && order.iter().all(|&row| unplaced.get_mut(row as usize).is_some_and(std::mem::take));
+    let mut unplaced: Vec<u64> = memory::zeroed(store.rows.len().div_ceil(64))?;
+    for run in store.order.chunk_by(|a, b| a / 64 == b / 64) {
+        unplaced[run[0] as usize / 64] |= run.iter().fold(0, |bits, row| bits | 1 << (row % 64));
+    }
+    // As many flips as there are bits set clear them all only if each is flipped once.
+    for row in &order {
+        if let Some(bits) = unplaced.get_mut(*row as usize / 64) {
+            *bits ^= 1 << (row % 64);
+        }
+    }
+    let same = order.len() == store.order.len() && unplaced.iter().all(|&bits| bits == 0);
     ensure!(same, "the saved order does not list each row once");
     store.order = order;
     Ok(())

@@ -10,6 +10,7 @@ mod strips;
 pub use steps::*;
 pub use strips::{STRIP, Strips};
 
+use crate::memory::prefetch_line;
 use crate::simd::*;
 
 /// One step of a sum over the words of a row.
@@ -33,6 +34,18 @@ pub fn tile<S: Backend, K: Kernel, const Q: usize, const R: usize>(
     queries: &[&[K::Word]; Q],
     starts: &[K::Word; Q],
 ) -> [[Vector<K, S>; R]; Q] {
+    tile_fetching::<S, K, Q, R>(simd, strips, queries, starts, None)
+}
+
+/// [`tile`], which meanwhile fetches one strip's worth of memory from `ahead`.
+#[inline(always)]
+pub fn tile_fetching<S: Backend, K: Kernel, const Q: usize, const R: usize>(
+    simd: S,
+    strips: &[K::Word],
+    queries: &[&[K::Word]; Q],
+    starts: &[K::Word; Q],
+    ahead: Option<*const K::Word>,
+) -> [[Vector<K, S>; R]; Q] {
     let (words, lanes) = (queries[0].len(), K::Word::LANES);
     assert!(strips.len() >= R * words * lanes && queries.iter().all(|query| query.len() == words));
     let mut sums = [[splat(simd, starts[0]); R]; Q];
@@ -40,6 +53,9 @@ pub fn tile<S: Backend, K: Kernel, const Q: usize, const R: usize>(
         sums[q] = [splat(simd, starts[q]); R];
     }
     for word in 0..words {
+        if let Some(ahead) = ahead {
+            prefetch_line(ahead.wrapping_add(word * lanes));
+        }
         let mut rows = [sums[0][0]; R];
         for r in 0..R {
             let at = (r * words + word) * lanes;

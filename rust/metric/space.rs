@@ -116,7 +116,9 @@ impl Space {
             sample(order.len(), count).into_iter().map(|slot| order[slot]).collect();
         let mut points = memory::zeroed(picks.len() * width)?;
         rows.load(&picks, width, &mut points);
-        dispatch!(level, simd => points.chunks_exact_mut(width).for_each(|row| space.shape(simd, row)));
+        dispatch!(level, simd => for row in points.chunks_exact_mut(width) {
+            space.shape(simd, row);
+        });
         if centred {
             space.half_centre = space.half_centre_of(&points);
         }

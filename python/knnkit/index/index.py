@@ -110,12 +110,12 @@ class Index(Searchable):
         return cls.__new__(cls)._begin(dataclasses.replace(settings, dim=whole_number(dim, "dim")))
 
     def _shortcut(self, Q: NDArray[Any], k: int) -> tuple[Floats, Ints] | None:
-        exact = self._snapshot and self._snapshot.sole_exact
-        if not exact or not 0 < k < 2**32:
+        segment = self._snapshot and self._snapshot.sole_segment
+        if not segment or not 0 < k < 2**32:
             return None
-        return exact.searcher(len(Q) if Q.ndim > 1 else 1).nearest(
-            Q, k, threads(self._settings.n_jobs)
-        )
+        cores = threads(self._settings.n_jobs)
+        searcher, efforts = segment.searcher(len(Q) if Q.ndim > 1 else 1, k, cores)
+        return searcher.nearest(Q, k, cores, efforts)
 
     def _view(self) -> View:
         return self._snapshot or self._settings

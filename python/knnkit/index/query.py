@@ -1,13 +1,12 @@
 """One search across an index's segments."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
 
 from .. import _knnkit
-from .._input import Rows
+from .._input import Rows, is_sparse
 from .exact import FEW_QUERIES
 from .progress import Progress, share
 from .recall import SELECTIVE
@@ -15,8 +14,8 @@ from .request import Out, Request
 from .results import RaggedNeighbors
 from .segment import Recipe, Segment
 
-# Indexing a row takes about as long as this many queries spend on it in a scan: dense, and not.
-_QUERIES_PER_BUILD = 100, 1000
+# Indexing a row takes about as long as this many queries spend on it in a scan: dense, and sparse.
+_QUERIES_PER_BUILD = 500, 2000
 
 
 @dataclasses.dataclass(slots=True)
@@ -87,13 +86,8 @@ class Query:
         local = segment.local_lists(exclude) if exclude and renumbered else exclude
         removed = None if segment.stamps is None else (segment.stamps, self.version)
         request = Request(k, ties, radii, mask, local, removed)
-        searcher, efforts = segment.exact.searcher(points.shape[0]), None
-        if segment.approximation and k is not None:
-            # Removed rows make a search reach further, as a larger k would.
-            k = k if removed is None else math.ceil(k / (1 - segment.most_removed))
-            sizes = None if exclude is None else np.diff(exclude[0]) - self.own
-            efforts = segment.approximation.efforts(k, mask, sizes, self.threads)
-            searcher = searcher if efforts is None else segment.approximation.searcher
+        excluded = np.diff(exclude[0]) - self.own if exclude and segment.approximation else None
+        searcher, efforts = segment.searcher(points.shape[0], k, self.threads, mask, excluded)
         lists = searcher.search(points, request, out, self.threads, efforts, progress)
         if out is None:
             return RaggedNeighbors(lists[0], lists[1], segment.id_of(lists[2]))
@@ -104,11 +98,14 @@ class Query:
 
 def _is_selective(segment: Segment, mask: Any, queries: int) -> bool:
     """Tell whether indexing the allowed rows alone is faster than searching under the mask."""
-    allowed, size = np.count_nonzero(mask), len(mask)
+    allowed, size = int(np.count_nonzero(mask)), len(mask)
     if segment.approximation and allowed > SELECTIVE * size:
         return False  # its answers must not depend on the number of queries
     if segment.exact.chosen.algorithm != "brute":
         # In a tree, a query passes size / allowed rows for each one that it can take.
         return allowed * allowed < (size - 2 * allowed) * queries
-    build = _QUERIES_PER_BUILD[not isinstance(segment.points, np.ndarray)]
-    return allowed * build < (size - allowed) * (queries + 3)
+    # A few queries of dense rows wait for memory, and take as long as ten more would.
+    build, extra = (
+        (_QUERIES_PER_BUILD[1], 0) if is_sparse(segment.points) else (_QUERIES_PER_BUILD[0], 10)
+    )
+    return allowed * build < (size - allowed) * (queries + extra)

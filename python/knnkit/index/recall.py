@@ -22,7 +22,7 @@ _MARGIN = 3.0
 # A sample row with more copies of itself than this is left out.
 _MOST_COPIES = 8
 # A mask that leaves this share of the rows, or less, is searched exactly.
-SELECTIVE = 1 / 8
+SELECTIVE = 1 / 25
 # Calibrations that are remembered.
 _REMEMBERED = 64
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -77,6 +78,23 @@ class Segment:
         )
         approximation.efforts(k, None, None, recipe.threads)
         return dataclasses.replace(self, approximation=approximation)
+
+    def searcher(
+        self,
+        queries: int,
+        k: int | None,
+        threads: int,
+        mask: Any = None,
+        excluded: Ints | None = None,
+    ) -> tuple[Searcher, NDArray[np.uint32] | None]:
+        """Return what should answer queries that each exclude so many rows, and with what efforts."""
+        if self.approximation and k is not None:
+            # Removed rows make a search reach further, as a larger k would.
+            k = k if self.stamps is None else math.ceil(k / (1 - self.most_removed))
+            efforts = self.approximation.efforts(k, mask, excluded, threads)
+            if efforts is not None:
+                return self.approximation.searcher, efforts
+        return self.exact.searcher(queries), None
 
     @property
     def most_removed(self) -> float:

@@ -16,7 +16,6 @@ from .._input import Rows, Schema, Table, concatenate, promoted
 from .._threads import threads
 from ..metrics import FittedMetric
 from .choice import UnsuitableAlgorithm, obstacle
-from .exact import Exact
 from .keys import Keys, appended
 from .progress import Progress
 from .query import Query
@@ -80,15 +79,15 @@ class Snapshot:
         return ids
 
     @functools.cached_property
-    def sole_exact(self) -> Exact | None:
-        """The one searcher, if arrays can go to it as they are and its answers need no work."""
+    def sole_segment(self) -> Segment | None:
+        """The one segment, if arrays can go to it as they are and its answers need no work."""
         schema, metric, segments = self.schema, self.metric, self.segments
         plain_rows = schema.layout == "dense" and not (schema.vocabularies or schema.from_strings)
         if not plain_rows or metric.base or metric.metric.check or len(segments) != 1:
             return None
         (only,) = segments
         is_whole = isinstance(only.ids, range) and only.ids.start == 0 and only.stamps is None
-        return only.exact if is_whole and not only.approximation else None
+        return only if is_whole else None
 
     @property
     def allow_negative(self) -> bool:

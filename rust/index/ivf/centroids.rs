@@ -1,8 +1,12 @@
 //! The partitions' centres as bytes, and the choice of partitions for a query.
 
+use fearless_simd::f32x8;
+
+use super::cluster::Clusters;
 use crate::collect::Store;
 use crate::error::Result;
 use crate::filter::{Codes, Rounded};
+use crate::index::is_held_out;
 use crate::kernel::{Kernel, STRIP, Strips, tile, with_byte_dot};
 use crate::memory::{self, Aligned};
 use crate::metric::squared_length;
@@ -20,26 +24,38 @@ pub struct Centroids {
     codes: Strips<i32>,
     /// Per centre: its scale, and its score for a query at the origin.
     terms: Strips<f32>,
+    /// Centre by centre, unrounded.
+    means: Vec<f32>,
+}
+
+/// A centre that was chosen for a point.
+#[derive(Clone, Copy)]
+pub struct Choice {
+    pub number: u32,
+    /// Its score, plus the point's squared length: with a plain base, the squared distance.
+    pub square: f32,
 }
 
 impl Centroids {
-    /// The mean of each group of rows. `base` gets a mean's squared length and its group's variance.
+    /// The mean of each cluster. `base` gets its squared length and the cluster's variance.
     pub fn of(
         job: &Job,
         store: &Store,
-        groups: &[Vec<u32>],
+        clusters: &Clusters,
         base: fn(f64, f64) -> f64,
     ) -> Result<Self> {
         let (space, level) = (store.fitted_space(), store.level());
         let (width, words, padded) =
-            (space.width(), space.dim.div_ceil(4), groups.len().next_multiple_of(TILE));
+            (space.width(), space.dim.div_ceil(4), clusters.len().next_multiple_of(TILE));
         let (mut codes, mut terms) = (Strips::new(padded, words)?, Strips::new(padded, 2)?);
-        let strips = blocks(0..padded, STRIP).zip(codes.runs_mut(STRIP).zip(terms.runs_mut(STRIP)));
-        job.for_each(strips, |(numbers, (codes, terms))| {
+        let mut means = memory::zeroed(padded * width)?;
+        let strips =
+            means.chunks_mut(STRIP * width).zip(codes.runs_mut(STRIP).zip(terms.runs_mut(STRIP)));
+        job.for_each(blocks(0..padded, STRIP).zip(strips), |(numbers, (means, (codes, terms)))| {
             let (mut points, mut mean) = (Aligned::zeroed(4 * width)?, memory::zeroed::<f64>(width)?);
             let mut code = memory::zeroed(width / 4)?;
             dispatch!(level, simd => for (slot, number) in numbers.enumerate() {
-                let rows = groups.get(number).map_or(&[][..], |rows| rows);
+                let rows = clusters.get(number).map_or(Vec::new(), |rows| trained(rows, store));
                 let (share, mut mean_square) = (1.0 / rows.len() as f64, 0.0);
                 mean.fill(0.0);
                 for picks in rows.chunks(4) {
@@ -49,6 +65,7 @@ impl Centroids {
                         mean_square += squared_length(simd, point) * share;
                     }
                 }
+                means[slot * width..].iter_mut().zip(&mean).for_each(|(out, &value)| *out = value as f32);
                 let rounded = Rounded::new(simd, &mean, (MOST, level.row_codes().1), &mut code);
                 let square = rounded.squared_length();
                 let base = if rows.is_empty() { f64::INFINITY } else { base(square, mean_square - square) };
@@ -57,25 +74,39 @@ impl Centroids {
             });
             Ok(())
         })?;
-        Ok(Self { level, padded, codes, terms })
+        Ok(Self { level, padded, codes, terms, means })
     }
 
-    /// Calls `visit` with each point's number and its `wanted` best centres, the very best first.
-    pub fn choose<'a>(
+    /// The squared distance between two centres.
+    pub fn apart(&self, a: u32, b: u32) -> f32 {
+        let width = self.means.len() / self.padded;
+        let [a, b] =
+            [a, b].map(|number| self.means[number as usize * width..][..width].chunks_exact(8));
+        dispatch!(self.level, simd => {
+            let mut sums = f32x8::splat(simd, 0.0);
+            for (a, b) in a.zip(b) {
+                let gaps = f32x8::from_slice(simd, a) - f32x8::from_slice(simd, b);
+                sums += gaps * gaps;
+            }
+            sums.reduce_sum()
+        })
+    }
+
+    /// Calls `visit` with each query's number and its `wanted` best centres, the very best first.
+    pub fn choose(
         &self,
         job: &Job,
-        points: impl ExactSizeIterator<Item = &'a [f64]>,
+        queries: &Codes,
         wanted: &dyn Fn(usize) -> usize,
-        visit: &mut dyn FnMut(usize, &[u32]),
+        visit: &mut dyn FnMut(usize, &[Choice]),
     ) -> Result {
-        let queries = Codes::new(self.level, self.codes.words(), points)?;
         let (mut scores, mut chooser) = (Aligned::zeroed(6 * self.padded)?, Chooser::default());
         with_byte_dot!(self.level, K => dispatch!(self.level, simd => {
             let mut first = 0;
             while first < queries.rounded.len() {
-                let count = self.score_some::<_, K>(simd, &queries, first, &mut scores);
+                let count = self.score_some::<_, K>(simd, queries, first, &mut scores);
                 for (q, scores) in (first..first + count).zip(scores.chunks_exact(self.padded)) {
-                    visit(q, chooser.best(simd, scores, wanted(q)));
+                    visit(q, chooser.best(simd, scores, wanted(q), queries.rounded[q].squared_length() as f32));
                 }
                 first += count;
                 if first % 60 == 0 {
@@ -143,7 +174,7 @@ struct Chooser {
     minima: Vec<f32>,
     /// A score's place in the order, and then its centre's number.
     keys: Vec<i64>,
-    numbers: Vec<u32>,
+    chosen: Vec<Choice>,
 }
 
 impl Chooser {
@@ -151,7 +182,13 @@ impl Chooser {
     /// few more than the wanted scores pass. That leaves little to select from.
     #[inline(never)]
     #[simd]
-    fn best<S: Backend>(&mut self, simd: S, scores: &[f32], wanted: usize) -> &[u32] {
+    fn best<S: Backend>(
+        &mut self,
+        simd: S,
+        scores: &[f32],
+        wanted: usize,
+        own_square: f32,
+    ) -> &[Choice] {
         let wanted = wanted.clamp(1, scores.len());
         self.minima.clear();
         self.minima.resize((2 * wanted).next_multiple_of(STRIP).min(scores.len()), f32::MAX);
@@ -184,8 +221,19 @@ impl Chooser {
         if let Some(best) = (0..self.keys.len()).min_by_key(|&at| self.keys[at]) {
             self.keys.swap(0, best);
         }
-        self.numbers.clear();
-        self.numbers.extend(self.keys.iter().map(|&key| (key & ((1 << 29) - 1)) as u32));
-        &self.numbers
+        let numbers = self.keys.iter().map(|&key| (key & ((1 << 29) - 1)) as u32);
+        self.chosen.clear();
+        self.chosen.extend(
+            numbers.map(|number| Choice { number, square: scores[number as usize] + own_square }),
+        );
+        &self.chosen
     }
+}
+
+/// The rows that a cluster's centre is made of. Held-out rows must be as strange to the centres as
+/// queries are, but a cluster of nothing else still needs one.
+fn trained(cluster: &[(u32, u32)], store: &Store) -> Vec<u32> {
+    let rows = || cluster.iter().map(|&(row, _)| row);
+    let kept: Vec<_> = rows().filter(|&row| !is_held_out(row, store.rows.len())).collect();
+    if kept.is_empty() { rows().collect() } else { kept }
 }

@@ -4,25 +4,22 @@
 //! so the byte tile runs as it does in a full scan. Within its partitions an answer is exact.
 
 mod centroids;
+mod cluster;
 
 use std::ops::Range;
 
 use centroids::Centroids;
+use cluster::{Clusters, NONE, cluster};
 
-use super::{Algorithm, BATCH_BYTES, Plan, Structure, adopt_order, is_held_out};
-use crate::collect::{Batch, Search, Sink, Store};
+use super::{Algorithm, BATCH_BYTES, Plan, Structure, adopt_order};
+use crate::collect::{Batch, Chosen, Search, Sink, Store};
 use crate::error::{Result, ensure};
-use crate::filter::{ByteDots, Filter, Pass};
+use crate::filter::{ByteDots, Codes, Filter, Pass};
 use crate::kernel::STRIP;
-use crate::memory::{self, Aligned};
+use crate::memory;
 use crate::metric::Norm;
 use crate::pool::Job;
-use crate::simd::dispatch;
 
-/// Partitions per square root of the rows. More are scanned sooner, and take longer to choose among.
-const PARTITIONS_PER_ROOT: usize = 4;
-/// Rows per partition in each round of k-means. Early rounds move far, and need few.
-const ROUNDS: [usize; 5] = [12, 16, 24, 40, 64];
 /// How much a partition's variance counts against it: a wide one has fewer rows near its centre.
 const VARIANCE_WEIGHT: f64 = 0.4;
 
@@ -30,6 +27,8 @@ pub struct Ivf {
     centroids: Centroids,
     /// Each starts on a strip; the slots between them repeat a row.
     partitions: Vec<Range<usize>>,
+    /// Per slot: for the second copy of a row, its first partition; otherwise `NONE`.
+    firsts: Vec<u32>,
     filter: ByteDots,
 }
 
@@ -41,37 +40,35 @@ impl Ivf {
             "partitions need dense rows and a Euclidean or dot-product metric"
         );
         store.fit_space::<f32>(job, true)?;
-        let groups = match saved {
+        let clusters = match saved {
             Some(saved) => restore(store, saved)?,
             None => cluster(job, store, seed)?,
-        };
-        // Held-out rows must be as strange to the centres as queries are. A partition of nothing
-        // else still needs a centre.
-        let trained = |rows: &Vec<u32>| {
-            let kept: Vec<_> =
-                rows.iter().copied().filter(|&row| !is_held_out(row, store.rows.len())).collect();
-            if kept.is_empty() { rows.clone() } else { kept }
         };
         let base = if norm == Some(Norm::Dot) {
             |_, _| 0.0
         } else {
             |square, variance| square + VARIANCE_WEIGHT * variance
         };
-        let centroids =
-            Centroids::of(job, store, &groups.iter().map(trained).collect::<Vec<_>>(), base)?;
-        let mut partitions = Vec::new();
-        store.order.clear();
-        for rows in groups {
-            let start = store.order.len();
-            partitions.push(start..start + rows.len());
-            store.order.extend(&rows);
-            store.order.resize(store.order.len().next_multiple_of(STRIP), rows[0]);
+        let centroids = Centroids::of(job, store, &clusters, base)?;
+        let mut members: Clusters = clusters
+            .iter()
+            .map(|rows| rows.iter().map(|&(row, _)| (row, NONE)).collect())
+            .collect();
+        for (first, rows) in clusters.iter().enumerate() {
+            for &(row, second) in rows.iter().filter(|(_, second)| *second != NONE) {
+                members[second as usize].push((row, first as u32));
+            }
         }
-        Ok(Self {
-            centroids,
-            partitions,
-            filter: ByteDots::build(job, store, store.fitted_space())?,
-        })
+        let (mut partitions, mut slots) = (Vec::new(), Vec::new());
+        for rows in members {
+            partitions.push(slots.len()..slots.len() + rows.len());
+            slots.extend(&rows);
+            slots.resize(slots.len().next_multiple_of(STRIP), rows[0]);
+        }
+        let firsts;
+        (store.order, firsts) = slots.into_iter().unzip();
+        let filter = ByteDots::build(job, store, store.fitted_space())?;
+        Ok(Self { centroids, partitions, firsts, filter })
     }
 
     /// Scans each partition for the queries that `visits` pairs with it.
@@ -92,6 +89,9 @@ impl Ivf {
         let mut start = 0;
         for (slots, end) in self.partitions.iter().zip(ends) {
             if end > start {
+                memory::prefetch(&batch.search.store.order[slots.clone()]);
+                memory::prefetch(&self.firsts[slots.clone()]);
+                self.filter.prefetch_terms(slots.clone());
                 pass.scan(slots.clone(), &queries[start..end], batch)?;
                 if end / 4096 > start / 4096 {
                     batch.search.job.check()?;
@@ -103,52 +103,16 @@ impl Ivf {
     }
 }
 
-/// Lloyd's k-means on growing samples. Returns the rows of each partition that has any.
-fn cluster(job: &Job, store: &Store, seed: u64) -> Result<Vec<Vec<u32>>> {
-    let mut pool = store.order.clone();
-    pool.retain(|&row| !is_held_out(row, store.rows.len()));
-    fastrand::Rng::with_seed(seed).shuffle(&mut pool);
-    let count = (PARTITIONS_PER_ROOT * pool.len().isqrt()).min(pool.len() / 32);
-    if count < 2 {
-        return Ok(store.order.chunks(store.order.len().max(1)).map(Vec::from).collect());
-    }
-    let mut groups: Vec<_> = pool[..count].chunks(1).map(Vec::from).collect();
-    let total = (ROUNDS.iter().sum::<usize>() * count + store.order.len()) as f64;
-    let mut assign = |rows: &[u32]| {
-        let centroids = Centroids::of(job, store, &groups, |square, _| square)?;
-        let (space, mut homes) = (store.fitted_space(), memory::zeroed(rows.len())?);
-        let run = ((1 << 16) / space.width() + 1).next_multiple_of(30).min(960);
-        job.for_each(rows.chunks(run).zip(homes.chunks_mut(run)), |(rows, homes)| {
-            let mut points = Aligned::zeroed(rows.len() * space.width())?;
-            dispatch!(store.level(), simd => space.embed(simd, &store.rows, rows, &mut points));
-            job.advance(rows.len() as f64 / total);
-            centroids.choose(job, points.chunks_exact(space.width()), &|_| 1, &mut |at, best| {
-                homes[at] = best[0]
-            })
-        })?;
-        groups.iter_mut().for_each(Vec::clear);
-        rows.iter().zip(homes).for_each(|(&row, home): (_, u32)| groups[home as usize].push(row));
-        groups.retain(|rows| !rows.is_empty());
-        Result::Ok(())
-    };
-    for per_partition in ROUNDS {
-        // From the other end than the seeds, which would each keep their own partition in place.
-        let mut rows = pool[pool.len().saturating_sub(per_partition * count)..].to_vec();
-        rows.sort_unstable();
-        assign(&rows)?;
-    }
-    assign(&store.order)?;
-    Ok(groups)
-}
-
-fn restore(store: &mut Store, saved: Structure) -> Result<Vec<Vec<u32>>> {
+fn restore(store: &mut Store, saved: Structure) -> Result<Clusters> {
     adopt_order(store, saved.order)?;
     let total: usize = saved.sizes.iter().map(|&size| size as usize).sum();
-    ensure!(
-        total == store.order.len() && !saved.sizes.contains(&0),
-        "the saved partitions do not fit the rows"
-    );
-    let mut rows = store.order.iter().copied();
+    let fits =
+        total == store.order.len() && total == saved.values.len() && !saved.sizes.contains(&0);
+    let known = saved.values.iter().all(|&second| second < saved.sizes.len() as f64);
+    ensure!(fits && known, "the saved partitions do not fit the rows");
+    let seconds =
+        saved.values.iter().map(|&second| if second < 0.0 { NONE } else { second as u32 });
+    let mut rows = store.order.iter().copied().zip(seconds);
     Ok(saved.sizes.iter().map(|&size| rows.by_ref().take(size as usize).collect()).collect())
 }
 
@@ -174,34 +138,40 @@ impl Algorithm for Ivf {
         sink: &mut dyn Sink,
     ) -> Result {
         let mut batch = Batch::new(search);
-        batch.start(queries.clone().map(|query| query as u32))?;
-        // The best partition goes first, as it gives a bound that spares the others most offers.
-        let (mut first, mut others, mut ends) = (Vec::new(), Vec::new(), vec![0]);
+        let (level, width) = (search.store.level(), search.store.fitted_space().width());
+        let mut codes = Codes::with_room(queries.len(), self.filter.codes.words())?;
+        batch.start_in_steps(queries.clone().map(|query| query as u32), 8, &mut |points| {
+            codes.extend(level, points.chunks_exact(width));
+        })?;
+        let (mut visits, mut chosen) =
+            (Vec::new(), Chosen::new(&self.firsts, batch.len(), self.partitions.len())?);
         self.centroids.choose(
             search.job,
-            batch.points(),
+            &codes,
             &|q| search.effort(queries.start + q),
-            &mut |q, best| {
-                first.extend(best.first().map(|&number| (number, q as u32)));
-                others.extend(best.iter().skip(1).map(|&number| (number, q as u32)));
-                ends.push(others.len());
+            &mut |q, choices| {
+                for choice in choices {
+                    visits.push((choice.number, q as u32));
+                    chosen.insert(q, choice.number);
+                }
             },
         )?;
-        let mut pass = self.filter.begin(&batch)?;
-        self.scan(&first, &mut *pass, &mut batch)?;
-        self.scan(&others, &mut *pass, &mut batch)?;
-        // A query whose partitions hold fewer than k rows for it goes through all the rest.
-        for (own, chosen) in first.iter().zip(ends.windows(2)) {
-            let q = own.1 as usize;
+        batch.chosen = Some(chosen);
+        let mut pass = self.filter.pass(level, codes);
+        self.scan(&visits, &mut *pass, &mut batch)?;
+        for q in 0..batch.len() {
+            // A query whose partitions hold fewer than k rows for it starts again, with all of them.
             if batch.bounds[q] == f64::INFINITY
                 && batch.settle(q).map(|()| batch.limit(q))? == f64::INFINITY
             {
-                let mut rest = self.partitions.clone();
-                others[chosen[0]..chosen[1]]
-                    .iter()
-                    .chain([own])
-                    .for_each(|visit| rest[visit.0 as usize] = 0..0);
-                rest.into_iter().try_for_each(|slots| pass.scan(slots, &[own.1], &mut batch))?;
+                batch.restart(q);
+                let all: Vec<_> =
+                    (0..self.partitions.len() as u32).map(|number| (number, q as u32)).collect();
+                batch
+                    .chosen
+                    .iter_mut()
+                    .for_each(|chosen| all.iter().for_each(|visit| chosen.insert(q, visit.0)));
+                self.scan(&all, &mut *pass, &mut batch)?;
                 search.job.check()?;
             }
         }
@@ -209,24 +179,30 @@ impl Algorithm for Ivf {
     }
 
     fn structure(&self, store: &Store) -> Structure {
+        let (mut structure, mut seconds) = (Structure::default(), vec![-1.0; store.rows.len()]);
+        for (number, slots) in self.partitions.iter().enumerate() {
+            let own = self.firsts[slots.clone()].partition_point(|&first| first == NONE);
+            let (own, copies) = store.order[slots.clone()].split_at(own);
+            structure.order.extend(own);
+            structure.sizes.push(own.len() as u32);
+            copies.iter().for_each(|&row| seconds[row as usize] = number as f64);
+        }
         Structure {
-            order: self
-                .partitions
-                .iter()
-                .flat_map(|slots| &store.order[slots.clone()])
-                .copied()
-                .collect(),
-            sizes: self.partitions.iter().map(|slots| slots.len() as u32).collect(),
-            ..Structure::default()
+            values: structure.order.iter().map(|&row| seconds[row as usize]).collect(),
+            ..structure
         }
     }
 
     /// Beyond half the rows, the full scan's long runs make up the difference. Rows are likelier to
     /// be in large partitions, and so are queries.
     fn most_effort(&self, store: &Store) -> usize {
-        let len = store.order.len().max(1);
-        let typical =
-            self.partitions.iter().map(|slots| slots.len().pow(2)).sum::<usize>() / len + STRIP;
-        (len / 2).saturating_sub(2 * self.partitions.len()) / typical
+        let squares: usize = self.partitions.iter().map(|slots| slots.len().pow(2)).sum();
+        let rows = self
+            .partitions
+            .iter()
+            .flat_map(|slots| &self.firsts[slots.clone()])
+            .filter(|&&first| first == NONE);
+        (rows.count() / 2).saturating_sub(2 * self.partitions.len())
+            / (squares / store.order.len().max(1) + STRIP)
     }
 }
