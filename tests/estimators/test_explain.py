@@ -74,6 +74,7 @@ def test_a_polars_frame_takes_an_outlier_label_of_another_type(outlier, expected
 
 def test_it_shows_the_neighbours_that_an_approximate_prediction_used(rng):
     rows = rng.normal(size=(40, 48))[rng.integers(0, 40, 9000)] + rng.normal(size=(9000, 48))
-    model = knnkit.KNeighborsRegressor(4, algorithm="ivf", recall=0.8).fit(rows, np.arange(9000))
+    rows[4500:] = rows[:4500]  # so that the last place is tied
+    model = knnkit.KNeighborsRegressor(3, algorithm="ivf", recall=0.8).fit(rows, np.arange(9000))
     queries = rng.normal(size=(200, 48))
     assert_array_equal([one.prediction for one in model.explain(queries)], model.predict(queries))

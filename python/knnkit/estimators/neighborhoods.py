@@ -161,7 +161,7 @@ class KVoters(KNeighbors):
         blocks = queries.nearest(k, limit, acting, self._labels, width)
         if acting or not find_ties:
             return blocks
-        # Ties show in a deeper search, where an approximate index may find other voters.
+        # Ties show in further searches, where an approximate index may find other voters.
         contested = np.empty(len(queries), np.bool_)
         for block in queries.nearest(k, limit, policy, self._labels):
             contested[block.where] = block.contested
