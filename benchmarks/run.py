@@ -12,7 +12,10 @@ import harness
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "pattern", nargs="?", default="^(?!sweep|recall)", help="a regular expression for rows"
+        "pattern",
+        nargs="?",
+        default="^(?!sweep|recall|curve)",
+        help="a regular expression for rows",
     )
     parser.add_argument("--list", action="store_true", help="print the rows' names")
     parser.add_argument("--alone", action="store_true", help="time knnkit only")

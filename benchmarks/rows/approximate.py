@@ -88,15 +88,20 @@ def faiss_lsh(X, bits=1024):
     return search
 
 
+@functools.cache
+def built(peer):
+    """A peer's index of the glosses, kept for the next row, and the time that it took."""
+    X, start = data.gloss_embeddings()[0], time.perf_counter()
+    return peer(X), time.perf_counter() - start
+
+
 def tuned(peer, recall=0.95):
-    def contender(X, Q):
-        start = time.perf_counter()
-        search, effort = peer(X), K
-        built = time.perf_counter() - start
+    def contender(_, Q):
+        (search, seconds), effort = built(peer), K
         while recall_of(search(Q[:2000], effort), truth()) < recall:
             effort += max(effort // 12, 1)
         call = functools.partial(lambda Q: search(Q, effort), Q)
-        call.build_seconds = built
+        call.build_seconds = seconds
         return call
 
     return contender
@@ -112,19 +117,14 @@ def pynndescent_graph(X, _):
     from pynndescent import NNDescent
 
     NNDescent(X[:5000], "dot", n_neighbors=K)  # compiles
-    # The fewest neighbours at which it finds 95% of the first ten.
-    return lambda: NNDescent(X, "dot", n_neighbors=GRAPH_DEGREE, n_jobs=-1).neighbor_graph[0][
-        :, 1 : K + 1
-    ]
-
-
-GRAPH_DEGREE = 24
+    # The fewest neighbours at which it finds as many of the first ten as knnkit does.
+    return lambda: NNDescent(X, "dot", n_neighbors=16, n_jobs=-1).neighbor_graph[0][:, 1 : K + 1]
 
 
 def pipnn_graph(X, _):
     from pipnn import self_knn_graph
 
-    return lambda: self_knn_graph(X, K, beam_L=16)[0][:, 1:]
+    return lambda: self_knn_graph(X, K, beam_L=32, R=32, l_max=32)[0][:, 1:]
 
 
 def row(name, contenders, target, rows="glosses", k=K, recall=0.95, own=False):
@@ -134,7 +134,25 @@ def row(name, contenders, target, rows="glosses", k=K, recall=0.95, own=False):
     return Row(name, SETS[rows][0], contenders, target, agreement, recall - 0.005)
 
 
+CURVES = [
+    row(
+        f"curve/glosses, {recall}",
+        {
+            "knnkit ivf": knnkit_index("ivf", recall),
+            "knnkit lsh": knnkit_index("lsh", recall),
+            "knnkit exact": knnkit_index("auto"),
+            "rabitqlib SymqgIndex": tuned(symphony, recall),
+            "hnswlib": tuned(hnsw, recall),
+            "faiss IndexLSH": tuned(faiss_lsh, recall),
+        },
+        0,
+        recall=recall,
+    )
+    for recall in (0.85, 0.9, 0.95, 0.98, 0.99)
+]
+
 ROWS = [
+    *CURVES,
     row(
         "approximate/batch, glosses",
         {"knnkit": knnkit_index("ivf"), "rabitqlib": tuned(symphony), "hnswlib": tuned(hnsw)},

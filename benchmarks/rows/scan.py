@@ -25,6 +25,11 @@ def batch(name, rows, metric, target, k=10, limit=5000):
     )
 
 
+def five_hundred_queries(X, Q):
+    search = c.faiss(limit=500)(X, Q)
+    return lambda: search()[:1]
+
+
 ROWS = [
     *(
         batch(name, rows, metric, 8 if name == "Fashion-MNIST" else 4)
@@ -51,7 +56,7 @@ ROWS = [
         data.fashion,
         {
             "knnkit": c.building(c.knnkit()),
-            "faiss": lambda X, Q: lambda search=c.faiss(limit=500)(X, Q): search()[:1],
+            "faiss": five_hundred_queries,
         },
     ),
 ]

@@ -193,11 +193,19 @@ impl Space {
     #[inline(never)]
     #[simd]
     pub fn embed<S: Backend>(&self, simd: S, rows: &Rows, picks: &[u32], points: &mut [f64]) {
-        rows.load(picks, self.width(), points);
-        if self.geometry.norm == Norm::Mismatch {
-            return;
+        // Narrow rows are loaded together; a wide one just before its turn, to stay in the L1 cache.
+        let (width, counts) = (self.width(), self.geometry.norm == Norm::Mismatch);
+        let together = width <= 64 || counts;
+        if together {
+            rows.load(picks, width, points);
         }
-        for point in points.chunks_exact_mut(self.width()).take(picks.len()) {
+        for (at, point) in
+            points.chunks_exact_mut(width).take(if counts { 0 } else { picks.len() }).enumerate()
+        {
+            if !together {
+                rows.prefetch(picks.get(at + 2).copied().into_iter());
+                rows.load(&picks[at..=at], width, point);
+            }
             self.shape(simd, point);
             let factors = self.half_centre.chunks_exact(8).zip(self.stretch.chunks_exact(8));
             for (values, (centre, stretch)) in point.chunks_exact_mut(8).zip(factors) {

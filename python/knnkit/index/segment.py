@@ -87,7 +87,7 @@ class Segment:
         mask: Any = None,
         excluded: Ints | None = None,
     ) -> tuple[Searcher, NDArray[np.uint32] | None]:
-        """Return what should answer queries that each exclude so many rows, and with what efforts."""
+        """Return what should answer queries that exclude so many rows each, and its efforts."""
         if self.approximation and k is not None:
             # Removed rows make a search reach further, as a larger k would.
             k = k if self.stamps is None else math.ceil(k / (1 - self.most_removed))

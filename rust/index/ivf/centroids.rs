@@ -52,13 +52,13 @@ impl Centroids {
         let strips =
             means.chunks_mut(STRIP * width).zip(codes.runs_mut(STRIP).zip(terms.runs_mut(STRIP)));
         job.for_each(blocks(0..padded, STRIP).zip(strips), |(numbers, (means, (codes, terms)))| {
-            let (mut points, mut mean) = (Aligned::zeroed(4 * width)?, memory::zeroed::<f64>(width)?);
+            let (mut points, mut mean) = (Aligned::zeroed(STRIP * width)?, memory::zeroed::<f64>(width)?);
             let mut code = memory::zeroed(width / 4)?;
             dispatch!(level, simd => for (slot, number) in numbers.enumerate() {
                 let rows = clusters.get(number).map_or(Vec::new(), |rows| trained(rows, store));
                 let (share, mut mean_square) = (1.0 / rows.len() as f64, 0.0);
                 mean.fill(0.0);
-                for picks in rows.chunks(4) {
+                for picks in rows.chunks(STRIP) {
                     space.embed(simd, &store.rows, picks, &mut points);
                     for point in points.chunks_exact(width).take(picks.len()) {
                         mean.iter_mut().zip(point).for_each(|(mean, value)| *mean += value * share);

@@ -1,0 +1,81 @@
+"""Print docs/api.md, from the docstrings of the public names."""
+
+import inspect
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import knnkit
+
+MODULES = ("plugins", "plot", "testing", "dask")
+
+
+def signature(name: str, item: Any) -> str:
+    """Return a call with its defaults, and without annotations."""
+    plain = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(item).parameters.values()
+        if parameter.name != "self"
+    ]
+    return name + re.sub(r"<function .*? at 0x\w+>", "...", str(inspect.Signature(plain)))
+
+
+def markdown(docstring: str) -> Iterator[str]:
+    """Turn numpydoc's sections into lists and code blocks."""
+    summary, *sections = re.split(r"^(\w[\w ]*)\n-{3,}\n", docstring, flags=re.MULTILINE)
+    yield summary.strip()
+    for title, body in zip(sections[::2], sections[1::2], strict=True):
+        if title == "Examples":
+            yield f"```pycon\n{body.strip()}\n```"
+        elif title == "Notes":
+            yield body.strip()
+        else:
+            entries = re.findall(r"^(\S.*)\n?((?:^ +.*\n?)*)", body, re.MULTILINE)
+            lines = (f"- `{head}` {' '.join(text.split())}".rstrip() for head, text in entries)
+            yield f"*{title}*\n\n" + "\n".join(lines)
+
+
+def describe(name: str, item: Any, seen: dict[Any, str]) -> Iterator[str]:
+    """Describe a function, or a class and the members that knnkit gives it."""
+    yield f"## {name}"
+    yield f"`{signature(name, item)}`" if item is not knnkit.Metric and not is_warning(item) else ""
+    yield from markdown(inspect.getdoc(item) or "")
+    shared = []
+    for member in sorted(dir(item)) if inspect.isclass(item) else ():
+        value = inspect.getattr_static(item, member)
+        function = getattr(value, "fget", None) or getattr(value, "__func__", value)
+        ours = inspect.isfunction(function) and function.__module__.startswith("knnkit")
+        if member.startswith("_") or not ours:
+            continue
+        if function in seen:
+            shared.append(f"`{seen[function]}`")
+            continue
+        seen[function] = f"{name}.{member}"
+        yield f"### {name}.{member}"
+        yield "" if isinstance(value, property) else f"`{signature(member, getattr(item, member))}`"
+        yield from markdown(inspect.getdoc(function) or "")
+    if shared:
+        yield f"It also has {', '.join(shared)}."
+
+
+def is_warning(item: Any) -> bool:
+    """Tell a warning's class, which has no signature."""
+    return inspect.isclass(item) and issubclass(item, Warning)
+
+
+def main() -> None:
+    """Print the page."""
+    names = {name: getattr(knnkit, name) for name in knnkit.__all__}
+    for module in MODULES:
+        loaded = getattr(knnkit, module)
+        names |= {f"{module}.{name}": getattr(loaded, name) for name in loaded.__all__}
+    parts, seen = ["# API reference", "`scripts/api.py` makes this page from the docstrings."], {}
+    for name, item in names.items():
+        if inspect.isclass(item) or inspect.isfunction(item):
+            parts += describe(name, item, seen)
+    sys.stdout.buffer.write("\n\n".join(filter(None, parts)).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    main()
