@@ -28,7 +28,7 @@ def ratios(figures: dict) -> None:
         ratio = ours["rate"] / fastest["rate"]
         ax.bar_label(ax.barh(label, ratio, color="C0"), [f" {ratio:.1f}x {fastest['name']}"])
     ax.axvline(1, color="0.2", linewidth=1)
-    ax.margins(x=0.42)
+    ax.margins(x=0.55)
     ax.set_xlabel("knnkit's queries per second, over the fastest peer's (two Zen 5 cores)")
     ax.spines[["top", "right"]].set_visible(False)
     plt.savefig(IMAGES / "speed.png", dpi=110)
@@ -39,13 +39,13 @@ def recall() -> None:
     for row in CURVES:
         for result in harness.measure(row, 3):
             curves.setdefault(result.name, []).append((result.agreement, result.rate))
-    _, ax = plt.subplots(figsize=(7, 4), layout="constrained")
+    _, ax = plt.subplots(figsize=(8, 4), layout="constrained")
     for name, points in curves.items():
         ax.plot(*zip(*sorted(points), strict=True), "o-" if "knnkit" in name else "s--", label=name)
     ax.set(yscale="log", xlabel="recall at k = 10", ylabel="queries per second")
     ax.set_title("112,659 embeddings of 384 dimensions, two Zen 5 cores")
     ax.grid(alpha=0.3, which="both")
-    ax.legend()
+    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     plt.savefig(IMAGES / "recall.png", dpi=110)
 
 

@@ -74,7 +74,7 @@ def hnsw(X):
     return search
 
 
-def faiss_lsh(X, bits=1024):
+def faiss_lsh(X, bits=512):
     import faiss
 
     index = faiss.IndexRefineFlat(faiss.IndexLSH(X.shape[1], bits, True, True))
