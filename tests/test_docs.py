@@ -23,7 +23,9 @@ def run(script, folder, monkeypatch):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
+)
 def test_page(page, tmp_path, monkeypatch):
     (tmp_path / "page.py").write_text("\n".join(blocks(page)), "utf-8")
     run("page.py", tmp_path, monkeypatch)

@@ -100,6 +100,21 @@ mod _knnkit {
         Ok(crate::memory::ensure_room(bytes.try_into().unwrap_or(usize::MAX))?)
     }
 
+    /// Copies bytes on several threads. Most of the time goes on touching fresh pages.
+    #[pyfunction]
+    fn copy(py: Python, source: Array<u8>, out: Array<u8>, threads: usize) -> PyResult<()> {
+        const RUN: usize = 4 << 20;
+        out.fill(py, |out| {
+            super::run(py, threads, None, |job| {
+                crate::error::ensure!(source.len() == out.len(), "expected arrays of one size");
+                job.for_each(source.chunks(RUN).zip(out.chunks_mut(RUN)), |(source, out)| {
+                    out.copy_from_slice(source);
+                    Ok(())
+                })
+            })
+        })
+    }
+
     /// Continues a CRC-32, as `zlib.crc32` does but several times as fast.
     #[pyfunction]
     fn crc32(py: Python, bytes: Array<u8>, so_far: u32) -> u32 {

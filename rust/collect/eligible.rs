@@ -131,7 +131,10 @@ impl<'a> Eligible<'a> {
 
     #[inline(always)]
     pub fn permits_any(&self, query: u32, row: u32) -> bool {
-        self.group(&row).iter().any(|&member| self.permits(query, member))
+        match self.group(&row) {
+            [only] => self.permits(query, *only),
+            members => members.iter().any(|&member| self.permits(query, member)),
+        }
     }
 
     /// How many rows of this group the query may return, without a walk through a large group.

@@ -16,7 +16,7 @@ use crate::rows::{Rows, sample};
 use crate::simd::*;
 
 /// Bits per column. More need fewer candidates, and take longer to scan.
-const BITS_PER_COLUMN: usize = 2;
+const BITS_PER_COLUMN: f64 = 1.5;
 const LEAST_BITS: usize = 128;
 const MOST_BITS: usize = 1024;
 /// Sign flips and Hadamard transforms in one rotation. Three mix as well as a dense random matrix.
@@ -120,8 +120,9 @@ impl Lsh {
             "hyperplanes need dense rows and a Euclidean metric"
         );
         store.fit_space::<f32>(job, true)?;
-        let bits =
-            (BITS_PER_COLUMN * store.rows.dim()).next_multiple_of(64).clamp(LEAST_BITS, MOST_BITS);
+        let bits = ((BITS_PER_COLUMN * store.rows.dim() as f64) as usize)
+            .next_multiple_of(64)
+            .clamp(LEAST_BITS, MOST_BITS);
         let sizes = saved.map_or(vec![bits as u32, seed as u32], |saved| saved.sizes);
         ensure!(
             sizes.len() == 2 && sizes[0].is_multiple_of(64) && (64..=1 << 16).contains(&sizes[0]),

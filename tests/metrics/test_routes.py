@@ -273,7 +273,7 @@ def test_a_fault_reaches_the_caller_with_the_metrics_name(metric, error, problem
         (ctypes.CFUNCTYPE(COUNT, POINTER, POINTER)(ADDRESS), {}, "takes 2 arguments"),
         (cffi.FFI().cast("float(*)(float*, float*)", ADDRESS), {}, "takes 2 arguments"),
         (numba.cfunc("f8(f8)")(lambda x: x), {}, "takes 1 arguments"),
-        (ADDRESS, {}, "needs a function"),
+        pytest.param(ADDRESS, {}, "needs a function", id="address"),
         (block, {"tolerance": 2}, "tolerance"),
         (block, {"version": (1, 2)}, "version"),
     ],

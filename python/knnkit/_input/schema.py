@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .. import _knnkit
+from .._threads import threads
 from . import categories
 from .bits import PackedBits
 from .categories import Vocabulary
@@ -17,6 +18,7 @@ from .rows import Rows, blocks, is_sparse
 from .sparse import canonical, has_repeats
 from .table import Table
 
+_WORTH_THREADS = 8 << 20  # bytes to copy
 _STORED = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
 # Values of queries that are converted at once: bounds the memory that a search adds.
 _QUERY_VALUES = 1 << 23
@@ -245,6 +247,9 @@ def _stored(values: Array, own: bool, place: Callable[..., str]) -> Array:
         return values
     _knnkit.ensure_room(values.size * dtype.itemsize)
     rows = np.empty(values.shape, dtype)
+    if values.nbytes > _WORTH_THREADS and values.dtype == dtype and values.flags.c_contiguous:
+        _knnkit.copy(values.view(np.uint8), rows.view(np.uint8), threads())
+        return rows
     for block in blocks(values):
         given, copied = values[block], rows[block]
         if given.itemsize <= 8 and not has_huge_integers(given):

@@ -14,7 +14,7 @@ EXACT = ("auto", "brute", "kd_tree", "ball_tree")
 APPROXIMATE = ("ivf", "lsh")
 
 # A kd-tree wins on any data up to the first, and is not worth trying beyond the second.
-_FEW_COLUMNS, _MANY_COLUMNS = 8, 512
+FEW_COLUMNS, _MANY_COLUMNS = 8, 512
 # Fewer rows than this make too few leaves to prune.
 _FEW_ROWS = 400
 # A trial tree holds one row in this many, if that still makes `_TRIAL_ROWS`.
@@ -70,7 +70,7 @@ def choose(metric: FittedMetric, points: Rows, threads: int, progress: Progress)
         return build("brute", f"no tree: {reason}")
     if not isinstance(points, np.ndarray) or metric.routine.norm == "mismatch":
         return build("brute", "bits and categories scan faster than a tree prunes")
-    if boxes and dim <= _FEW_COLUMNS:
+    if boxes and dim <= FEW_COLUMNS:
         return build(tree, f"a tree prunes well in {dim} dimensions")
     if count < _FEW_ROWS:
         return build("brute", "too few rows for a tree")
