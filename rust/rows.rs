@@ -176,7 +176,8 @@ impl Rows {
             Layout::Sparse { columns, .. } => {
                 with_columns!(columns, columns => bytemuck::cast_slice(&columns[self.span(row as usize)]))
             }
-            _ => &[],
+            // Not `&[]`: `memcmp` takes a hundred times as long on its dangling pointer.
+            _ => &self.bytes(row)[..0],
         };
         (self.bytes(row), columns)
     }

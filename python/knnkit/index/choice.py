@@ -15,6 +15,8 @@ APPROXIMATE = ("ivf", "lsh")
 
 # A kd-tree wins on any data up to the first, and is not worth trying beyond the second.
 FEW_COLUMNS, _MANY_COLUMNS = 8, 512
+# Up to this many, a tree of few rows that prunes none of them is still as fast as the scan.
+_ALWAYS_COLUMNS = 64
 # Fewer rows than this make too few leaves to prune.
 _FEW_ROWS = 400
 # A trial tree holds one row in this many, if that still makes `_TRIAL_ROWS`.
@@ -73,6 +75,8 @@ def choose(metric: FittedMetric, points: Rows, threads: int, progress: Progress)
     if boxes and dim <= FEW_COLUMNS:
         return build(tree, f"a tree prunes well in {dim} dimensions")
     if count < _FEW_ROWS:
+        if boxes:  # its leaves hold floats, which spares each query the rounding to bytes
+            return build("ball_tree", "a few leaves scan few rows fastest")
         return build("brute", "too few rows for a tree")
     if boxes and dim > _MANY_COLUMNS:
         return build("brute", "too many columns for a tree")
@@ -80,7 +84,7 @@ def choose(metric: FittedMetric, points: Rows, threads: int, progress: Progress)
     # The tree must visit less than this share of the rows. Under a plugin, a row costs it about
     # twice what it costs the scan.
     most = _break_even(count, dim, points.itemsize) if boxes else 0.5
-    if most >= 1:
+    if most >= 1 and dim <= _ALWAYS_COLUMNS:
         return build(tree, "with so few rows, a tree is as fast even if it prunes none")
     probes, visited = points[1 :: count // _PROBES].copy(), 0.0
     if count >= _TRIAL_SHARE * _TRIAL_ROWS:
@@ -90,7 +94,7 @@ def choose(metric: FittedMetric, points: Rows, threads: int, progress: Progress)
     if visited < min(_TRIAL_EXCESS * most, 0.9):
         searcher = build(tree).searcher
         visited = min(searcher.visited(probes, 11) / count, 1)
-        if visited <= most:
+        if visited <= min(most, 0.9):
             return Chosen(searcher, tree, f"sample queries visit {visited:.1%} of the rows")
     return build("brute", f"in a tree, sample queries visit {min(visited, 1):.0%} of the rows")
 
@@ -100,7 +104,7 @@ def _break_even(count: int, dim: int, itemsize: int) -> float:
 
     The costs are nanoseconds per row, fitted to `benchmarks/auto.py`.
     """
-    scan = 0.06 + 0.0023 * dim + 300 * math.log(count / 100) / count
+    scan = 0.06 + 0.0023 * dim + (300 + 4 * dim) * math.log(count / 100) / count
     tree = 0.05 + 0.0026 * dim * max(itemsize, 4)
     # The less a tree visits, the fewer queries share each leaf that comes from memory.
     exponent = 1 - min(max(0.25 * math.log10(count / 2500), 0), 0.7)
