@@ -23,6 +23,8 @@ _FEW_ROWS = 400
 _TRIAL_SHARE, _TRIAL_ROWS = 16, 1500
 # Its leaves are coarser, so it visits up to this many times the share that the whole tree would.
 _TRIAL_EXCESS = 6
+# A tree that visits more than this share of the rows does not prune, whatever the costs say.
+_MOST_VISITED = 0.9
 _PROBES = 32
 
 
@@ -91,10 +93,10 @@ def choose(metric: FittedMetric, points: Rows, threads: int, progress: Progress)
         # The nearest row in the trial is about as far as the tenth nearest of all.
         picks = np.random.default_rng(0).choice(count, count // _TRIAL_SHARE, replace=False)
         visited = build(tree, rows=points[np.sort(picks)]).searcher.visited(probes, 1) / len(picks)
-    if visited < min(_TRIAL_EXCESS * most, 0.9):
+    if visited < min(_TRIAL_EXCESS * most, _MOST_VISITED):
         searcher = build(tree).searcher
         visited = min(searcher.visited(probes, 11) / count, 1)
-        if visited <= min(most, 0.9):
+        if visited <= min(most, _MOST_VISITED):
             return Chosen(searcher, tree, f"sample queries visit {visited:.1%} of the rows")
     return build("brute", f"in a tree, sample queries visit {min(visited, 1):.0%} of the rows")
 

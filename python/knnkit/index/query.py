@@ -14,8 +14,10 @@ from .request import Out, Request
 from .results import RaggedNeighbors
 from .segment import Recipe, Segment
 
-# Indexing a row takes about as long as this many queries spend on it in a scan: dense, and sparse.
-_QUERIES_PER_BUILD = 500, 2000
+# Indexing a row takes about as long as this many queries spend on it in a scan.
+_QUERIES_PER_BUILD, _QUERIES_PER_SPARSE_BUILD = 500, 2000
+# A few queries of dense rows wait for memory, and take as long as this many more would.
+_WAITING_QUERIES = 10
 
 
 @dataclasses.dataclass(slots=True)
@@ -104,8 +106,6 @@ def _is_selective(segment: Segment, mask: Any, queries: int) -> bool:
     if segment.exact.chosen.algorithm != "brute":
         # In a tree, a query passes size / allowed rows for each one that it can take.
         return allowed * allowed < (size - 2 * allowed) * queries
-    # A few queries of dense rows wait for memory, and take as long as ten more would.
-    build, extra = (
-        (_QUERIES_PER_BUILD[1], 0) if is_sparse(segment.points) else (_QUERIES_PER_BUILD[0], 10)
-    )
-    return allowed * build < (size - allowed) * (queries + extra)
+    if is_sparse(segment.points):
+        return allowed * _QUERIES_PER_SPARSE_BUILD < (size - allowed) * queries
+    return allowed * _QUERIES_PER_BUILD < (size - allowed) * (queries + _WAITING_QUERIES)
