@@ -136,6 +136,10 @@ impl Rows {
         !matches!(self.values, Values::F64(_))
     }
 
+    pub fn has_type_of(&self, other: &Self) -> bool {
+        std::mem::discriminant(&self.values) == std::mem::discriminant(&other.values)
+    }
+
     /// Stored values per row, on average: what reading a row costs.
     pub fn weight(&self) -> usize {
         with_values!(&self.values, values => values.len()) / self.len.max(1) + 1

@@ -14,6 +14,7 @@ use crate::metric::{
     self, Block, BlockFunction, Compiled, Counts, Kind, Metric, Native, Norm, Picked, Scratch,
     Shape,
 };
+use crate::rows::Rows;
 use crate::simd::Level;
 
 /// A metric with its parameters bound, for rows of one width.
@@ -192,7 +193,8 @@ impl metric::Routine for Callback {
     }
 
     /// Large enough to hide the call, and to let a matrix product reach its speed.
-    fn block_shape(&self, weight: usize) -> (usize, usize) {
+    fn block_shape(&self, rows: &Rows) -> (usize, usize) {
+        let weight = rows.weight();
         (((1 << 20) / weight).clamp(1, 256), ((1 << 21) / weight).clamp(16, 1024))
     }
 }

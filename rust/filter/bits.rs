@@ -53,7 +53,7 @@ impl Bits {
             memory::zeroed(if store.metric.routine.counts().is_some() { len } else { 0 })?;
         job.for_each(set.chunks_mut(run).zip(store.order.chunks(run)), |(set, rows)| {
             dispatch!(store.level(), _simd => for (set, &row) in set.iter_mut().zip(rows) {
-                *set = Counts::bits_set(store.rows.bytes(row));
+                *set = Counts::bits_set(&store.rows, row);
             });
             Ok(())
         })?;
@@ -178,7 +178,7 @@ impl CountPass<'_> {
                     formula.evaluate(
                         simd,
                         distances,
-                        Counts::bits_set(all_queries.bytes(query[0])),
+                        Counts::bits_set(all_queries, query[0]),
                         set,
                         &mut self.registers,
                     );

@@ -33,7 +33,7 @@ impl Filter for Exact {
 impl Pass for Blocks {
     fn scan(&mut self, slots: Range<usize>, active: &[u32], batch: &mut Batch) -> Result {
         let Search { job, store, queries, eligible, .. } = batch.search;
-        let (most_queries, most_rows) = store.metric.routine.block_shape(store.rows.weight());
+        let (most_queries, most_rows) = store.metric.routine.block_shape(&store.rows);
         for slots in blocks(slots, most_rows) {
             self.rows.clear();
             self.rows.extend(store.order[slots].iter().filter(|&&row| eligible.allows_any(row)));

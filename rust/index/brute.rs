@@ -136,8 +136,7 @@ impl Brute {
         let in_cache = search.store.order.len() * search.store.rows.weight() < 1 << 19;
         let wanted =
             if in_cache { 96 } else { ((1 << 19) / search.store.rows.weight()).clamp(48, 768) };
-        let wanted =
-            wanted.max(search.store.metric.routine.block_shape(search.store.rows.weight()).0);
+        let wanted = wanted.max(search.store.metric.routine.block_shape(&search.store.rows).0);
         wanted.min(Batch::most_queries(search, BATCH_BYTES))
     }
 

@@ -19,7 +19,7 @@ pub fn pairwise(
     if out.is_empty() {
         return Ok(());
     }
-    let (most_queries, most_rows) = metric.routine.block_shape(rows.weight());
+    let (most_queries, most_rows) = metric.routine.block_shape(rows);
     let threads = threads_for(job, (out.len() * (4 + rows.weight() / 2)) as f64);
     // A task takes a band of queries, and a part of the rows if bands are too few to share out.
     let band = if threads > 1 { most_queries } else { queries.len() };

@@ -8,6 +8,7 @@ use super::{Block, Picked, Routine, Scratch};
 use crate::error::{Result, ensure};
 use crate::memory::Aligned;
 use crate::pool::blocks;
+use crate::rows::Rows;
 use crate::simd::Level;
 
 /// Calls shrink until they take less than this, so that Ctrl-C is noticed.
@@ -130,7 +131,8 @@ impl Routine for Compiled {
     }
 
     /// Few rows, so that cutoffs are fresh.
-    fn block_shape(&self, weight: usize) -> (usize, usize) {
+    fn block_shape(&self, rows: &Rows) -> (usize, usize) {
+        let weight = rows.weight();
         (((1 << 15) / weight).clamp(4, 64), 64)
     }
 }

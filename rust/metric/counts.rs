@@ -1,9 +1,11 @@
 //! Metrics on boolean rows: a formula over the counts of the four combinations of bits.
 
+use super::by_column::ByColumn;
 use super::formula::{Node, Op, validate};
-use super::{Block, Routine, Scratch};
+use super::{Block, Picked, Routine, Scratch};
 use crate::error::{Result, ensure};
 use crate::memory::Aligned;
+use crate::rows::Rows;
 use crate::simd::*;
 
 /// Pairs per pass over the formula: enough to hide its dispatch, few enough for the L1 cache.
@@ -83,23 +85,19 @@ impl Routine for Counts {
         ensure!(sparse || queries.rows.is_bits() && rows.rows.is_bits(), "expected boolean rows");
         let registers = self.registers(&mut scratch.registers, rows.picks.len())?;
         let row_bits = scratch.rows.scratch(rows.picks.len())?;
+        if sparse {
+            scratch.by_column.set(queries);
+            count_shared(&scratch.by_column, rows, out);
+        }
         dispatch!(level, simd => {
             if !sparse {
                 count_pairs(block, out, |a, b| a & b);
-                for (bits, &row) in row_bits.iter_mut().zip(rows.picks) {
-                    *bits = Self::bits_set(rows.rows.bytes(row));
-                }
+            }
+            for (bits, &row) in row_bits.iter_mut().zip(rows.picks) {
+                *bits = Self::bits_set(rows.rows, row);
             }
             for (&query, out) in queries.picks.iter().zip(out.chunks_mut(rows.picks.len())) {
-                let mut query_bits = Self::bits_set(queries.rows.bytes(query));
-                if sparse {
-                    scratch.pairs.set_query(queries.rows, query);
-                    for ((shared, bits), &row) in out.iter_mut().zip(&mut *row_bits).zip(rows.picks) {
-                        let [both, query_only, row_only] = scratch.pairs.count(rows.rows, row);
-                        (*shared, query_bits, *bits) = (both, both + query_only, both + row_only);
-                    }
-                }
-                self.evaluate(simd, out, query_bits, row_bits, registers);
+                self.evaluate(simd, out, Self::bits_set(queries.rows, query), row_bits, registers);
             }
         });
         Ok(())
@@ -112,8 +110,26 @@ impl Routine for Counts {
 
 impl Counts {
     #[inline(always)]
-    pub fn bits_set(row: &[u8]) -> f64 {
-        count(row, row, |a, _| a)
+    pub fn bits_set(rows: &Rows, row: u32) -> f64 {
+        if rows.is_bits() {
+            return count(rows.bytes(row), rows.bytes(row), |a, _| a);
+        }
+        let mut set = 0u32;
+        rows.for_entries(row, |_, value| set += u32::from(value != 0.0));
+        set.into()
+    }
+}
+
+/// For each pair of sparse rows, the number of columns that are non-zero in both.
+fn count_shared(queries: &ByColumn, rows: Picked, out: &mut [f64]) {
+    out.fill(0.0);
+    for (at, &row) in rows.picks.iter().enumerate() {
+        rows.rows.for_entries(row, |column, value| {
+            for entry in queries.get(column) {
+                out[entry.q * rows.picks.len() + at] +=
+                    f64::from(entry.value != 0.0 && value != 0.0);
+            }
+        });
     }
 }
 

@@ -1,12 +1,13 @@
 //! Metrics. Each has one reference routine, which gives every distance that a user sees.
 
+mod by_column;
 mod compiled;
 mod counts;
 mod fold;
 pub mod formula;
 mod geometry;
 mod native;
-mod pairs;
+
 mod space;
 
 pub use compiled::{BlockFunction, Compiled};
@@ -55,7 +56,7 @@ pub struct Scratch {
     pub queries: Aligned<f64>,
     pub rows: Aligned<f64>,
     pub registers: Aligned<f64>,
-    pairs: pairs::Pairs,
+    by_column: by_column::ByColumn,
 }
 
 /// A reference routine. A pair's distance must not depend on the rest of the block.
@@ -63,9 +64,11 @@ pub trait Routine: Send + Sync {
     /// Writes the block's distances to `out`, query by query.
     fn score(&self, level: Level, block: &Block, out: &mut [f64], scratch: &mut Scratch) -> Result;
 
-    /// The queries and rows in a block of a good size, for rows that cost `weight` to read.
-    fn block_shape(&self, weight: usize) -> (usize, usize) {
-        (((1 << 15) / weight).clamp(4, 64), ((1 << 16) / weight).clamp(16, 512))
+    /// The queries and rows in a block of a good size.
+    fn block_shape(&self, rows: &Rows) -> (usize, usize) {
+        // Sparse queries are sorted by column for each block, which takes more rows to repay.
+        let (weight, most) = (rows.weight(), if rows.is_sparse() { 2 } else { 1 });
+        (((1 << 15) / weight).clamp(6, 66 * most), ((1 << 16) / weight).clamp(16, 512 * most))
     }
 
     /// How the distance follows a norm, if it does. This is what opens the filters to a metric.

@@ -58,8 +58,7 @@ impl Ruler {
         if self.lengths.len() < total {
             self.lengths = memory::zeroed(total)?;
         }
-        let (geometry, run) =
-            (metric.routine.geometry(), metric.routine.block_shape(rows.weight()).1);
+        let (geometry, run) = (metric.routine.geometry(), metric.routine.block_shape(rows).1);
         for (number, some) in picks.chunks(run).enumerate() {
             if number % 16 == 15 {
                 job.check()?;

@@ -7,6 +7,7 @@ use super::{Node, Op, validate};
 use crate::error::{Result, ensure};
 use crate::metric::{Block, Routine, Scratch};
 use crate::pool::blocks;
+use crate::rows::Rows;
 use crate::simd::*;
 
 /// Rows, or queries, that a register holds side by side.
@@ -321,7 +322,7 @@ impl Routine for Formula {
         dispatch!(level, simd => self.score_with(simd, block, out, scratch))
     }
 
-    fn block_shape(&self, weight: usize) -> (usize, usize) {
-        (64, ((1 << 16) / weight).clamp(1, 32) * LANES)
+    fn block_shape(&self, rows: &Rows) -> (usize, usize) {
+        (64, ((1 << 16) / rows.weight()).clamp(1, 32) * LANES)
     }
 }

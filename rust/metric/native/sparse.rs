@@ -1,10 +1,122 @@
-//! The same routines on sparse rows, with the same bits.
+//! Sparse rows: a vector holds one accumulator of eight queries.
+//!
+//! A stored row meets all queries in one pass over their columns, in order. The columns that
+//! neither side stores would add zero, so the sums have the bits of the dense ones.
 
-use super::{Native, SAFE_SQUARES};
-use crate::metric::fold::{store, total};
-use crate::metric::pairs::ByColumn;
+use super::finish::SAFE_SQUARES;
+use super::{Kind, Native};
+use crate::error::Result;
+use crate::metric::by_column::ByColumn;
+use crate::metric::fold::{Fold, join, total};
 use crate::metric::{Block, Picked, Scratch};
+use crate::rows::Rows;
 use crate::simd::*;
+
+/// Every pair of a block.
+struct Sweep<'a> {
+    queries: &'a ByColumn,
+    rows: Picked<'a>,
+    /// What each row's values are multiplied by in products.
+    scales: &'a [f64],
+    /// The number of queries, padded to whole vectors.
+    lanes: usize,
+    /// Eight lines of `lanes`, and one for the queries' values in a column. Zero between uses.
+    lines: &'a mut [f64],
+    /// One line for each row.
+    sums: &'a mut [f64],
+}
+
+/// Moves the accumulators' totals to `sums`.
+#[inline(always)]
+fn drain<S: Simd, const LARGEST: bool>(simd: S, lines: &mut [f64], sums: &mut [f64]) {
+    let (zero, lanes) = (splat(simd, 0f64), sums.len());
+    for (vector, sums) in sums.chunks_exact_mut(8).enumerate() {
+        let mut parts = [zero; 8];
+        for (line, part) in parts.iter_mut().enumerate() {
+            let own = &mut lines[line * lanes + 8 * vector..][..8];
+            *part = load(simd, own);
+            zero.store_slice(own);
+        }
+        for len in [4, 2, 1] {
+            for at in 0..len {
+                parts[at] = join::<S, LARGEST>(parts[2 * at], parts[2 * at + 1]);
+            }
+        }
+        parts[0].store_slice(sums);
+    }
+}
+
+impl<S: Simd> Fold<S> for Sweep<'_> {
+    type Sums = ();
+
+    #[inline(always)]
+    fn fold<const LARGEST: bool>(
+        self,
+        simd: S,
+        term: impl Fn(f64x8<S>, f64x8<S>, usize) -> f64x8<S>,
+    ) {
+        let Self { queries, rows, lanes, lines, sums, .. } = self;
+        let (lines, values) = lines.split_at_mut(8 * lanes);
+        // Per entry of a query: its column, its accumulator, and its term for a row without it.
+        let mut lone = Vec::with_capacity(queries.entries.len() + 1);
+        for entry in &queries.entries {
+            let column = entry.column as usize;
+            let term = term(splat(simd, entry.value), splat(simd, 0f64), column);
+            lone.push((column, column % 8 * lanes + entry.q, term[0]));
+        }
+        lone.push((usize::MAX, 0, 0.0));
+        let mut entries = Vec::new();
+        for (&row, sums) in rows.picks.iter().zip(sums.chunks_exact_mut(lanes)) {
+            entries.clear();
+            rows.rows.for_entries(row, |column, value| entries.push((column as usize, value)));
+            entries.push((usize::MAX, 0.0));
+            let mut next = 0;
+            for &(column, value) in &entries {
+                while let (own, at, term) = lone[next]
+                    && own < column
+                {
+                    lines[at] = if LARGEST { lines[at].max(term) } else { lines[at] + term };
+                    next += 1;
+                }
+                if column == usize::MAX {
+                    break;
+                }
+                let first = next;
+                while lone[next].0 == column {
+                    values[queries.entries[next].q] = queries.entries[next].value;
+                    next += 1;
+                }
+                let line = lines[column % 8 * lanes..][..lanes].chunks_exact_mut(8);
+                for (sums, values) in line.zip(values.chunks_exact(8)) {
+                    let term = term(load(simd, values), splat(simd, value), column);
+                    join::<S, LARGEST>(load(simd, sums), term).store_slice(sums);
+                }
+                queries.entries[first..next].iter().for_each(|entry| values[entry.q] = 0.0);
+            }
+            drain::<S, LARGEST>(simd, lines, sums);
+        }
+    }
+
+    #[inline(always)]
+    fn factors(simd: S, factors: &[f64], column: usize) -> f64x8<S> {
+        splat(simd, factors[column])
+    }
+
+    /// Only shared columns add to a product.
+    #[inline(always)]
+    fn products(self, simd: S) {
+        let Self { queries, rows, scales, lanes, lines, sums } = self;
+        for ((&row, scale), sums) in rows.picks.iter().zip(scales).zip(sums.chunks_exact_mut(lanes))
+        {
+            rows.rows.for_entries(row, |column, value| {
+                for entry in queries.get(column) {
+                    lines[column as usize % 8 * lanes + entry.q] += entry.value * (value * scale);
+                }
+            });
+            drain::<S, false>(simd, lines, sums);
+        }
+    }
+}
 
 impl Native {
     #[simd]
@@ -14,64 +126,65 @@ impl Native {
         block: &Block,
         out: &mut [f64],
         scratch: &mut Scratch,
-    ) {
-        let (queries, rows, pairs) = (block.queries, block.rows, &mut scratch.pairs);
-        for (&query, out) in queries.picks.iter().zip(out.chunks_mut(rows.picks.len())) {
-            pairs.set_query(queries.rows, query);
-            for (picks, out) in rows.picks.chunks(8).zip(out.chunks_mut(8)) {
-                let mut squares = splat(simd, 1f64);
-                for (lane, (query, row)) in pairs.align(rows.rows, picks).enumerate() {
-                    squares[lane] = self.prepare(simd, row) * self.prepare(simd, query);
-                }
-                store(self.distances(simd, pairs.eight(), squares), out);
+    ) -> Result {
+        let (queries, rows, by_column) = (block.queries, block.rows, &mut scratch.by_column);
+        let (lanes, stride) = (queries.picks.len().next_multiple_of(8), rows.picks.len());
+        let ((query_scales, mut query_squares), (scales, mut squares)) =
+            (self.scales_and_squares(queries), self.scales_and_squares(rows));
+        query_squares.resize(lanes, 1.0);
+        squares.resize(stride.next_multiple_of(8), 1.0);
+        by_column.set(queries);
+        by_column.entries.iter_mut().for_each(|entry| entry.value *= query_scales[entry.q]);
+        let lines = scratch.registers.scratch(9 * lanes)?;
+        lines.fill(0.0);
+        let sums = scratch.rows.scratch(stride * lanes)?;
+        self.sums(simd, Sweep { queries: by_column, rows, scales: &scales, lanes, lines, sums });
+        for (at, (sums, &row)) in sums.chunks_exact_mut(lanes).zip(rows.picks).enumerate() {
+            for (first, picks) in queries.picks.chunks(8).enumerate().map(|(n, p)| (8 * n, p)) {
+                let sums = &mut sums[first..][..8];
+                let squares = load(simd, &query_squares[first..]) * squares[at];
+                let alone = |lane: usize| self.apart((queries.rows, picks[lane]), (rows.rows, row));
+                self.finish(load(simd, sums), squares, picks.len(), alone).store_slice(sums);
             }
         }
+        // Eight rows at a time, so that the transposition writes whole cache lines.
+        for (number, sums) in sums.chunks(8 * lanes).enumerate() {
+            for (q, out) in out.chunks_exact_mut(stride).enumerate() {
+                for (out, sums) in out[8 * number..].iter_mut().zip(sums.chunks_exact(lanes)) {
+                    *out = sums[q];
+                }
+            }
+        }
+        Ok(())
     }
 
-    /// Sparse dot products by shared columns alone, the queries side by side: the others add zero.
-    /// False, with nothing written, if a row has to be rescaled.
-    #[simd]
-    pub(super) fn multiply_sparse<S: Backend>(
-        &self,
-        simd: S,
-        block: &Block,
-        out: &mut [f64],
-    ) -> bool {
-        let (queries, rows) = (block.queries, block.rows);
-        let square_of = |side: Picked, row: u32| {
+    /// For cosine, what scales each row into the safe range, and its squared length after that.
+    fn scales_and_squares(&self, Picked { rows, picks }: Picked) -> (Vec<f64>, Vec<f64>) {
+        let scaled = |row: u32, scale: f64| {
             let mut sums = [0.0; 8];
-            side.rows.for_entries(row, |column, value| sums[column as usize % 8] += value * value);
-            Some(total(sums))
-                .filter(|square| SAFE_SQUARES.contains(square) || side.rows.is_blank(row))
-        };
-        let squares = |side: Picked| {
-            side.picks.iter().map(|&row| square_of(side, row)).collect::<Option<Vec<_>>>()
-        };
-        let Some((mut query_squares, row_squares)) = squares(queries).zip(squares(rows)) else {
-            return false;
-        };
-        let (by_column, lanes) = (ByColumn::of(queries), queries.picks.len().next_multiple_of(8));
-        query_squares.resize(lanes, 1.0);
-        let mut sums = vec![0.0; 8 * lanes];
-        for (at, (&row, square)) in rows.picks.iter().zip(row_squares).enumerate() {
-            rows.rows.for_entries(row, |column, value| {
-                for &(_, q, own) in by_column.get(column) {
-                    sums[q / 8 * 64 + column as usize % 8 * 8 + q % 8] += own * value;
-                }
+            rows.for_entries(row, |column, value| {
+                sums[column as usize % 8] += (value * scale) * (value * scale);
             });
-            for (first, sums) in (0..lanes).step_by(8).zip(sums.chunks_exact_mut(64)) {
-                let mut accumulators = [splat(simd, 0f64); 8];
-                for (accumulator, sums) in accumulators.iter_mut().zip(sums.chunks_exact(8)) {
-                    *accumulator = load(simd, sums);
-                }
-                sums.fill(0.0);
-                let distances = self
-                    .of_products(total(accumulators), load(simd, &query_squares[first..]) * square);
-                for (q, distance) in (first..queries.picks.len()).zip(*distances) {
-                    out[q * rows.picks.len() + at] = distance;
-                }
+            (scale, total(sums))
+        };
+        let of = |&row: &u32| match (self.kind == Kind::Cosine).then(|| scaled(row, 1.0)) {
+            Some((_, square)) if !SAFE_SQUARES.contains(&square) => {
+                scaled(row, math::normaliser(rows.magnitude(row as usize..row as usize + 1)))
             }
+            plain => plain.unwrap_or((1.0, 1.0)),
+        };
+        picks.iter().map(of).unzip()
+    }
+
+    /// The distance of a pair whose sum is of no use.
+    fn apart(&self, (queries, query): (&Rows, u32), (rows, row): (&Rows, u32)) -> f64 {
+        let mut gaps = std::collections::BTreeMap::new();
+        if queries.contents(query) != rows.contents(row) || !queries.has_type_of(rows) {
+            queries.for_entries(query, |column, value| _ = gaps.insert(column as usize, value));
+            rows.for_entries(row, |column, value| {
+                *gaps.entry(column as usize).or_default() -= value
+            });
         }
-        true
+        self.rescaled(gaps.iter().map(|(&column, &gap)| (column, gap)))
     }
 }
