@@ -5,8 +5,9 @@
 
 mod basis;
 mod bits;
-mod byte_dot;
 mod byte_grid;
+mod codes;
+mod dots;
 mod exact;
 mod floats;
 mod inverted;
@@ -16,8 +17,9 @@ mod sieve;
 use std::ops::Range;
 
 pub use bits::Bits;
-pub use byte_dot::{ByteDots, Codes, Rounded};
 pub use byte_grid::ByteGrid;
+pub use codes::{Codes, Precision, Rounded};
+pub use dots::Dots;
 pub use exact::Exact;
 pub use floats::Floats;
 pub use inverted::Inverted;

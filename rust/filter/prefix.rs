@@ -9,9 +9,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::basis::Basis;
-use super::byte_dot::DotSieve;
+use super::dots::DotSieve;
 use super::sieve::{Sieve, sift};
-use super::{ByteDots, Codes, Filter, Pass};
+use super::{Dots, Filter, Pass};
 use crate::collect::{Batch, Store};
 use crate::error::Result;
 use crate::kernel::{Kernel, STRIP, Strips, with_byte_dot};
@@ -35,8 +35,8 @@ pub const PROBED_K: usize = 10;
 
 pub struct Prefix {
     basis: Basis,
-    heads: ByteDots,
-    full: Arc<ByteDots>,
+    heads: Dots,
+    full: Arc<Dots>,
     /// The full codes, slot by slot, each padded to whole vectors.
     codes: Aligned<i32>,
     /// The largest k for which it should pay.
@@ -53,7 +53,7 @@ impl Prefix {
     pub fn build(
         job: &Job,
         store: &Store,
-        full: &Arc<ByteDots>,
+        full: &Arc<Dots>,
         size: usize,
         probes: &[(u32, f64)],
     ) -> Result<Option<Self>> {
@@ -87,17 +87,24 @@ impl Prefix {
             return Ok(None);
         }
 
-        let heads = ByteDots::encode(job, store, size, Norm::L2, |rows, writer| {
-            // Whole strips, and whole tiles of the product.
-            for (number, picks) in rows.chunks(3 * STRIP).enumerate() {
-                let (points, mut slot) = (embed(picks)?, number * 3 * STRIP);
-                dispatch!(level, simd => basis.project(simd, &points, #[inline(always)] |head, error| {
-                    writer.put(simd, slot, head, error);
-                    slot += 1;
-                }))?;
-            }
-            Ok(())
-        })?;
+        let heads = Dots::encode(
+            job,
+            &store.order,
+            size,
+            Norm::L2,
+            full.precision,
+            |rows, writer| {
+                // Whole strips, and whole tiles of the product.
+                for (number, picks) in rows.chunks(3 * STRIP).enumerate() {
+                    let (points, mut slot) = (embed(picks)?, number * 3 * STRIP);
+                    dispatch!(level, simd => basis.project(simd, &points, #[inline(always)] |head, error| {
+                        writer.put(simd, slot, head, error);
+                        slot += 1;
+                    }))?;
+                }
+                Ok(())
+            },
+        )?;
         let (words, stride) = (full.codes.words(), full.codes.words().next_multiple_of(STRIP));
         let mut codes = Aligned::zeroed(len * stride)?;
         job.for_each(blocks(0..len, 256).zip(codes.chunks_mut(256 * stride)), |(slots, codes)| {
@@ -115,11 +122,11 @@ impl Prefix {
 impl Filter for Prefix {
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
         let level = batch.search.store.level();
-        let mut heads = Codes::with_room(batch.len(), self.heads.codes.words())?;
+        let mut heads = self.heads.room_for(batch.len())?;
         dispatch!(level, simd => self.basis.project(simd, batch.all_points(), #[inline(always)] |head, error| {
             heads.push(simd, head, error);
         }))?;
-        let full = Codes::new(level, self.full.codes.words(), batch.points())?;
+        let full = self.full.codes_of(batch)?;
         Ok(with_byte_dot!(level, K => Box::new(PrefixPass(PrefixSieve::<K> {
             codes: &self.codes,
             heads: DotSieve::new(&self.heads, heads),

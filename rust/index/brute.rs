@@ -12,11 +12,12 @@ use super::{Algorithm, BATCH_BYTES, Plan, Structure, threads_for};
 use crate::collect::{Batch, Eligible, Goal, Mask, Search, Sink, Store};
 use crate::error::Result;
 use crate::filter::{
-    Bits, ByteDots, ByteGrid, Exact, Filter, Floats, Inverted, PROBED_K, Pass, Prefix,
+    Bits, ByteGrid, Dots, Exact, Filter, Floats, Inverted, PROBED_K, Pass, Precision, Prefix,
 };
 use crate::metric::Norm;
 use crate::pool::{Job, blocks};
 use crate::rows::sample;
+use crate::simd::math::median;
 
 /// Up to this many columns, floats are as fast as bytes and prune better.
 const FEW_COLUMNS: usize = 8;
@@ -26,6 +27,10 @@ const MANY_COLUMNS: usize = 1 << 20;
 const FIRST_STRETCH: usize = 512;
 /// Scoring one row takes about as long as this many pairs do in a finer filter.
 const PAIRS_PER_SCORE: f64 = 32.0;
+/// Scoring one row takes about as long as this many pairs do in bytes, which is what shorts add.
+const BYTE_PAIRS_PER_SCORE: f64 = 128.0;
+/// Slots on which bytes are tried.
+const TRIAL_SLOTS: usize = 2048;
 /// A finer filter packs rows as it goes, which fewer queries than this do not repay.
 const WORTH_PACKING: usize = 6;
 /// Finding a prefix's components takes as long as projecting this many rows, and fewer gain little.
@@ -36,7 +41,7 @@ const QUERIES_PER_COMPONENT: usize = 30;
 pub struct Brute {
     filters: Vec<Arc<dyn Filter>>,
     /// The first filter, while a prefix may yet go before it, and the size of that prefix.
-    prefixable: Option<(Arc<ByteDots>, usize)>,
+    prefixable: Option<(Arc<Dots>, usize)>,
     /// Set once enough queries have come to repay the attempt.
     prefix: OnceLock<Option<Prefix>>,
     served: AtomicUsize,
@@ -74,11 +79,13 @@ impl Brute {
             Norm::Mismatch => Arc::new(ByteGrid::build(job, store, space)?),
             _ if narrow => Arc::new(Floats::<f32>::stored(job, store, space)?),
             Norm::L2 | Norm::Dot => {
-                let bytes = Arc::new(ByteDots::build(job, store, space)?);
-                let size = Prefix::size_for(space.dim)
-                    .filter(|_| norm == Norm::L2 && space.geometry.distortion == 1.0);
-                prefixable = size.map(|size| (bytes.clone(), size));
-                bytes
+                let dots = Arc::new(finest_needed(job, store)?);
+                let suits = norm == Norm::L2
+                    && space.geometry.distortion == 1.0
+                    && dots.precision != Precision::Shorts;
+                prefixable =
+                    Prefix::size_for(space.dim).filter(|_| suits).map(|size| (dots.clone(), size));
+                dots
             }
             Norm::L1 | Norm::Max => Arc::new(ByteGrid::build(job, store, space)?),
         }];
@@ -114,14 +121,10 @@ impl Brute {
 
     /// Some stored rows, each with the bound that a search for its neighbours ends on.
     fn probes(&self, job: &Job, store: &Store) -> Result<Vec<(u32, f64)>> {
-        let eligible = Eligible::new(store, Mask::default(), None, 0)?;
-        let (queries, goal) = (&store.rows, Goal::nearest(PROBED_K + 1));
-        let search =
-            Search { job, store, queries, goal, eligible, efforts: &[], visited: 0.into() };
-        let mut batch = Batch::new(&search);
-        batch.start(sample(store.order.len(), 24).into_iter().map(|slot| store.order[slot]))?;
-        self.scan(0..store.order.len(), &mut batch)?;
-        Ok(batch.queries.iter().copied().zip(batch.bounds.iter().copied()).collect())
+        probe(job, store, 24, |batch| {
+            self.scan(0..store.order.len(), batch)?;
+            Ok(batch.queries.iter().copied().zip(batch.bounds.iter().copied()).collect())
+        })
     }
 
     fn cycles_per_query(&self, search: &Search) -> f64 {
@@ -153,8 +156,7 @@ impl Brute {
             };
             let stretch = start..slots.end.min(start + stretch);
             start = stretch.end;
-            // Waste that grows with the rows is caught early; a fixed amount is let pass.
-            let bearable = (stretch.len() as f64 * slots.len() as f64).sqrt() / PAIRS_PER_SCORE;
+            let bearable = bearable(stretch.len(), slots.len(), PAIRS_PER_SCORE);
             for stage in (0..stages.len()).rev() {
                 let (Stage { filter, active, pass }, finer) =
                     stages[stage..].split_first_mut().expect("in range");
@@ -181,6 +183,47 @@ impl Brute {
         }
         Ok(())
     }
+}
+
+/// Runs `work` on a batch of stored rows that look for their neighbours.
+fn probe<T>(
+    job: &Job,
+    store: &Store,
+    count: usize,
+    work: impl FnOnce(&mut Batch) -> Result<T>,
+) -> Result<T> {
+    let eligible = Eligible::new(store, Mask::default(), None, 0)?;
+    let (queries, goal) = (&store.rows, Goal::nearest(PROBED_K + 1));
+    let search = Search { job, store, queries, goal, eligible, efforts: &[], visited: 0.into() };
+    let mut batch = Batch::new(&search);
+    batch.start(sample(store.order.len(), count).into_iter().map(|slot| store.order[slot]))?;
+    work(&mut batch)
+}
+
+/// Bytes, unless a trial shows that they leave more to be scored than shorts would cost.
+fn finest_needed(job: &Job, store: &Store) -> Result<Dots> {
+    let (len, bytes) = (store.order.len(), Precision::row_bytes(store.level()));
+    let tried = len.min(TRIAL_SLOTS);
+    let trial = Dots::build(job, store, tried, bytes)?;
+    let wasted = probe(job, store, 6, |batch| {
+        let all: Vec<_> = (0..batch.len() as u32).collect();
+        trial.begin(batch)?.scan(0..tried, &all, batch)?;
+        let each = (0..batch.len()).map(|q| batch.settle(q).map(|()| batch.take_wasted(q) as f64));
+        each.collect::<Result<_>>().map(median)
+    })?;
+    if wasted > bearable(tried, len, BYTE_PAIRS_PER_SCORE) {
+        Dots::build(job, store, len, Precision::Shorts)
+    } else if tried < len {
+        Dots::build(job, store, len, bytes)
+    } else {
+        Ok(trial)
+    }
+}
+
+/// The rows that may be scored in vain in a `stretch` of a scan of `len`, before a finer filter
+/// pays. Waste that grows with the rows is caught early; a fixed amount is let pass.
+fn bearable(stretch: usize, len: usize, pairs_per_score: f64) -> f64 {
+    (stretch as f64 * len as f64).sqrt() / pairs_per_score
 }
 
 impl Algorithm for Brute {

@@ -1,4 +1,4 @@
-//! What the tile sums. An integer word holds four bytes or 32 bits.
+//! What the tile sums. An integer word holds four bytes, two shorts or 32 bits.
 
 use std::marker::PhantomData;
 
@@ -50,6 +50,10 @@ kernel!(
         // SAFETY: `with_byte_dot` is the only user of this kernel, and checks the level.
         unsafe { sums.simd.extended_dot(sums, rows, query) }
     }
+);
+kernel!(
+    /// The dot product of 16-bit codes.
+    ShortDot, |sums, rows, query| sums.simd.short_dot(sums, rows, query)
 );
 kernel!(
     /// The sum of the smaller bytes. It gives the Manhattan distance in two instructions without

@@ -103,6 +103,12 @@ pub fn low_bytes<S: Simd>(values: f64x8<S>) -> [i32; 2] {
     bytemuck::cast(values.to_array().map(|value| value.to_bits() as u8))
 }
 
+/// The lowest 16 bits of each lane, as four words.
+#[inline(always)]
+pub fn low_shorts<S: Simd>(values: f64x8<S>) -> [i32; 4] {
+    bytemuck::cast(values.to_array().map(|value| value.to_bits() as u16))
+}
+
 /// An integer that sorts as `value` does.
 #[inline(always)]
 pub fn sort_key(value: f64) -> i64 {

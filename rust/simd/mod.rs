@@ -48,6 +48,17 @@ pub trait Backend: Simd {
         self.dot(sums, rows, query)
     }
 
+    /// Adds to each lane the dot product of its two signed 16-bit halves and the query's.
+    #[inline(always)]
+    fn short_dot(
+        self,
+        sums: i32x16<Self>,
+        rows: i32x16<Self>,
+        query: i32x16<Self>,
+    ) -> i32x16<Self> {
+        sums + (rows << 16 >> 16) * (query << 16 >> 16) + (rows >> 16) * (query >> 16)
+    }
+
     /// Adds to each lane its four unsigned bytes.
     #[inline(always)]
     fn add_bytes(self, sums: i32x16<Self>, bytes: u8x64<Self>) -> i32x16<Self> {

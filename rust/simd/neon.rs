@@ -35,7 +35,31 @@ kernel!(
     }
 );
 
+kernel!(
+    #[inline(always)]
+    fn short_dot_128(simd: Neon, rows: i32x4<Neon>, query: i32x4<Neon>) -> i32x4<Neon> {
+        let (rows, query) =
+            (vreinterpretq_s16_s32(rows.into()), vreinterpretq_s16_s32(query.into()));
+        let low = vmull_s16(vget_low_s16(rows), vget_low_s16(query));
+        vpaddq_s32(low, vmull_high_s16(rows, query)).simd_into(simd)
+    }
+);
+
 impl Backend for Neon {
+    #[inline(always)]
+    fn short_dot(
+        self,
+        sums: i32x16<Self>,
+        rows: i32x16<Self>,
+        query: i32x16<Self>,
+    ) -> i32x16<Self> {
+        let (mut products, query) = (quarters(rows), quarters(query));
+        for quarter in 0..4 {
+            products[quarter] = short_dot_128(self, products[quarter], query[quarter]);
+        }
+        sums + whole(products)
+    }
+
     #[inline(always)]
     unsafe fn extended_dot(
         self,

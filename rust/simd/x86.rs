@@ -34,6 +34,13 @@ kernel!(
     }
 );
 
+kernel!(
+    #[inline(always)]
+    fn short_dot_256(simd: Avx2, rows: i32x8<Avx2>, query: i32x8<Avx2>) -> i32x8<Avx2> {
+        _mm256_madd_epi16(rows.into(), query.into()).simd_into(simd)
+    }
+);
+
 /// `vpdpbusd` as assembly: the intrinsic would not inline into code compiled for plain AVX2.
 ///
 /// # Safety
@@ -58,6 +65,17 @@ impl Backend for Avx2 {
     fn dot(self, sums: i32x16<Self>, rows: i32x16<Self>, query: i32x16<Self>) -> i32x16<Self> {
         let (sums, rows, query) = (sums.split(), rows.split(), query.split());
         dot_256(self, sums.0, rows.0, query.0).combine(dot_256(self, sums.1, rows.1, query.1))
+    }
+
+    #[inline(always)]
+    fn short_dot(
+        self,
+        sums: i32x16<Self>,
+        rows: i32x16<Self>,
+        query: i32x16<Self>,
+    ) -> i32x16<Self> {
+        let (rows, query) = (rows.split(), query.split());
+        sums + short_dot_256(self, rows.0, query.0).combine(short_dot_256(self, rows.1, query.1))
     }
 
     #[inline(always)]
@@ -96,8 +114,30 @@ kernel!(
     }
 );
 
+kernel!(
+    #[inline(always)]
+    fn short_dot_512(
+        simd: Avx512,
+        sums: i32x16<Avx512>,
+        rows: i32x16<Avx512>,
+        query: i32x16<Avx512>,
+    ) -> i32x16<Avx512> {
+        _mm512_dpwssd_epi32(sums.into(), rows.into(), query.into()).simd_into(simd)
+    }
+);
+
 impl Backend for Avx512 {
     const WIDE: bool = true;
+
+    #[inline(always)]
+    fn short_dot(
+        self,
+        sums: i32x16<Self>,
+        rows: i32x16<Self>,
+        query: i32x16<Self>,
+    ) -> i32x16<Self> {
+        short_dot_512(self, sums, rows, query)
+    }
 
     #[inline(always)]
     fn dot(self, sums: i32x16<Self>, rows: i32x16<Self>, query: i32x16<Self>) -> i32x16<Self> {

@@ -5,7 +5,7 @@ use fearless_simd::f32x8;
 use super::cluster::Clusters;
 use crate::collect::Store;
 use crate::error::Result;
-use crate::filter::{Codes, Rounded};
+use crate::filter::{Codes, Precision, Rounded};
 use crate::index::is_held_out;
 use crate::kernel::{Kernel, STRIP, Strips, tile, with_byte_dot};
 use crate::memory::{self, Aligned};
@@ -66,7 +66,7 @@ impl Centroids {
                     }
                 }
                 means[slot * width..].iter_mut().zip(&mean).for_each(|(out, &value)| *out = value as f32);
-                let rounded = Rounded::new(simd, &mean, (MOST, level.row_codes().1), &mut code);
+                let rounded = Rounded::new(simd, &mean, Precision::Bytes { most: MOST, bias: level.row_codes().1 }, &mut code);
                 let square = rounded.squared_length();
                 let base = if rows.is_empty() { f64::INFINITY } else { base(square, mean_square - square) };
                 Strips::put(codes, slot, code[..words].iter().copied());

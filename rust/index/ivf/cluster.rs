@@ -3,7 +3,7 @@
 use super::centroids::{Centroids, Choice};
 use crate::collect::Store;
 use crate::error::Result;
-use crate::filter::Codes;
+use crate::filter::{Codes, Precision};
 use crate::index::is_held_out;
 use crate::memory::{self, Aligned};
 use crate::pool::Job;
@@ -60,8 +60,8 @@ fn assign(
         let mut points = Aligned::zeroed(rows.len() * space.width())?;
         dispatch!(store.level(), simd => space.embed(simd, &store.rows, rows, &mut points));
         job.advance(rows.len() as f64 / total);
-        let codes =
-            Codes::new(store.level(), space.dim.div_ceil(4), points.chunks_exact(space.width()))?;
+        let mut codes = Codes::with_room(rows.len(), space.dim, Precision::QUERY_BYTES)?;
+        codes.extend(store.level(), points.chunks_exact(space.width()));
         centroids.choose(job, &codes, &|_| wanted, &mut |at, best| {
             homes[at] = [best[0].number, second(&centroids, best)];
         })

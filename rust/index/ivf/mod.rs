@@ -14,7 +14,7 @@ use cluster::{Clusters, NONE, cluster};
 use super::{Algorithm, BATCH_BYTES, Plan, Structure, adopt_order};
 use crate::collect::{Batch, Chosen, Search, Sink, Store};
 use crate::error::{Result, ensure};
-use crate::filter::{ByteDots, Codes, Filter, Pass};
+use crate::filter::{Dots, Filter, Pass, Precision};
 use crate::kernel::STRIP;
 use crate::memory;
 use crate::metric::Norm;
@@ -29,7 +29,7 @@ pub struct Ivf {
     partitions: Vec<Range<usize>>,
     /// Per slot: for the second copy of a row, its first partition; otherwise `NONE`.
     firsts: Vec<u32>,
-    filter: ByteDots,
+    filter: Dots,
 }
 
 impl Ivf {
@@ -67,7 +67,8 @@ impl Ivf {
         }
         let firsts;
         (store.order, firsts) = slots.into_iter().unzip();
-        let filter = ByteDots::build(job, store, store.fitted_space())?;
+        let filter =
+            Dots::build(job, store, store.order.len(), Precision::row_bytes(store.level()))?;
         Ok(Self { centroids, partitions, firsts, filter })
     }
 
@@ -139,7 +140,7 @@ impl Algorithm for Ivf {
     ) -> Result {
         let mut batch = Batch::new(search);
         let (level, width) = (search.store.level(), search.store.fitted_space().width());
-        let mut codes = Codes::with_room(queries.len(), self.filter.codes.words())?;
+        let mut codes = self.filter.room_for(queries.len())?;
         batch.start_in_steps(queries.clone().map(|query| query as u32), 8, &mut |points| {
             codes.extend(level, points.chunks_exact(width));
         })?;

@@ -1,0 +1,221 @@
+//! The exact byte filter for Euclidean norms and dot products.
+//!
+//! Each point `x` is rounded to bytes with its own scale, giving `x'`, and the length `e` of what
+//! was lost is kept. Byte dot products are exact and four times as fast as float ones, and
+//!
+//! ```text
+//! | |q - r| - |q' - r'| | <= e_q + e_r          | q.r - q'.r' | <= |q'| e_r + e_q |r|
+//! ```
+//!
+//! Squared and rearranged, both tests become `base_r + a_q e_r + b_q scale_r dot <= limit_q`:
+//! three float operations on a vector of sums. Where bytes are too coarse, 16-bit codes do the same.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use super::codes::{Codes, MARGIN, Precision, Rounded};
+use super::sieve::Sieve;
+use super::{Filter, Pass, for_points, slots_per_task};
+use crate::collect::{Batch, Store};
+use crate::error::Result;
+use crate::kernel::{Kernel, STRIP, ShortDot, Strips, with_byte_dot};
+use crate::memory;
+use crate::metric::Norm;
+use crate::pool::Job;
+use crate::simd::*;
+
+/// Bounds are cut to this, which every norm of clamped points is below, to avoid overflow.
+const WIDEST_BOUND: f64 = 1e18;
+
+/// The words of `Dots::terms`.
+const SCALE: usize = 0;
+const ERROR: usize = 1;
+const BASE: usize = 2;
+/// The bits of an `i32`.
+const SQUARES: usize = 3;
+
+pub struct Dots {
+    pub codes: Strips<i32>,
+    terms: Strips<f32>,
+    pub precision: Precision,
+    dim: usize,
+    norm: Norm,
+}
+
+impl Dots {
+    /// For the first `len` slots of the store.
+    pub fn build(job: &Job, store: &Store, len: usize, precision: Precision) -> Result<Self> {
+        let space = store.fitted_space();
+        Self::encode(
+            job,
+            &store.order[..len],
+            space.dim,
+            space.geometry.norm,
+            precision,
+            |rows, writer| {
+                dispatch!(store.level(), simd => for_points(simd, store, space, rows, STRIP, #[inline(always)] |slot, point| {
+                    writer.put(simd, slot, point, 0.0);
+                }))
+            },
+        )
+    }
+
+    /// Starts to fetch what is known of these slots besides their codes.
+    pub fn prefetch_terms(&self, slots: Range<usize>) {
+        self.terms.prefetch(slots);
+    }
+
+    /// Room for the codes of so many queries.
+    pub fn room_for(&self, queries: usize) -> Result<Codes> {
+        Codes::with_room(queries, self.dim, self.precision)
+    }
+
+    pub fn codes_of(&self, batch: &Batch) -> Result<Codes> {
+        let mut codes = self.room_for(batch.len())?;
+        codes.extend(batch.search.store.level(), batch.points());
+        Ok(codes)
+    }
+
+    pub fn pass(&self, level: Level, queries: Codes) -> Box<dyn Pass + '_> {
+        match self.precision {
+            Precision::Shorts => Box::new(DotSieve::<ShortDot>::new(self, queries)),
+            _ => with_byte_dot!(level, K => Box::new(DotSieve::<K>::new(self, queries))),
+        }
+    }
+
+    /// Has `fill` write points of `dim` columns for each run of rows in `order`.
+    pub fn encode(
+        job: &Job,
+        order: &[u32],
+        dim: usize,
+        norm: Norm,
+        precision: Precision,
+        fill: impl Fn(&[u32], &mut Writer) -> Result + Sync,
+    ) -> Result<Self> {
+        let (words, run) = (precision.words(dim), slots_per_task(dim));
+        let (mut codes, mut terms) =
+            (Strips::new(order.len(), words)?, Strips::new(order.len(), 4)?);
+        let tasks = order.chunks(run).zip(codes.runs_mut(run).zip(terms.runs_mut(run)));
+        job.for_each(tasks, |(rows, (codes, terms))| {
+            let code = memory::zeroed(words + PADDING)?;
+            fill(rows, &mut Writer { codes, terms, code, precision, norm })
+        })?;
+        Ok(Self { codes, terms, precision, dim, norm })
+    }
+}
+
+/// The most words by which a padded point's code is longer.
+const PADDING: usize = 3;
+
+/// Fills a run of strips.
+pub struct Writer<'a> {
+    codes: &'a mut [i32],
+    terms: &'a mut [f32],
+    code: Vec<i32>,
+    precision: Precision,
+    norm: Norm,
+}
+
+impl Writer<'_> {
+    /// Stores a point that is itself off by up to `error`.
+    #[inline(always)]
+    pub fn put<S: Backend>(&mut self, simd: S, slot: usize, point: &[f64], error: f64) {
+        let row = Rounded::new(simd, point, self.precision, &mut self.code);
+        let (square, error) = (row.squared_length(), f64::from((row.error + error) as f32));
+        let base = match self.norm {
+            Norm::Dot => -(square.sqrt() + error) * (1.0 + MARGIN),
+            _ => (square - error * error) - MARGIN * (square + error * error),
+        };
+        let terms =
+            [row.scale as f32, error as f32, base as f32, f32::from_bits(row.squares as u32)];
+        Strips::put(self.terms, slot, terms.into_iter());
+        Strips::put(self.codes, slot, self.code[..self.code.len() - PADDING].iter().copied());
+    }
+}
+
+impl Filter for Dots {
+    fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
+        Ok(self.pass(batch.search.store.level(), self.codes_of(batch)?))
+    }
+
+    fn cost(&self, _: &Store) -> f64 {
+        (self.codes.words() + 4) as f64 / 32.0
+    }
+}
+
+pub struct DotSieve<'a, K> {
+    rows: &'a Dots,
+    pub queries: Codes,
+    kernel: PhantomData<K>,
+}
+
+impl<'a, K> DotSieve<'a, K> {
+    pub fn new(rows: &'a Dots, queries: Codes) -> Self {
+        Self { rows, queries, kernel: PhantomData }
+    }
+}
+
+impl<K: Kernel<Word = i32>> Sieve for DotSieve<'_, K> {
+    type Kernel = K;
+    type Score = f32;
+    /// The factors of the row's error and of its scaled sum.
+    type Gate = (f32, f32);
+
+    #[inline(always)]
+    fn strips(&self) -> &Strips<i32> {
+        &self.rows.codes
+    }
+
+    #[inline(always)]
+    fn query(&self, q: usize) -> (&[i32], i32) {
+        self.queries.get(q, self.rows.precision.bias())
+    }
+
+    #[inline(always)]
+    fn gate(&self, q: usize, bound: f64) -> ((f32, f32), f32) {
+        let query = &self.queries.rounded[q];
+        let square = query.squared_length();
+        let (of_error, of_sum, limit) = if self.rows.norm == Norm::Dot {
+            // Divided through by the query's error, which leaves the row's length as the base.
+            let inverse = 1.0 / query.error;
+            (
+                -square.sqrt() * (1.0 + MARGIN) * inverse,
+                -query.scale * inverse,
+                (bound + MARGIN * bound.abs()) * inverse,
+            )
+        } else {
+            let reach = bound.min(WIDEST_BOUND) + query.error;
+            (
+                -2.0 * reach,
+                -2.0 * query.scale,
+                (reach * reach - square) + MARGIN * (reach * reach + square),
+            )
+        };
+        ((of_error as f32, of_sum as f32), limit as f32)
+    }
+
+    #[inline(always)]
+    fn scores<S: Backend>(
+        &self,
+        sums: i32x16<S>,
+        slot: usize,
+        &(of_error, of_sum): &(f32, f32),
+    ) -> f32x16<S> {
+        let [scale, error, base] = self.rows.terms.vectors(sums.simd, slot);
+        (sums.to_float::<f32x16<S>>() * scale).mul_add(of_sum, error.mul_add(of_error, base))
+    }
+
+    #[inline(always)]
+    fn limits<S: Backend>(&self, _: S, sum: i32, slot: usize, q: usize) -> (f64, f64) {
+        let (query, term) = (&self.queries.rounded[q], |word| self.rows.terms.get(slot, word));
+        let (scale, error) = (f64::from(term(SCALE)), f64::from(term(ERROR)));
+        let product = query.scale * scale * f64::from(sum);
+        let (norm, margin) = if self.rows.norm == Norm::Dot {
+            (-product, query.squared_length().sqrt() * error - query.error * f64::from(term(BASE)))
+        } else {
+            let square = scale * scale * f64::from(term(SQUARES).to_bits());
+            ((query.squared_length() + square - 2.0 * product).abs().sqrt(), query.error + error)
+        };
+        (norm - margin, norm + margin)
+    }
+}
