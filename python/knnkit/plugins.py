@@ -144,7 +144,7 @@ def register(plugin: object, name: str | None = None) -> None:
     Raises
     ------
     ValueError, TypeError
-        If it has no hooks, a misspelt one, or one that returns something else than descriptions.
+        If it has no hooks, a misspelt one, or one that returns anything but descriptions.
         Nothing is registered then.
     """
     with _lock:
@@ -189,6 +189,15 @@ def find(cls: type[D], name: str) -> D:
         known = (alias for alias, x in _listing(cls).items() if len(alias) > 5 or alias == x.name)
         raise ValueError(unknown(cls.kind, name, known) + _faults())
     return cast(D, next(iter(claims)))
+
+
+def resolve(cls: type[D], value: Any, parameter: str) -> D:
+    """Return the description that a parameter names, or is."""
+    if isinstance(value, str):
+        return find(cls, value)
+    if not isinstance(value, cls):
+        raise TypeError(f"{parameter} must be a name or a {cls.__name__}, not {value!r}")
+    return value
 
 
 def find_metric(metric: Any) -> Metric:
@@ -252,4 +261,6 @@ def tie_policies(
     kind : DistanceTies or VoteTies, optional
         List one kind only. Otherwise a name that both kinds have gives the `VoteTies`.
     """
+    if kind not in (None, DistanceTies, VoteTies):
+        raise TypeError(f"kind must be knnkit.DistanceTies or knnkit.VoteTies, not {kind!r}")
     return _listing(*([kind] if kind else [DistanceTies, VoteTies]))

@@ -6,7 +6,7 @@ import pickle
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,8 +23,6 @@ from .weightings import Weighting
 
 __all__ = ["check_distance_ties", "check_metric", "check_vote_ties", "check_weighting"]
 
-D = TypeVar("D", bound=Description)
-
 # Checking the triangle inequality takes the cube of this.
 _MOST_ROWS = 300
 
@@ -36,10 +34,6 @@ def _expecting(description: Description, what: str) -> Iterator[None]:
         yield
     except Exception as error:
         raise AssertionError(f"{description.label} must {what}: {str(error).strip()}") from error
-
-
-def _found(cls: type[D], description: D | str) -> D:
-    return plugins.find(cls, description) if isinstance(description, str) else description
 
 
 def _same(found: Any, expected: Any) -> None:
@@ -172,12 +166,12 @@ def check_weighting(
     >>> import knnkit.testing
     >>> knnkit.testing.check_weighting("gaussian", weight_params={"sigma": 2})
     """
-    weighting, params = _found(Weighting, weighting), weight_params or {}
+    weighting, params = plugins.resolve(Weighting, weighting, "weighting"), weight_params or {}
     weighting.check(params)
     if distances is None:
         distances = np.random.default_rng(0).uniform(0, 3, (40, 5))
         distances[:10], distances[0], distances[1] = distances[:10].round(), 0, 1
-    table = np.sort(np.asarray(distances, np.float64), axis=1)
+    table = np.sort(np.array(distances, np.float64, ndmin=2), axis=1)
     indices = np.arange(table.size).reshape(table.shape)
 
     with _expecting(weighting, "give a valid weight for each neighbour"):
@@ -213,7 +207,7 @@ def check_distance_ties(policy: DistanceTies | str, classes: Sequence[Any] = (0,
     >>> import knnkit.testing
     >>> knnkit.testing.check_distance_ties("random")
     """
-    policy = _found(DistanceTies, policy)
+    policy = plugins.resolve(DistanceTies, policy, "policy")
     answers = _check_policy("distance_ties", policy, classes)
     if policy.lowest_first:
         called = dataclasses.replace(policy, lowest_first=False)
@@ -235,7 +229,7 @@ def check_vote_ties(policy: VoteTies | str, classes: Sequence[Any] = (0, 1, 2)) 
     >>> import knnkit.testing
     >>> knnkit.testing.check_vote_ties("nearest", classes=["ant", "bee"])
     """
-    _check_policy("vote_ties", _found(VoteTies, policy), classes)
+    _check_policy("vote_ties", plugins.resolve(VoteTies, policy, "policy"), classes)
 
 
 def _check_policy(parameter: str, policy: Description, classes: Sequence[Any]) -> Any:

@@ -8,12 +8,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from ._arrays import Floats, Ints
 from ._description import Description, Keywords
 from ._messages import blame, unknown
-
-Floats = NDArray[np.float64]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -74,9 +73,7 @@ class Weighting(Description):
             with blame(self.label):
                 self.validate(**params)
 
-    def weigh(
-        self, distances: Floats, indices: NDArray[np.int64], params: Mapping[str, Any]
-    ) -> Floats:
+    def weigh(self, distances: Floats, indices: Ints, params: Mapping[str, Any]) -> Floats:
         """Call the function on a table of neighbours, and check what it returns."""
         if "indices" in self._keywords.defaults:
             params = {**params, "indices": indices.copy()}

@@ -256,3 +256,8 @@ def test_plugins_of_the_main_script_work_in_joblib_workers(tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_kind_of_policy_is_a_class():
+    with pytest.raises(TypeError, match=r"kind must be knnkit\.DistanceTies"):
+        knnkit.plugins.tie_policies("vote")

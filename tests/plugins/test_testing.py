@@ -119,3 +119,14 @@ def test_a_faulty_policy_is_caught(policy, fault):
     check = testing.check_vote_ties if isinstance(policy, VoteTies) else testing.check_distance_ties
     with pytest.raises(AssertionError, match=f"(?s)policy 'p' must.*{fault}"):
         check(policy)
+
+
+@pytest.mark.parametrize("name", ["check_weighting", "check_distance_ties", "check_vote_ties"])
+def test_a_bare_function_is_refused(name):
+    with pytest.raises(TypeError, match="must be a name or a"):
+        getattr(testing, name)(abs)
+
+
+def test_the_distances_of_one_query_will_do():
+    with pytest.raises(AssertionError, match="negative weight"):
+        testing.check_weighting(Weighting("linear", lambda d: 2 - d), [1, 2, 3])

@@ -158,7 +158,8 @@ class VoteTies(Policy):
             return self.ABSTAIN
         places = ties._places(query)
         tied = ties.classes[places]
-        if np.ndim(winner) or winner not in list(tied):
+        is_label = (isinstance(winner, tuple) and tied.dtype == object) or not np.ndim(winner)
+        if not is_label or winner not in list(tied):
             raise ValueError(
                 f"{self.label} returned {winner!r}; it must return one of the tied classes "
                 f"{tied.tolist()}, or None to abstain"
