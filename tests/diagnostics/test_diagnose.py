@@ -324,3 +324,16 @@ def test_the_report_is_a_repeatable_value():
 def test_bad_input(change, message):
     with pytest.raises(ValueError, match=message):
         knnkit.diagnose(**{"X": [[0, 1], [2, 3]], "y": [0, 1]} | change)
+
+
+def test_columns_have_the_frames_own_labels():
+    X, y = blobs()
+    frame = pd.DataFrame(X * [1, 1, 1000, 1], columns=[10, 20, 30, 40])
+    assert knnkit.diagnose(frame, y)["scale"].columns == [30]
+
+
+def test_options_are_checked_without_y():
+    with pytest.raises(ValueError, match="did you mean 'regression'"):
+        knnkit.diagnose(blobs()[0], task="regresion")
+    with pytest.raises(TypeError, match="metric_params must be a dict"):
+        knnkit.diagnose(blobs()[0], metric_params=3)

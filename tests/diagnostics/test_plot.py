@@ -267,3 +267,9 @@ def test_the_script_draws_the_pictures_of_the_manual(tmp_path, monkeypatch):
     runpy.run_path(str(DOCS / "examples/pictures.py"))
     assert {path.name for path in tmp_path.iterdir()} <= {p.name for p in DOCS.glob("images/*")}
     assert len([*tmp_path.iterdir()]) == 4
+
+
+@pytest.mark.parametrize("x", [0.9, [0.9], pl.Series([0.9])])
+def test_one_number_is_a_query_of_one_column(x):
+    model = KNeighborsClassifier(1).fit([[0], [1]], np.array(["2020", "2021"], "M8[ns]"))
+    assert plot.neighborhood(model, x).get_title().startswith("1 neighbour: predicts 2021-01-01")

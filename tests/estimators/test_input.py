@@ -7,6 +7,7 @@ import knnkit
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from knnkit import KNeighborsClassifier as Classifier
@@ -17,6 +18,7 @@ from sklearn.exceptions import NotFittedError
 
 X, Y = np.arange(12.0).reshape(6, 2), np.array([0, 0, 0, 1, 1, 1])
 Colour = enum.Enum("Colour", ["RED", "GREEN"])
+GAPPED = pa.chunked_array([pa.array(["a", "b", None, "a", "b", "a"]).dictionary_encode()])
 
 
 def as_text(bits):
@@ -31,6 +33,8 @@ FORMS = {
     "strings": lambda bits: ["".join(row) for row in as_text(bits)],
     "pandas": lambda bits: pd.DataFrame(as_text(bits)).add_prefix("c"),
     "polars": lambda bits: pl.DataFrame(as_text(bits)),
+    "arrow": lambda bits: pa.table(pd.DataFrame(as_text(bits)).add_prefix("c")),
+    "records": lambda bits: np.rec.fromarrays(as_text(bits).T),
 }
 
 
@@ -128,6 +132,11 @@ def test_columns_are_checked_by_name(library, params):
         (Classifier, ["a", None, "a", "b", "a", "b"], "missing.*row 1"),
         (Classifier, pd.array([True] * 5 + [None]), "missing.*row 5"),
         (Classifier, np.ma.masked_equal(Y, 1), "missing.*row 3"),
+        (Classifier, GAPPED, "missing.*row 2"),
+        (Classifier, pa.table({"a": Y, "b": GAPPED}), "missing.*row 2"),
+        (Classifier, np.array([*"abcde", None], np.dtypes.StringDType(na_object=None)), "row 5"),
+        (Classifier, pd.Series([[0, 1]] * 6), "a list in each row"),
+        (Regressor, pl.Series([[0, 1]] * 6), "a list in each row"),
         (Classifier, np.zeros((6, 2, 2)), "shape"),
         (Regressor, [0, 1, 2, 3, np.inf, 5], "infinity.*row 4"),
         (Regressor, pl.Series([0, 1, None, 3, 4, 5]), "NaN.*row 2"),
@@ -244,3 +253,21 @@ def test_a_random_tie_does_not_depend_on_how_a_sparse_query_is_stored():
     halves = scipy.sparse.csr_array((values.repeat(2) / 2, [0] * 80, range(0, 81, 2)), (40, 2))
     model = Regressor(1, distance_ties="random").fit(scipy.sparse.csr_array((6, 2)), range(6))
     assert_array_equal(model.predict(halves), model.predict(halves.toarray()))
+
+
+def test_an_arrow_table_has_feature_names():
+    table = pa.table({"age": X[:, 0], "height": X[:, 1]})
+    model = Classifier(1).fit(table, pa.array(Y))
+    assert model.feature_names_in_.tolist() == ["age", "height"]
+    assert_array_equal(model.predict(table.to_pandas()), Y)
+    with pytest.raises(ValueError, match="'height' is where 'age' was"):
+        model.predict(table.select([1, 0]))
+
+
+@pytest.mark.parametrize("scale", ["minmax"])
+def test_an_error_about_a_scaled_value_says_so(scale):
+    with pytest.raises(ValueError, match=rf"row 0 of X \(after scale='{scale}'\).*'hellinger'"):
+        Classifier(metric="hellinger", scale=scale).fit(X + 1, Y).predict([[0.5, 0.5]])
+    model = Classifier(metric="cosine", scale=scale).fit(X * 1e-300, Y)
+    with pytest.raises(ValueError, match=r"column 1 of X \(after scale.* is infinity"):
+        model.predict([[0, 1e300]])

@@ -6,6 +6,7 @@ import knnkit
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from knnkit import KNeighborsClassifier as Classifier
 from knnkit import KNeighborsRegressor as Regressor
 from knnkit import KNeighborsSearchCV as Search
@@ -91,6 +92,8 @@ def test_grids(grid):
         {"cv": model_selection.TimeSeriesSplit(3)},
         {"cv": model_selection.PredefinedSplit(np.arange(90) % 2 - 1)},
         {"cv": [(np.arange(50), np.arange(50, 90))]},
+        {"cv": [(np.arange(90) < 50, np.arange(90) >= 50)]},
+        {"scoring": lambda model, X, y: np.mean(model.predict(X=X) == y)},
         {"cv": model_selection.GroupKFold(3), "fit": {"groups": np.arange(90) // 10}},
     ],
 )
@@ -225,6 +228,8 @@ def test_progress(capsys):
     ("search", "message"),
     [
         (Search(neighbors.KNeighborsClassifier()), "must be knnkit's"),
+        (Search(knnkit.RadiusNeighborsClassifier()), "must be knnkit's"),
+        (Search(Classifier(metric="precomputed")), "must be square"),
         (Search(Classifier(), {"neighbors": [1]}), "Invalid parameter 'neighbors'"),
         (Search(Classifier(), cv="lo"), "did you mean 'loo'"),
         (Search(Classifier(), refit="elbo"), "did you mean 'elbow'"),
@@ -249,3 +254,72 @@ def test_it_answers_as_the_refitted_model(in_pipeline):
     assert not hasattr(search.set_params(refit=False), "predict")
     with pytest.raises(AttributeError, match="refit=False"):
         search.explain(X)
+
+
+def with_cell(values, at, value):
+    values = np.array(values, object if value is None else float)
+    values[at] = value
+    return values
+
+
+@pytest.mark.parametrize("row", [7, 70], ids=["first met in a test fold", "in a training fold"])
+@pytest.mark.parametrize(
+    ("model", "spoil"),
+    [
+        (Regressor(), lambda row: with_cell(X, (row, 1), np.nan)),
+        (make_pipeline(MinMaxScaler(), Regressor()), lambda row: with_cell(X, (row, 1), np.nan)),
+        (Regressor(metric="hellinger"), lambda row: with_cell(X, (row, 1), -1)),
+        (Regressor(metric="hellinger", scale="minmax"), lambda row: with_cell(X, (row, 1), -9)),
+        (Regressor(metric="precomputed"), lambda row: with_cell(cdist(X, X), (row, 51), np.nan)),
+        (Classifier(1, max_distance=99), lambda row: with_cell(X, (row, 1), 1e3)),
+    ],
+)
+def test_errors_count_rows_in_all_of_x(model, spoil, row):
+    odd, even = np.arange(1, 90, 2), np.arange(0, 90, 2)
+    search = Search(model, {}, [(even, odd), (odd, even)], error_score="raise")
+    with pytest.raises(ValueError, match=rf"(row |samples \[){row}\b"):
+        search.fit(spoil(row), X[:, 0])
+
+
+def test_warnings_count_rows_in_all_of_x():
+    search = Search(Regressor(max_distance=99), {}, scoring=lambda m, X, y: len(m.predict(X)))
+    with pytest.warns(UserWarning, match="first in row 70"):
+        search.fit(with_cell(X, (70, 1), 1e3), TARGET)
+    with pytest.raises(ValueError, match=r"failed:\n5 x [^\n]*Row \d+ of y[^\n]*$"):
+        Search(Classifier(), {}).fit(X, TARGET)
+    with pytest.raises(ValueError, match=r"missing.*row 70"):
+        Search(Classifier()).fit(X, with_cell(Y, 70, None))
+
+
+def test_a_subclass_is_asked_through_its_own_methods():
+    class Stretched(Classifier):
+        def fit(self, X, y):
+            return super().fit(X * [9, 1, 1], y)
+
+        def predict(self, X):
+            return super().predict(X * [9, 1, 1])
+
+    assert_like_grid_search(Stretched(), GRID)
+
+
+def test_a_curve_survives_a_scorer_that_needs_the_frame():
+    def scoring(model, X, y):
+        return model.score(X, y, X["a"])
+
+    search = Search(Classifier(), scoring=scoring).fit(pd.DataFrame(X, columns=list("abc")), Y)
+    with pytest.warns(UserWarning, match="return_train_score=True"):
+        assert search.error_curve().training is None
+
+
+def test_other_forms_of_data():
+    y, distances = np.c_[Y == "low", X[:, 1] > 2].astype(int), cdist(X, X)
+    expected = Search(Classifier()).fit(X, y).best_score_
+    assert Search(Classifier()).fit(X, scipy.sparse.csr_array(y)).best_score_ == expected
+    assert (
+        Search(Classifier(metric="precomputed")).fit(distances.tolist(), y).best_score_ == expected
+    )
+
+
+def test_a_new_fit_leaves_no_old_model():
+    search = Search(Classifier()).fit(X, Y).set_params(refit=False).fit(X, Y)
+    assert not hasattr(search, "best_estimator_")

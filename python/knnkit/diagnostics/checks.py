@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import plugins
-from .._input import Table
-from .._messages import whole_number
+from .._messages import unknown, whole_number
 from ..estimators.metric import described, is_precomputed
 from ..metrics import Choice
 from .distances import concentration, scale, ties
@@ -13,7 +12,7 @@ from .labels import conflicts, imbalance
 from .relevance import irrelevant
 from .report import CannotCheck, Diagnosis
 from .study import Study
-from .target import Target
+from .target import TASKS
 
 _CHECKS = (scale, concentration, irrelevant, conflicts, imbalance, ties)
 
@@ -64,17 +63,18 @@ def diagnose(
     """
     if is_precomputed(metric):
         raise ValueError("diagnose needs rows, and metric='precomputed' has only their distances")
-    k = whole_number(k, "k")
-    choice = Choice.of(*described(metric, dict(metric_params or {})), plugins.find_metric)
-    table = Table.of(X, "X", text=choice.accepts().text).filled()
-    target = None if y is None else Target.of(y, table.shape[0], task)
-    study = Study(table, target, choice, scale, k)
+    if task not in (None, *TASKS):
+        raise ValueError(unknown("task", task, TASKS))
+    choice = Choice.of(*described(metric, metric_params), plugins.find_metric)
+    study = Study(X, y, task, choice, scale, whole_number(k, "k"))
     findings, skipped = [], {}
     for check in _CHECKS:
         try:
             findings.append(check(study))
         except CannotCheck as reason:
             skipped[check.__name__] = str(reason)
-    task = target.task if target else None
-    subject = f"{study.count:,} rows of {study.dim:,} columns, {choice.metric.label}, "
-    return Diagnosis(subject + (task or "no y"), task, tuple(filter(None, findings)), skipped)
+    task = study.target.task if study.target else None
+    sizes = (study.count, "row"), (study.dim, "column")
+    rows, columns = (f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in sizes)
+    subject = f"{rows} of {columns}, {choice.metric.label}, {task or 'no y'}"
+    return Diagnosis(subject, task, tuple(filter(None, findings)), skipped)

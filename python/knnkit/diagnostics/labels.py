@@ -7,6 +7,7 @@ import numpy as np
 from .._arrays import Ints
 from .._input import PackedBits, Table, is_sparse
 from ..estimators.seeds import seeds_of
+from ..estimators.targets import objects
 from .report import Finding, listed
 from .study import Study
 
@@ -69,7 +70,7 @@ def imbalance(study: Study) -> Finding | None:
     outputs = [np.bincount(codes) for codes in target.values.T]
     ratios = [counts.max() / counts.min() if counts[1:].size else np.inf for counts in outputs]
     worst = int(np.argmax(ratios))
-    counts, labels, ratio = outputs[worst], target.classes[worst].tolist(), float(ratios[worst])
+    counts, labels, ratio = outputs[worst], objects(target.classes[worst]), float(ratios[worst])
     where = f"output {worst} of y" if outputs[1:] else "y"
     if len(counts) == 1:
         problem = f"Every row of {where} is {labels[0]!r}, so that is all a model can predict."

@@ -33,9 +33,13 @@ class Study:
     """Checked rows and targets, an index of as many rows as is quick, and some queries in it."""
 
     def __init__(
-        self, table: Table, target: Target | None, choice: Choice, scale: str | None, k: int
+        self, X: Any, y: Any, task: str | None, choice: Choice, scale: str | None, k: int
     ) -> None:
-        self.target, self.choice, self.scale, self.k = target, choice, scale, k
+        table = Table.of(X, "X", text=choice.accepts().text).filled()
+        self.target = None if y is None else Target.of(y, table.shape[0], task)
+        # A table has its names as text, but pandas allows any.
+        self._names = X.columns.tolist() if table.names and hasattr(X, "iloc") else table.names
+        self.choice, self.scale, self.k = choice, scale, k
         self.count, self.dim = table.shape
         self.schema = Schema.of(table, choice.accepts())
         self.rows = self.schema.rows(table, own=bool(self.schema.vocabularies))
@@ -73,4 +77,4 @@ class Study:
 
     def names(self, columns: Any) -> list[Any]:
         """Return columns as the user knows them."""
-        return [self.schema.names[at] if self.schema.names else int(at) for at in columns]
+        return [self._names[at] if self._names else int(at) for at in columns]

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, Floats
-from .._messages import unknown
 from ..estimators import targets
 
-_TASKS = ("classification", "regression")
+TASKS = ("classification", "regression")
 # Whole numbers with more distinct values are quantities, unless they count up from 0 or 1.
 _MOST_CLASSES = 20
 
@@ -25,12 +24,10 @@ class Target:
     @classmethod
     def of(cls, y: Any, rows: int, task: str | None) -> "Target":
         """Read and check y. Without a task, its values decide."""
-        if task not in (None, *_TASKS):
-            raise ValueError(unknown("task", task, _TASKS))
         outputs = targets.read(y, rows).reshape(rows, -1)
         if task is None:
             declared = str(getattr(y, "dtype", "")).lower().startswith("categor")
-            task = _TASKS[not (declared or all(map(_holds_classes, outputs.T)))]
+            task = TASKS[not (declared or all(map(_holds_classes, outputs.T)))]
         if task == "regression":
             return cls(standardised(targets.numbers(outputs)), [])
         classes, codes = zip(*map(targets.encode, outputs.T), strict=True)
@@ -39,7 +36,7 @@ class Target:
     @property
     def task(self) -> str:
         """What kind of prediction it is."""
-        return _TASKS[not self.classes]
+        return TASKS[not self.classes]
 
 
 def _holds_classes(y: Array) -> bool:

@@ -1,9 +1,9 @@
 """scikit-learn's neighbour estimators, on knnkit's search. Nothing else imports scikit-learn."""
 
 from .classifiers import KNeighborsClassifier, RadiusNeighborsClassifier
+from .curve import ErrorCurve
 from .explanation import Explanation, QueryExplanation
 from .regressors import KNeighborsRegressor, RadiusNeighborsRegressor
-from .results import ErrorCurve
 from .search_cv import KNeighborsSearchCV
 from .unsupervised import KNeighborsTransformer, NearestNeighbors, RadiusNeighborsTransformer
 

@@ -163,11 +163,8 @@ class NeighborsBase(Versioned, BaseEstimator):
 
     def _find(self, cls: type[D], parameter: str, value: Any) -> D:
         """Return a description, by what its name meant at `fit` if it was in use then."""
-        if isinstance(value, str):
-            return self._plugins.get((cls.kind, value)) or plugins.find(cls, value)
-        if not isinstance(value, cls):
-            raise TypeError(f"{parameter} must be a name or a {cls.__name__}, not {value!r}")
-        return value
+        kept = self._plugins.get((cls.kind, value)) if isinstance(value, str) else None
+        return kept or plugins.resolve(cls, value, parameter)
 
     def _queries(self, X: Any) -> Queries:
         """Read rows to search for; None stands for the training rows."""
@@ -184,7 +181,8 @@ class NeighborsBase(Versioned, BaseEstimator):
         if table.names != self._names or table.shape[1] != self.n_features_in_:
             self._check_columns(X, table)
         if self.center_ is not None:
-            table = scaling.scaled(table, self.center_, self.scale_, Accepts(**self._takes))
+            accepts = Accepts(**self._takes)
+            table = scaling.scaled(self.scale, table, self.center_, self.scale_, accepts)
         elif isinstance(index, Precomputed) and _may_lose_zeros(X):
             index.read(X)
         return Queries(index, table, table.shape[0], self._seed)
@@ -211,7 +209,7 @@ class NeighborsBase(Versioned, BaseEstimator):
         inputs.pairwise = inputs.positive_only = is_precomputed(self.metric)
         if not inputs.pairwise:
             with contextlib.suppress(ValueError, TypeError):  # for `fit` to report
-                metric = described(self.metric, dict(self.metric_params or {}))
+                metric = described(self.metric, self.metric_params)
                 inputs.allow_nan = Choice.of(*metric, plugins.find_metric).accepts().nan
         return tags
 
@@ -256,7 +254,8 @@ def _feature_names(X: Any, table: Table) -> Any:
     """Return a frame's column names, if they are all strings."""
     if table.names is None:
         return None
-    if tuple(np.asarray(X.columns, object)) == table.names:
+    # Only pandas has names that are not strings.
+    if not hasattr(X, "iloc") or tuple(np.asarray(X.columns, object)) == table.names:
         return np.array(table.names, object)
     validate_data(probe := BaseEstimator(), X, skip_check_array=True)
     return getattr(probe, "feature_names_in_", None)

@@ -89,7 +89,7 @@ class _Classifier(ClassifierMixin, Supervised):
             return [Electorate(*output, None, None) for output in outputs]
         listed = count > 1 and isinstance(class_weight, list | tuple)
         factors = stakes.per_output(class_weight, "class_weight", count, listed)
-        listed = count > 1 and cost is not None and np.ndim(next(iter(cost))) != 1
+        listed = count > 1 and stakes.lists_matrices(cost)
         matrices = stakes.per_output(cost, "cost", count, listed)
         return [
             Electorate(*own, stakes.class_weights(factor, *own[:2]), stakes.costs(matrix, own[0]))
@@ -109,16 +109,17 @@ class _Classifier(ClassifierMixin, Supervised):
         """The outlier label of each output."""
         return self._outliers() if self._codes else None
 
-    def _outlier(self, output: int, undecided: Array) -> Any:
+    def _with_outlier(self, output: int, queries: Queries, undecided: Array) -> Array:
+        """Return an output's classes and then its outlier label, which some queries need."""
         labels = self._outliers()
         if labels is None:
-            rows = np.flatnonzero(undecided)
+            rows = queries.numbered(np.flatnonzero(undecided))
             raise ValueError(
                 f"No neighbors found for test samples {rows[:10].tolist()} ({len(rows)} in all), "
                 "or only zero weights, or a tied vote in which vote_ties chose to abstain; set "
                 "outlier_label, or use a larger radius or max_distance"
             )
-        return labels[output]
+        return stakes.with_outlier(self._classes()[output], labels[output])
 
     def _labels(self, rows: Ints) -> Array:
         outputs = [
@@ -154,7 +155,7 @@ class _Classifier(ClassifierMixin, Supervised):
         outputs = []
         for output, (own, classes) in enumerate(zip(winners, self._classes(), strict=True)):
             if own[own.argmin()] == NO_DECISION:  # which, as an index, is the last place
-                classes = stakes.with_outlier(classes, self._outlier(output, own == NO_DECISION))
+                classes = self._with_outlier(output, queries, own == NO_DECISION)
             outputs.append(classes.take(own))
         return _side_by_side(outputs)
 
@@ -182,8 +183,8 @@ class _Classifier(ClassifierMixin, Supervised):
                 voting.share_out(votes, tables[output], where)
                 silent[output, where] = votes.most == 0
         for output in np.flatnonzero(silent.any(axis=1)).tolist():
-            label = self._outlier(output, silent[output])
-            certain = [own == label for own in electorates[output].classes.tolist()]
+            *classes, label = targets.objects(self._with_outlier(output, queries, silent[output]))
+            certain = [own in {label} for own in classes]  # == need not give a bool, as for pd.NA
             tables[output][silent[output]] = certain
             if not any(certain):
                 warnings.warn(
@@ -207,13 +208,13 @@ class _Classifier(ClassifierMixin, Supervised):
         """
         predicted = self.predict(X)
         truth = targets.read(y, len(predicted))
-        is_mixed = self.outputs_2d_ or predicted.dtype != self.classes_.dtype
-        # scikit-learn checks what may be a mix-up, but cannot score mixed or arbitrary labels.
-        is_alike = predicted.dtype.kind == truth.dtype.kind != "f"
-        if predicted.shape != truth.shape or not (is_mixed or is_alike):
-            return float(accuracy_score(y, predicted, sample_weight=sample_weight))
-        right = (predicted == truth).reshape(len(truth), -1).all(axis=1)
-        return float(np.average(right, weights=sample_weight))
+        guessed, true = (own.reshape(len(truth), -1).T for own in (predicted, truth))
+        if len(guessed) != len(true):
+            raise ValueError(f"y has {len(true)} outputs, but the model has {len(guessed)}")
+        right = np.all([*map(targets.matches, guessed, true, self._classes())], axis=0)
+        if sample_weight is None:
+            return float(right.mean())
+        return float(accuracy_score(np.ones_like(right), right, sample_weight=sample_weight))
 
     def _outcomes(self, queries: Queries, block: Block, weights: Floats) -> list[dict[str, Any]]:
         ballots, policy, outliers = block.ballots, self._vote_policy(), self._outliers()
@@ -223,7 +224,7 @@ class _Classifier(ClassifierMixin, Supervised):
         for output, electorate in enumerate(self._electorates()):
             votes = voting.tally(ballots, weights, electorate)
             winners, ties = voting.elect(votes, ballots, weights, electorate, policy, seed)
-            labels = [*electorate.classes.tolist(), outliers and outliers[output]]
+            labels = [*targets.objects(electorate.classes), outliers and outliers[output]]
             predictions.append([labels[winner] for winner in winners])
             totals.append([{} for _ in winners])
             for query, place, total in zip(*votes.cells(votes.totals), strict=True):
@@ -250,10 +251,7 @@ class _Classifier(ClassifierMixin, Supervised):
 
 def _side_by_side(outputs: list[Array]) -> Array:
     """Return one output as it is, and several along a last axis."""
-    if len(outputs) == 1:
-        return outputs[0]
-    is_mixed = len({output.dtype.kind for output in outputs}) > 1
-    return np.stack(outputs, axis=-1, dtype=object if is_mixed else None)
+    return targets.side_by_side(outputs) if outputs[1:] else outputs[0]
 
 
 @documented

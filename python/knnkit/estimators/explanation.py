@@ -8,6 +8,7 @@ import narwhals as nw
 import numpy as np
 
 from .._arrays import Array, Floats, Ints
+from .targets import objects
 
 # How much is printed. Indexing and `to_frame` give everything.
 _QUERIES_SHOWN = 10
@@ -19,7 +20,7 @@ def _show(value: Any) -> str:
         return ", ".join(f"{_show(label)}: {_show(total)}" for label, total in value.items())
     if isinstance(value, list):
         return f"[{' | '.join(map(_show, value))}]"
-    value = value.item() if isinstance(value, np.generic) else value
+    value = objects(np.asarray(value)).item() if isinstance(value, np.generic) else value
     return f"{value:.6g}" if isinstance(value, float) else repr(value)
 
 
@@ -75,7 +76,8 @@ class QueryExplanation:
             "weight": self.weights,
         }
         cells = [
-            [name, *map(_show, own[:_NEIGHBORS_SHOWN].tolist())] for name, own in columns.items()
+            [name, *map(_show, objects(own[:_NEIGHBORS_SHOWN]).tolist())]
+            for name, own in columns.items()
         ]
         padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
         lines = ["  ".join(row) for row in zip(*padded, strict=True)]
@@ -133,9 +135,8 @@ class Explanation(Sequence[QueryExplanation]):
         names = "query rank neighbor distance label weight total prediction distance_tie vote_tie"
         columns: dict[str, list[Any]] = {name: [] for name in names.split()}
         for one in self.queries:
-            neighbors = (
-                own.tolist() for own in (one.indices, one.distances, one.labels, one.weights)
-            )
+            arrays = (one.indices, one.distances, one.labels, one.weights)
+            neighbors = (objects(own).tolist() for own in arrays)
             for rank, (row, distance, label, weight) in enumerate(zip(*neighbors, strict=True), 1):
                 cells = (one.query, rank, row, distance, label, weight, _total(one.totals, label))
                 outcome = (one.prediction, one.distance_tie, one.vote_tie)

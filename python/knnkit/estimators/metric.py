@@ -36,9 +36,9 @@ def effective(metric: Any, p: Any, metric_params: Any) -> tuple[Any, dict[str, A
     return metric, {**params, "p": p, "w": w}
 
 
-def described(metric: Any, params: dict[str, Any]) -> tuple[Metric, dict[str, Any]]:
+def described(metric: Any, params: Any) -> tuple[Metric, Any]:
     """Return the description of an effective metric, and its parameters."""
-    if isinstance(metric, str) and metric == "pyfunc" and "func" in params:
+    if isinstance(metric, str) and metric == "pyfunc" and "func" in (params or ()):
         metric, params = params["func"], {k: v for k, v in params.items() if k != "func"}
     if not isinstance(metric, DistanceMetric):
         return plugins.find_metric(metric), params

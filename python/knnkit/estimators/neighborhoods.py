@@ -109,10 +109,8 @@ class KNeighbors(NeighborsBase):
             distances, indices = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
             for where, ballots, _ in queries.nearest(k, None, policy, self._labels):
                 places = ballots.starts[:, None] + np.arange(k)
-                distances[where], indices[where] = (
-                    ballots.distances[places],
-                    ballots.indices[places],
-                )
+                distances[where] = ballots.distances[places]
+                indices[where] = ballots.indices[places]
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(

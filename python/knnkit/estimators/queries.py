@@ -42,8 +42,8 @@ class Queries:
     table: Table | None
     count: int
     seed: int
-    # The neighbours to find at once and keep, for searches at several k.
-    depth: int = 0
+    # For messages, each query's row in the user's X, if the queries are a selection from it.
+    numbers: Ints | None = None
     _kept: Neighbors | None = None
 
     def __len__(self) -> int:
@@ -53,6 +53,14 @@ class Queries:
     def available(self) -> int:
         """The number of rows that a query can have as neighbours."""
         return len(self.index) - (self.table is None)
+
+    def numbered(self, queries: Ints) -> Ints:
+        """Return queries as the user counts them."""
+        return queries if self.numbers is None else self.numbers[queries]
+
+    def keep(self, depth: int) -> None:
+        """Find up to `depth` neighbours now, for votes at several k to share."""
+        self._kept = self.index.search(self.table, self._reach(1, depth))
 
     def stored(self, rows: Ints) -> Table:
         """Return stored rows as queries."""
@@ -92,9 +100,7 @@ class Queries:
     def _tables(self, k: int, wanted: int) -> Iterator[tuple[Ints, Neighbors]]:
         """Yield queries and their `k` nearest rows, or up to `wanted` if there are that many."""
         wanted = self._reach(k, wanted)
-        if self.depth:
-            if self._kept is None or self._kept.indices.shape[1] < wanted:
-                self._kept = self.index.search(self.table, self._reach(wanted, self.depth))
+        if self._kept is not None and self._kept.indices.shape[1] >= wanted:
             yield np.arange(self.count), self._kept
             return
         step = _SEARCHED // wanted or 1
@@ -179,11 +185,7 @@ def _blocks(where: Ints, found: RaggedNeighbors, width: Width, cap: int | None) 
         distances, indices = found.distances[own], found.indices[own]
         if cap is not None and not (whole := sizes < cap).all():
             kept = whole.repeat(sizes)
-            block, sizes, distances, indices = (
-                block[whole],
-                sizes[whole],
-                distances[kept],
-                indices[kept],
-            )
+            block, sizes = block[whole], sizes[whole]
+            distances, indices = distances[kept], indices[kept]
         if len(block):
             yield Block(block, Ballots.of(sizes, distances, indices))

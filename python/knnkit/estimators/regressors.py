@@ -76,7 +76,7 @@ class _Regressor(RegressorMixin, Supervised):
             if return_std:
                 spreads[where] = voting.spread(ballots, weights, self._y)
         if np.count_nonzero(missing := np.isnan(values)):
-            empty = np.unique(missing.nonzero()[0])
+            empty = queries.numbered(np.unique(missing.nonzero()[0]))
             warnings.warn(
                 "One or more samples have no neighbors within specified radius, or only zero "
                 f"weights; predicting NaN for {len(empty)} of them, first in row {empty[0]}",

@@ -1,53 +1,17 @@
-"""From the candidates' scores to ``cv_results_``, the error curve and its elbow."""
+"""From the candidates' scores to ``cv_results_``."""
 
 import collections
 import numbers
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
-from .._arrays import Array, Floats, Ints
-from .folds import Outcome, Params
-
-
-class ErrorCurve(NamedTuple):
-    """Error against k, with the other parameters at their best.
-
-    Attributes
-    ----------
-    k : ndarray of int64
-        Ascending.
-    validation, validation_std : ndarray of float64
-        The mean error over the folds, and its standard deviation.
-    training : ndarray of float64 or None
-        The error on the training rows, each of which is its own nearest neighbour.
-    label : str
-        What the error is, such as ``"1 - accuracy"`` or ``"mean_squared_error"``.
-    """
-
-    k: Ints
-    validation: Floats
-    validation_std: Floats
-    training: Floats | None
-    label: str
-
-
-def elbow(k: Ints, scores: Floats) -> int:
-    """Return the place of the k after which a larger one gains little.
-
-    Take the best score up to each k. The elbow is where that rises furthest above the straight line
-    between its ends, or the best k if it never does.
-    """
-    known = np.flatnonzero(np.isfinite(scores))
-    if not len(known):
-        return 0
-    best = np.maximum.accumulate(scores[known])
-    gains = best - np.interp(k[known], k[known[[0, -1]]], best[[0, -1]])
-    bends = gains.max() > 1e-9 * (best[-1] - best[0])
-    return int(known[gains.argmax() if bends else best.argmax()])
+from .._arrays import Array
+from .folds import Outcome
+from .sharing import Params
 
 
 def report_failures(outcomes: list[list[Outcome]], error_score: Any) -> None:

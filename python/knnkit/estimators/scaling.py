@@ -41,7 +41,7 @@ def apply(scale: Any, table: Table, choice: Choice) -> tuple[Table, dict[str, An
     if center is None:
         params["scale"] = np.divide(params.get("scale", 1), spread)
     else:
-        table = scaled(table, center, spread, accepts)
+        table = scaled(scale, table, center, spread, accepts)
     return table, params, center, spread
 
 
@@ -74,12 +74,14 @@ def _units(rows: Any) -> Floats:
     return np.ldexp(1.0, np.where(abs(exponents) > 400, exponents - 1, 0))
 
 
-def scaled(table: Table, center: Floats, spread: Floats, accepts: Accepts) -> Table:
-    """Return the table with its columns scaled."""
+def scaled(scale: Any, table: Table, center: Floats, spread: Floats, accepts: Accepts) -> Table:
+    """Return the table with its columns scaled, and named so: errors will quote its values."""
     rows = _numbers(table, accepts)
-    rows = (rows.toarray() if is_sparse(rows) else np.asarray(rows)) - center
-    rows /= spread
-    return dataclasses.replace(table, values=rows, categories={})
+    with np.errstate(over="ignore"):  # the index reports an infinity, with its place
+        rows = (rows.toarray() if is_sparse(rows) else np.asarray(rows)) - center
+        rows /= spread
+    what = f"{table.what} (after scale={scale!r})"
+    return dataclasses.replace(table, what=what, values=rows, categories={})
 
 
 def _numbers(table: Table, accepts: Accepts) -> Any:

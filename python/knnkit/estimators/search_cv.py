@@ -15,13 +15,19 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from .._arrays import Floats
+from .._input import is_sparse
 from .._messages import unknown
 from ..index.progress import bar
-from . import folds, results
+from . import curve, results, sharing, targets
+from .curve import ErrorCurve
 from .explanation import Explanation
-from .folds import Outcome, Params
+from .folds import Outcome, Trial
+from .pipelines import last_step, transformed
+from .sharing import Params
 from .state import Versioned
+
+# A model to fit, and the vote parameters of the candidates that share it, by their number.
+Family = tuple[Any, dict[int, Params]]
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -99,13 +105,14 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
             raise ValueError("KNeighborsSearchCV requires y to be passed, but the target y is None")
         if isinstance(self.error_score, str) and self.error_score != "raise":
             raise ValueError(f"error_score must be 'raise' or a number, not {self.error_score!r}")
-        X, y, groups = indexable(X, y, groups)
+        targets.refuse_missing(targets.read(y))  # before a splitter trips over it
+        X, y, groups = indexable(X, y.toarray() if is_sparse(y) else y, groups)
         splits = self._splits(X, y, groups)
         candidates = list(ParameterGrid(self._grid(len(y), splits)))
         families = self._families(candidates)
         raises = self.error_score == "raise"
         scorer = check_scoring(self.estimator, self.scoring, raise_exc=raises)
-        trial = folds.Trial(X, y, params, scorer, self.return_train_score, raises)
+        trial = Trial(X, y, params, scorer, self.return_train_score, raises)
         outcomes = self._evaluate(trial, families, splits)
         results.report_failures(outcomes, self.error_score)
 
@@ -117,11 +124,12 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
             candidates, outcomes, metrics or ["score"], self.error_score
         )
         self._choose(families)
+        for stale in ("best_estimator_", "refit_time_", "feature_names_in_"):
+            self.__dict__.pop(stale, None)
         if self.refit:
             start, chosen = time.perf_counter(), clone(self.best_params_, safe=False)
             self.best_estimator_ = clone(self.estimator).set_params(**chosen).fit(X, y, **params)
             self.refit_time_ = time.perf_counter() - start
-            self.__dict__.pop("feature_names_in_", None)
             if hasattr(self.best_estimator_, "feature_names_in_"):
                 self.feature_names_in_ = self.best_estimator_.feature_names_in_
         return self
@@ -136,34 +144,36 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
         if not (splits := list(splitter.split(X, y, groups))):
             raise ValueError("cv gave no splits")
-        return splits
+        rows = np.arange(len(y))  # a split may be a pair of masks
+        return [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in splits]
 
     def _grid(self, rows: int, splits: list[tuple[Any, Any]]) -> Any:
         if self.param_grid is not None:
             return self.param_grid
+        sharing.voter(self.estimator)
         fewest = min(rows - 1 if train is None else len(train) for train, _ in splits)
         largest = max(min(round(math.sqrt(rows)) | 1, fewest), 1)
-        return {folds.last_step(self.estimator)[0] + "n_neighbors": range(1, largest + 1, 2)}
+        return {last_step(self.estimator)[0] + "n_neighbors": range(1, largest + 1, 2)}
 
-    def _families(self, candidates: list[Params]) -> list[tuple[Any, dict[int, Params]]]:
+    def _families(self, candidates: list[Params]) -> list[Family]:
         """Return the models to fit, and for each the vote parameters of its candidates."""
         if not candidates:
             raise ValueError("param_grid has no candidates")
-        prefix, last = folds.last_step(self.estimator)
-        names = {prefix + name: name for name in folds.VOTE_PARAMETERS if hasattr(last, name)}
-        families: dict[Any, tuple[Any, dict[int, Params]]] = {}
+        prefix, last = last_step(self.estimator)
+        names = {prefix + name: name for name in sharing.VOTE_PARAMETERS if hasattr(last, name)}
+        families: dict[Any, Family] = {}
         own_votes = {}
         for at, params in enumerate(candidates):
             rest = {name: value for name, value in params.items() if name not in names}
             if (key := _identity(rest)) not in families:
                 families[key] = clone(self.estimator).set_params(**clone(rest, safe=False)), {}
-                own_votes[key] = folds.take_vote(families[key][0])
+                own_votes[key] = sharing.take_vote(families[key][0])
             given = {names[name]: params[name] for name in params.keys() - rest.keys()}
             families[key][1][at] = own_votes[key] | given
         return list(families.values())
 
     def _evaluate(
-        self, trial: folds.Trial, families: list[tuple[Any, dict[int, Params]]], splits: list[Any]
+        self, trial: Trial, families: list[Family], splits: list[Any]
     ) -> list[list[Outcome]]:
         """Return each candidate's outcome on each fold."""
         jobs = [(model, votes, split) for model, votes in families for split in splits]
@@ -203,13 +213,11 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
             )
         return self.refit if self.refit in metrics else metrics[0]
 
-    def _choose(self, families: list[tuple[Any, dict[int, Params]]]) -> None:
+    def _choose(self, families: list[Family]) -> None:
         table, votes = self.cv_results_, {at: v for _, own in families for at, v in own.items()}
-        scores, best = (
-            table[f"mean_test_{self._metric}"],
-            table[f"rank_test_{self._metric}"].argmin(),
-        )
-        name = folds.last_step(self.estimator)[0] + "n_neighbors"
+        scores = table[f"mean_test_{self._metric}"]
+        best = table[f"rank_test_{self._metric}"].argmin()
+        name = last_step(self.estimator)[0] + "n_neighbors"
         others = [_identity({**params, name: None}) for params in table["params"]]
         along = {
             int(vote["n_neighbors"]): at
@@ -218,7 +226,7 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         }
         self._k = np.array(sorted(along))
         self._curve = np.array([along[k] for k in self._k])
-        bend = results.elbow(self._k, scores[self._curve])
+        bend = curve.elbow(self._k, scores[self._curve])
         self.best_k_, self.elbow_k_ = int(votes[best]["n_neighbors"]), int(self._k[bend])
         self._chosen_is_on_curve = not callable(self.refit)
         if callable(self.refit):
@@ -234,7 +242,7 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         if not self.refit:
             raise AttributeError("this search has refit=False, so it has no model; leave refit on")
         model = self.best_estimator_
-        return folds.last_step(model)[1], None if X is None else folds.transformed(model, X)
+        return last_step(model)[1], transformed(model, X)
 
     @available_if(lambda self: self.refit)  # type: ignore[untyped-decorator]
     def predict(self, X: Any, **options: Any) -> Any:
@@ -253,7 +261,7 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         explanation: Explanation = model.explain(X)
         return explanation
 
-    def error_curve(self) -> results.ErrorCurve:
+    def error_curve(self) -> ErrorCurve:
         """Return the error against k, with the other parameters at their best.
 
         The training error is the mean over the folds if ``return_train_score`` was set. Otherwise
@@ -269,29 +277,19 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         check_is_fitted(self, "cv_results_")
         table, metric = self.cv_results_, self._metric
         scores, spreads = (table[f"{of}_test_{metric}"][self._curve] for of in ("mean", "std"))
-        train = table.get(f"mean_train_{metric}")
-        training = self._training_scores() if train is None else train[self._curve]
+        training = None
+        if f"mean_train_{metric}" in table:
+            training = table[f"mean_train_{metric}"][self._curve]
+        elif self.refit and self._chosen_is_on_curve:
+            scorer = self.scorer_[metric] if isinstance(self.scorer_, dict) else self.scorer_
+            model = last_step(self.best_estimator_)[1]
+            training = curve.training_scores(model, self._k, scorer, metric)
         name = self.scoring.get(metric) if isinstance(self.scoring, dict) else self.scoring
         name = name or ("accuracy" if is_classifier(self.estimator) else "r2")
         is_named = isinstance(name, str | list | tuple | set)
-        name = name if isinstance(name, str) else metric
-        is_loss = name.startswith("neg_") if is_named else not (scores > 0).any()
-        label = (name[4:] if is_named else f"-{name}") if is_loss else f"1 - {name}"
-        top = 0 if is_loss else 1
+        top, label = curve.as_error(name if isinstance(name, str) else metric, is_named, scores)
         training = None if training is None else top - training
-        return results.ErrorCurve(self._k.copy(), top - scores, spreads, training, label)
-
-    def _training_scores(self) -> Floats | None:
-        if not (self.refit and self._chosen_is_on_curve):
-            return None
-        model = folds.last_step(self.best_estimator_)[1]
-        rows, queries = np.arange(model.n_samples_fit_), model._queries(None)
-        queries = dataclasses.replace(queries, table=queries.stored(rows), depth=self._k[-1] + 1)
-        X, y = queries.table.values, model._labels(rows)
-        scorer = self.scorer_[self._metric] if isinstance(self.scorer_, dict) else self.scorer_
-        models = (folds.voting_by(model, {"n_neighbors": int(k)}) for k in self._k)
-        scores = [scorer(folds.answering(own, X, queries), X, y) for own in models]
-        return np.array([s[self._metric] if isinstance(s, dict) else s for s in scores])
+        return ErrorCurve(self._k.copy(), top - scores, spreads, training, label)
 
 
 def _identity(params: Params) -> tuple[Any, ...]:

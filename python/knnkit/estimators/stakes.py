@@ -7,6 +7,7 @@ import numpy as np
 
 from .._arrays import Array, Floats, Ints
 from .._messages import unknown
+from .targets import objects
 
 
 def per_output(value: Any, name: str, outputs: int, is_list: bool) -> list[Any]:
@@ -30,7 +31,7 @@ def class_weights(class_weight: Any, classes: Array, counts: Ints) -> Floats | N
         return counts.sum() / (len(counts) * counts)  # type: ignore[no-any-return]
     if not isinstance(class_weight, Mapping):
         raise TypeError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}")
-    labels = classes.tolist()
+    labels = objects(classes).tolist()
     # As in scikit-learn, a dict that covers every class may name more: a fold can lack a class.
     if (strangers := class_weight.keys() - set(labels)) and set(labels) - class_weight.keys():
         raise ValueError(f"class_weight names {list(strangers)}, not among the classes {labels}")
@@ -40,15 +41,17 @@ def class_weights(class_weight: Any, classes: Array, counts: Ints) -> Floats | N
     return factors.astype(np.float64)
 
 
+def lists_matrices(cost: Any) -> bool:
+    """Tell a list of cost matrices from one matrix, which may be a list too."""
+    return isinstance(cost, list | tuple | np.ndarray) and any(np.ndim(own) != 1 for own in cost)
+
+
 def costs(cost: Any, classes: Array) -> Floats | None:
     """Return the matrix ``cost[true, predicted]``."""
     if cost is None:
         return None
-    size = len(classes)
-    expected = (
-        f"cost must be a {size} x {size} matrix, cost[true, predicted] for {classes.tolist()}"
-    )
-    labels = classes.tolist()
+    size, labels = len(classes), objects(classes).tolist()
+    expected = f"cost must be a {size} x {size} matrix, cost[true, predicted] for {labels}"
     if hasattr(cost, "loc") and all(set(axis) >= set(labels) for axis in cost.axes):
         cost = cost.reindex(index=labels, columns=labels)  # pandas: the labels give the order
     try:
@@ -78,4 +81,4 @@ def with_outlier(classes: Array, label: Any) -> Array:
         labels = np.append(classes, label)
         if labels[:-1].tolist() == classes.tolist():
             return labels
-    return np.fromiter([*classes.tolist(), label], object, len(classes) + 1)
+    return np.fromiter([*objects(classes), label], object, len(classes) + 1)

@@ -104,10 +104,8 @@ class Supervised(MultiOutputMixin, NeighborsBase):
         policy = getattr(self, "distance_ties", None)
         for block, weights in self._votes(queries, find_ties=True):
             ballots, contested = block.ballots, np.broadcast_to(block.contested, len(block.where))
-            labels, outcomes = (
-                self._labels(ballots.indices),
-                self._outcomes(queries, block, weights),
-            )
+            labels = self._labels(ballots.indices)
+            outcomes = self._outcomes(queries, block, weights)
             for at, (start, count) in enumerate(zip(ballots.starts, ballots.counts, strict=True)):
                 own, query = slice(start, start + count), int(block.where[at])
                 found[query] = QueryExplanation(

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from .._description import Description
+from .._messages import whole_number
 from .base import NeighborsBase, documented
 from .neighborhoods import KNeighbors, RadiusNeighbors, check_mode
 
@@ -83,7 +84,8 @@ class KNeighborsTransformer(KNeighbors, _Transformer):
         ----------
         X : array_like
         """
-        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+        k = whole_number(self.n_neighbors, "n_neighbors") + (self.mode == "distance")
+        return self.kneighbors_graph(X, k, self.mode)
 
 
 @documented

@@ -11,6 +11,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 
 from .._arrays import Array, Floats
+from ..estimators.targets import objects
 
 # Labels and column names are the user's text, never TeX.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -27,7 +28,7 @@ class Palette:
     """The colours of a model's classes, or of the range of some quantities."""
 
     def __init__(self, model: Any, values: Sequence[Array]) -> None:
-        classes = getattr(model, "classes_", np.empty(0)).tolist()
+        classes = objects(getattr(model, "classes_", np.empty(0))).tolist()
         self.scale = None
         if classes:
             self.places = {label: at for at, label in enumerate(classes)}
@@ -43,7 +44,7 @@ class Palette:
 
     def _codes(self, labels: Array) -> Array:
         """Return each label's place among the classes, or -1."""
-        return np.array([self.places.get(label, -1) for label in labels.tolist()], np.intp)
+        return np.array([self.places.get(label, -1) for label in objects(labels)], np.intp)
 
     def colors(self, values: Array) -> Floats:
         """Return RGBA colours, which are clear for what is neither a class nor a number."""

@@ -1,31 +1,25 @@
 """Models and data, in the form that a plot needs."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._arrays import Array, Floats
 from .._input import is_sparse
+from ..estimators.pipelines import last_step, transformed
 
 
-def parts(model: Any) -> tuple[list[Any], Any]:
-    """Return the steps that transform a model's input, and the estimator that ends it."""
-    if hasattr(model, "refit"):
-        if not hasattr(model, "best_estimator_"):
-            raise ValueError("the search has no model to draw; fit it, and leave refit on")
-        return parts(model.best_estimator_)
-    if not hasattr(model, "steps"):
-        return [], model
-    *front, end = (step for _, step in model.steps)
-    steps, last = parts(end)
-    return [step for step in front if step not in (None, "passthrough")] + steps, last
-
-
-def through(steps: list[Any], X: Any) -> Any:
-    """Return X after some transforming steps."""
-    for step in steps:
-        X = step.transform(X)
-    return X
+def parts(model: Any) -> tuple[Callable[[Any], Any], Any]:
+    """Return what transforms a model's input, and the estimator that ends it."""
+    last = last_step(model)[1]
+    if not hasattr(last, "refit"):
+        return functools.partial(transformed, model), last
+    if not hasattr(last, "best_estimator_"):
+        raise ValueError("the search has no model to draw; fit it, and leave refit on")
+    inner, last = parts(last.best_estimator_)
+    return lambda X: inner(transformed(model, X)), last
 
 
 def one_output(values: Array) -> Array:

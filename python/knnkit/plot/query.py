@@ -14,7 +14,7 @@ from ..estimators.base import NeighborsBase
 from ..estimators.supervised import Supervised
 from ..index import Index
 from .canvas import PLAIN, Palette, axes, name_axes, over_plane
-from .models import dense, one_output, parts, through
+from .models import dense, one_output, parts
 
 # Rows beyond a neighbourhood that are drawn, on a map and in a ranking.
 _AROUND, _RUNNERS_UP = 40, 5
@@ -40,12 +40,12 @@ def neighborhood(model: Any, x: Any, *, ax: Axes | None = None) -> Axes:
     -------
     matplotlib.axes.Axes
     """
-    steps, last = parts(model)
+    transform, last = parts(model)
     if not isinstance(last, NeighborsBase):
         raise TypeError(f"neighborhood needs one of knnkit's estimators, not {type(last).__name__}")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X does not have valid feature names")
-        queries = last._queries(through(steps, _one_row(x)))
+        queries = last._queries(transform(_one_row(x)))
     if len(queries) != 1 or queries.table is None:
         raise ValueError(f"neighborhood draws one query, but x has {len(queries)} rows; select one")
     chosen, title = _verdict(last, queries)
@@ -85,9 +85,12 @@ def _verdict(model: Any, queries: Any) -> tuple[Array, str]:
         rows, outcome = search(queries, return_distance=False)[0], ""
     else:
         explanation = model.explain(queries)[0]
-        rows, prediction = explanation.indices, np.array(explanation.prediction, object).ravel()[0]
+        rows, prediction = explanation.indices, explanation.prediction
+        prediction = prediction[0] if isinstance(prediction, list) else prediction
         shown = f"{prediction:.4g}" if isinstance(prediction, float) else prediction
-        decided = prediction is not None and prediction == prediction
+        decided = not (
+            np.isnan(prediction) if isinstance(prediction, float) else prediction is None
+        )
         outcome = f": predicts {shown}" if decided else ": no decision"
     return rows, f"{len(rows):,} neighbour{'s' * (len(rows) != 1)}{outcome}"
 
@@ -124,12 +127,14 @@ def _draw_ranking(ax: Axes, distances: Floats, rows: Array, limit: float) -> lis
 
 
 def _one_row(x: Any) -> Any:
-    if isinstance(x, str | bytes):
-        return [x]
+    if np.isscalar(x):
+        return [x] if isinstance(x, str | bytes) else [[x]]
     if np.shape(x) == (1,) and not is_sparse(x) and isinstance(next(iter(x)), str | bytes):
         return x  # a list, an array or a column that holds one string
     if hasattr(x, "iloc") and x.ndim == 1:
         return x.to_frame().T.infer_objects()
-    if isinstance(x, list | tuple) and np.ndim(x) == 1:
+    if len(np.shape(x)) != 1:
+        return x
+    if isinstance(x, list | tuple):
         return [x]
-    return x.reshape(1, -1) if getattr(x, "ndim", 2) == 1 else x
+    return (x if is_sparse(x) else np.asarray(x)).reshape(1, -1)

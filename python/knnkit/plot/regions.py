@@ -15,7 +15,7 @@ from .._messages import whole_number
 from ..estimators import targets
 from ..estimators.supervised import Supervised
 from .canvas import Palette, axes, name_axes, over_plane
-from .models import dense, one_output, parts, through
+from .models import dense, one_output, parts
 
 # More Voronoi cells than this would be a grey blur.
 _MOST_CELLS = 2000
@@ -46,11 +46,11 @@ def decision_regions(
     matplotlib.axes.Axes
     """
     resolution = whole_number(resolution, "resolution", least=2)
-    steps, last = parts(model)
+    transform, last = parts(model)
     if not hasattr(last, "predict"):
         raise TypeError(f"decision_regions needs a classifier or a regressor, not {last!r}")
-    if steps and np.shape(X)[1:] != (2,):
-        steps, X = [], through(steps, X)
+    is_reduced = np.shape(X)[1:] != (2,)
+    X = transform(X) if is_reduced else X
     table = Table.of(X, "X", text=False).filled()
     if table.shape[1] != 2:
         raise ValueError(
@@ -63,7 +63,7 @@ def decision_regions(
         last = copy.copy(last).set_params(outlier_label=_NO_DECISION)
 
     def predict(grid: Floats) -> tuple[Any, Array]:
-        queries = through(steps, _like(X, grid))
+        queries = _like(X, grid) if is_reduced else transform(_like(X, grid))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "One or more samples have no neighbors")
             return queries, one_output(last.predict(queries))
