@@ -4,6 +4,8 @@ pub mod error;
 
 pub mod memory;
 
+mod groups;
+
 pub mod rows;
 
 pub mod pool;

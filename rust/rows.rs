@@ -17,6 +17,13 @@ pub enum Values {
     F64(Buffer<f64>),
 }
 
+/// The values of dense rows of floats, one row after another.
+pub enum Stored<'a> {
+    F32(&'a [f32]),
+    F64(&'a [f64]),
+    Other,
+}
+
 /// The column numbers of sparse rows.
 #[derive(Clone)]
 pub enum Columns {
@@ -155,9 +162,13 @@ impl Rows {
         }
     }
 
-    /// How many values a row stores.
-    pub fn entries(&self, row: u32) -> usize {
-        self.span(row as usize).len()
+    #[inline(always)]
+    pub fn stored(&self) -> Stored<'_> {
+        match (&self.layout, &self.values) {
+            (Layout::Dense, Values::F32(values)) => Stored::F32((**values).as_ref()),
+            (Layout::Dense, Values::F64(values)) => Stored::F64((**values).as_ref()),
+            _ => Stored::Other,
+        }
     }
 
     /// A row's values as they are stored.

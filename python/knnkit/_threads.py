@@ -1,6 +1,5 @@
 """How many threads a call may use."""
 
-import os
 from typing import Any
 
 import threadpoolctl
@@ -23,8 +22,7 @@ def threads(n_jobs: int | None = None) -> int:
 
 
 def _ambient() -> int:
-    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(int(outermost) or _CORES, _CORES) if outermost.isdecimal() else _CORES
+    return min(_knnkit.ambient_threads() or _CORES, _CORES)
 
 
 class _Controller(threadpoolctl.LibController):

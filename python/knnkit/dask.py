@@ -125,7 +125,7 @@ class _Form:
 
 def _learn(settings: Settings, *chunks: Any) -> _Form:
     try:
-        table = Table.of(concatenate(chunks), "X", text=settings.choice.accepts().text)
+        table = Table.of(concatenate(chunks), "X", text=settings.choice.accepts.text)
         taught = Snapshot.learn(settings, table)[0]
     except MemoryError as error:
         raise MemoryError(

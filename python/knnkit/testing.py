@@ -64,7 +64,7 @@ def check_metric(
     """
     metric = plugins.find_metric(metric)
     choice = Choice.of(metric, metric_params, plugins.find_metric)
-    accepts = choice.accepts()
+    accepts = choice.accepts
     table = Table.of(_sample() if X is None else X, "X", text=accepts.text).part(0, _MOST_ROWS)
 
     def distances(rows: Any) -> Any:

@@ -1,6 +1,7 @@
 //! The module `knnkit._knnkit`. It converts, releases the GIL, and decides nothing.
 
 mod arrays;
+mod bytes;
 mod routine;
 mod search;
 
@@ -60,7 +61,8 @@ mod _knnkit {
 
     #[pymodule_export]
     use super::TooFew;
-    use super::arrays::Array;
+    #[pymodule_export]
+    use super::bytes::{copy, crc32, read};
     #[pymodule_export]
     use super::routine::Routine;
     #[pymodule_export]
@@ -82,6 +84,14 @@ mod _knnkit {
         crate::pool::cores()
     }
 
+    /// What `OMP_NUM_THREADS` asks of the outermost loop, or zero. `os.environ` takes a microsecond
+    /// to say, which is a quarter of a small query.
+    #[pyfunction]
+    fn ambient_threads() -> usize {
+        let levels = std::env::var("OMP_NUM_THREADS").unwrap_or_default();
+        levels.split(',').next().and_then(|count| count.trim().parse().ok()).unwrap_or(0)
+    }
+
     /// The SIMD level that new indexes use.
     #[pyfunction]
     fn simd_level() -> PyResult<&'static str> {
@@ -98,29 +108,6 @@ mod _knnkit {
     #[pyfunction]
     fn ensure_room(bytes: u128) -> PyResult<()> {
         Ok(crate::memory::ensure_room(bytes.try_into().unwrap_or(usize::MAX))?)
-    }
-
-    /// Copies bytes on several threads. Most of the time goes on touching fresh pages.
-    #[pyfunction]
-    fn copy(py: Python, source: Array<u8>, out: Array<u8>, threads: usize) -> PyResult<()> {
-        const RUN: usize = 4 << 20;
-        out.fill(py, |out| {
-            super::run(py, threads, None, |job| {
-                crate::error::ensure!(source.len() == out.len(), "expected arrays of one size");
-                job.for_each(source.chunks(RUN).zip(out.chunks_mut(RUN)), |(source, out)| {
-                    out.copy_from_slice(source);
-                    Ok(())
-                })
-            })
-        })
-    }
-
-    /// Continues a CRC-32, as `zlib.crc32` does but several times as fast.
-    #[pyfunction]
-    fn crc32(py: Python, bytes: Array<u8>, so_far: u32) -> u32 {
-        let mut hasher = crc32fast::Hasher::new_with_initial(so_far);
-        py.detach(|| hasher.update(&bytes));
-        hasher.finalize()
     }
 
     /// The largest magnitude among the rows, or NaN if there is one.

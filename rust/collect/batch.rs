@@ -12,6 +12,9 @@ use crate::simd::*;
 /// Room in a shortlist besides four candidates per neighbour. A full one is scored, never cut.
 const SPARE_CANDIDATES: usize = 128;
 
+/// Memory for all threads' batches.
+const BATCH_BYTES: usize = 128 << 20;
+
 struct Collector {
     best: Best,
     shortlist: Shortlist,
@@ -57,12 +60,12 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// The most queries that a batch should hold, to stay within `bytes`.
-    pub fn most_queries(search: &Search, bytes: usize) -> usize {
-        let point = search.store.space.as_ref().map_or(0, |space| 16 * space.width());
+    /// The most queries that a batch should hold, given its algorithm's bytes for each column.
+    pub fn most_queries(search: &Search, per_column: usize) -> usize {
+        let point = search.store.space.as_ref().map_or(0, |space| per_column * space.width());
         let lists =
             160 * search.goal.k.unwrap_or(0).min(search.store.rows.len()) + 32 * SPARE_CANDIDATES;
-        (bytes / search.job.threads() / (point + lists)).max(1)
+        (BATCH_BYTES / search.job.threads() / (point + lists)).max(1)
     }
 
     /// Begins on these queries.
@@ -176,6 +179,7 @@ impl<'a> Batch<'a> {
         let Search { store, eligible, .. } = self.search;
         let (query, collector) = (self.queries[q], &mut self.collectors[q]);
         let restricted = eligible.is_restricted();
+        collector.shortlist.make_room(passed.count_ones() as usize, self.bounds[q]);
         for at in set_bits(passed) {
             let (slot, lower, upper) = limits(at);
             if lower > self.bounds[q]

@@ -55,6 +55,15 @@ impl Shortlist {
         self.uppers[..self.used].iter().for_each(|eight| prefetch_line(eight));
     }
 
+    /// Makes room for `more` candidates, by pruning if it can. Many lists at once outgrow the cache.
+    #[inline(always)]
+    pub fn make_room(&mut self, more: usize, bound: f64) {
+        if self.candidates.len() + more > self.candidates.capacity() {
+            self.prune(bound);
+            self.candidates.reserve(more + self.candidates.len() / 2);
+        }
+    }
+
     /// Inserts without a branch on the data: each place takes its own value, its predecessor's, or
     /// the new one, whichever is in the middle.
     #[inline(always)]

@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use hashbrown::{DefaultHashBuilder, HashSet, HashTable};
 
 use crate::error::{Error, Result};
+use crate::groups::Groups;
 use crate::memory;
 use crate::pool::{Job, blocks};
 use crate::rows::{Rows, sample};
@@ -14,9 +15,8 @@ const SAMPLE_PER_ROOT: usize = 4;
 const TELLING_REPEATS: usize = 8;
 
 pub struct Twins {
-    /// The group that `row` leads is `members[starts[row]..starts[row + 1]]`, ascending.
-    starts: Vec<u32>,
-    members: Vec<u32>,
+    /// By the row that leads each, ascending.
+    groups: Groups,
     largest: usize,
 }
 
@@ -42,7 +42,7 @@ impl Twins {
         // The table reads both ends of a hash.
         let spread = |&(hash, _): &(u32, u32)| u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let mut firsts = HashTable::new();
-        let mut starts: Vec<u32> = memory::zeroed(len + 2)?;
+
         let mut leaders = hashes;
         for run in blocks(0..len, run.min(1 << 16)) {
             job.check()?;
@@ -53,37 +53,30 @@ impl Twins {
                     other.0 == own.0 && rows.contents(other.1) == rows.contents(own.1)
                 };
                 leaders[row] = firsts.entry(spread(&own), same, spread).or_insert(own).get().1;
-                starts[leaders[row] as usize + 2] += 1;
             }
         }
-        let largest = starts.iter().fold(0, |largest, &size| largest.max(size as usize));
-        (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
-        let mut members = memory::zeroed(len)?;
-        for (row, &leader) in leaders.iter().enumerate() {
-            members[starts[leader as usize + 1] as usize] = row as u32;
-            starts[leader as usize + 1] += 1;
-        }
-        starts.pop();
-        Ok(Self { starts, members, largest })
+        let groups = Groups::new(len, leaders.iter().copied().zip(0..))?;
+        Ok(Self { largest: groups.iter().map(<[u32]>::len).fold(0, usize::max), groups })
     }
 
     /// The rows equal to `row`, itself included; none unless it is the first of them.
     #[inline(always)]
     pub fn led_by(&self, row: u32) -> &[u32] {
-        &self.members[self.starts[row as usize] as usize..self.starts[row as usize + 1] as usize]
+        self.groups.get(row)
     }
 
     /// The groups with only the rows allowed, if `queries` could spend longer skipping the others.
     pub fn restricted(&self, allows: impl Fn(u32) -> bool, queries: usize) -> Result<Option<Self>> {
-        if self.largest.saturating_mul(queries) <= self.members.len() {
+        let len = self.groups.iter().len();
+        if self.largest.saturating_mul(queries) <= len {
             return Ok(None);
         }
-        let (mut starts, mut members) = (memory::zeroed(self.starts.len())?, Vec::new());
-        memory::reserve(&mut members, self.members.len())?;
-        for row in 0..self.members.len() {
-            members.extend(self.led_by(row as u32).iter().filter(|&&member| allows(member)));
-            starts[row + 1] = members.len() as u32;
+        // Asked once for each row: an answer that changed would leave the groups unfilled.
+        let mut pairs = Vec::new();
+        memory::reserve(&mut pairs, len)?;
+        for (members, leader) in self.groups.iter().zip(0..) {
+            pairs.extend(members.iter().filter(|&&row| allows(row)).map(|&row| (leader, row)));
         }
-        Ok(Some(Self { starts, members, largest: self.largest }))
+        Ok(Some(Self { groups: Groups::new(len, pairs.iter().copied())?, largest: self.largest }))
     }
 }

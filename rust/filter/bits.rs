@@ -10,7 +10,7 @@ use crate::kernel::{BitMismatch, BitOverlap, Strips, tile};
 use crate::memory::{self, Aligned};
 use crate::metric::{Block, Counts, Norm};
 use crate::pool::{Job, blocks};
-use crate::rows::Rows;
+
 use crate::simd::*;
 
 /// Slots whose counts go through a formula together.
@@ -23,13 +23,14 @@ pub struct Bits {
     set: Vec<f64>,
 }
 
-/// A packed row as words, the last filled up with zeros.
+/// Calls `visit` with each word of a packed row and its number. The last is filled up with zeros.
 #[inline(always)]
-fn words_of(rows: &Rows, row: u32) -> impl ExactSizeIterator<Item = i32> {
-    rows.bytes(row).chunks(4).map(|bytes| match bytes.try_into() {
-        Ok(word) => i32::from_le_bytes(word),
-        Err(_) => bytes.iter().rfold(0, |word, &byte| word << 8 | i32::from(byte)),
-    })
+fn for_words(row: &[u8], mut visit: impl FnMut(usize, i32)) {
+    let (whole, rest) = row.as_chunks();
+    whole.iter().enumerate().for_each(|(at, &word)| visit(at, i32::from_le_bytes(word)));
+    if !rest.is_empty() {
+        visit(whole.len(), rest.iter().rfold(0, |word, &byte| word << 8 | i32::from(byte)));
+    }
 }
 
 impl Bits {
@@ -44,9 +45,12 @@ impl Bits {
         let mut codes = Strips::new(len.next_multiple_of(4 * STRIP), words)?;
         let run = slots_per_task(words);
         job.for_each(store.order.chunks(run).zip(codes.runs_mut(run)), |(rows, codes)| {
-            rows.iter()
-                .enumerate()
-                .for_each(|(slot, &row)| Strips::put(codes, slot, words_of(&store.rows, row)));
+            for (rows, strip) in rows.chunks(STRIP).zip(codes.chunks_exact_mut(STRIP * words)) {
+                let strip = strip.as_chunks_mut::<STRIP>().0;
+                for (lane, &row) in rows.iter().enumerate() {
+                    for_words(store.rows.bytes(row), |at, word| strip[at][lane] = word);
+                }
+            }
             Ok(())
         })?;
         let mut set =
@@ -64,7 +68,10 @@ impl Bits {
 impl Filter for Bits {
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
         let Search { store, queries, .. } = batch.search;
-        let codes = batch.queries.iter().flat_map(|&query| words_of(queries, query)).collect();
+        let mut codes = Vec::with_capacity(batch.len() * self.codes.words());
+        for &query in &batch.queries {
+            for_words(queries.bytes(query), |_, word| codes.push(word));
+        }
         let unit = store.geometry().map_or(1.0, |geometry| geometry.unit);
         let sieve = BitSieve { rows: self, codes, unit };
         Ok(match store.geometry() {

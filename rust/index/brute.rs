@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::{Algorithm, BATCH_BYTES, Plan, Structure, threads_for};
-use crate::collect::{Batch, Eligible, Goal, Mask, Search, Sink, Store};
+use super::{Algorithm, Structure, even_block, threads_for};
+use crate::collect::{Batch, Eligible, Goal, Mask, Search, Sink, Store, merge_parts};
 use crate::error::Result;
 use crate::filter::{
     Bits, ByteGrid, Dots, Exact, Filter, Floats, Inverted, PROBED_K, Pass, Precision, Prefix,
@@ -140,7 +140,16 @@ impl Brute {
         let wanted =
             if in_cache { 96 } else { ((1 << 19) / search.store.rows.weight()).clamp(48, 768) };
         let wanted = wanted.max(search.store.metric.routine.block_shape(&search.store.rows).0);
-        wanted.min(Batch::most_queries(search, BATCH_BYTES))
+        wanted.min(Batch::most_queries(search, 16))
+    }
+
+    /// A few queries wait for memory, not arithmetic, so threads share out the rows instead.
+    fn parts(&self, search: &Search) -> usize {
+        let (queries, cycles) = (search.queries.len(), self.cycles_per_query(search));
+        let parts = threads_for(search.job, cycles * (queries + 2) as f64)
+            .min(search.store.order.len() / 1024);
+        let few = queries < 12 * parts && queries <= self.batch_size(search);
+        if few && cycles > 2e4 { parts } else { 1 }
     }
 
     fn scan(&self, slots: Range<usize>, batch: &mut Batch) -> Result {
@@ -249,37 +258,34 @@ impl Algorithm for Brute {
         }
         Ok(())
     }
-    fn plan(&self, search: &Search) -> Plan {
-        let (queries, cycles, batch) =
-            (search.queries.len(), self.cycles_per_query(search), self.batch_size(search));
-        // A few queries wait for memory, not arithmetic, so threads share out the rows instead.
-        let parts = threads_for(search.job, cycles * (queries + 2) as f64)
-            .min(search.store.order.len() / 1024);
-        if parts > 1 && queries <= batch && queries < 12 * parts && cycles > 2e4 {
-            return Plan { block: queries.max(1), parts };
+
+    fn block(&self, search: &Search) -> usize {
+        if self.parts(search) > 1 {
+            return search.queries.len().max(1);
         }
         // Cheap batches go several to a task, which then reuses its memory.
+        let (cycles, batch) = (self.cycles_per_query(search), self.batch_size(search));
         let batches = (2e7 / (cycles * batch as f64)).clamp(1.0, 64.0) as usize;
-        Plan::blocks(search, cycles, batch * batches)
+        even_block(search, cycles, batch * batches)
     }
 
-    fn search(
-        &self,
-        search: &Search,
-        queries: Range<usize>,
-        part: usize,
-        parts: usize,
-        sink: &mut dyn Sink,
-    ) -> Result {
-        let len = search.store.order.len();
+    fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
+        let (len, parts) = (search.store.order.len(), self.parts(search));
         let boundary = |part: usize| (len * part / parts).next_multiple_of(64).min(len);
-        let mut batch = Batch::new(search);
-        for queries in blocks(queries, self.batch_size(search)) {
-            batch.start(queries.map(|query| query as u32))?;
-            self.scan(boundary(part)..boundary(part + 1), &mut batch)?;
-            batch.finish(part == 0, sink)?;
+        let answer = |part: usize, sink: &mut dyn Sink| {
+            let mut batch = Batch::new(search);
+            for queries in blocks(queries.clone(), self.batch_size(search)) {
+                batch.start(queries.map(|query| query as u32))?;
+                self.scan(boundary(part)..boundary(part + 1), &mut batch)?;
+                batch.finish(part == 0, sink)?;
+            }
+            Ok(())
+        };
+        if parts == 1 {
+            answer(0, sink)
+        } else {
+            merge_parts(search.job, &search.goal, queries.clone(), parts, answer, sink)
         }
-        Ok(())
     }
 
     fn structure(&self, _: &Store) -> Structure {

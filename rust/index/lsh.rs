@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Algorithm, BATCH_BYTES, Index, Method, Options, Plan, Structure};
+use super::{Algorithm, Index, Method, Options, Structure, even_block};
 use crate::collect::{Batch, Goal, Neighbor, Search, Sink, Store};
 use crate::error::{Result, ensure};
 use crate::memory::{self, Aligned};
@@ -154,19 +154,12 @@ impl Lsh {
 }
 
 impl Algorithm for Lsh {
-    fn plan(&self, search: &Search) -> Plan {
-        let most = Batch::most_queries(search, BATCH_BYTES).min(384);
-        Plan::blocks(search, self.cycles_per_row() * search.store.rows.len() as f64, most)
+    fn block(&self, search: &Search) -> usize {
+        let most = Batch::most_queries(search, 16).min(384);
+        even_block(search, self.cycles_per_row() * search.store.rows.len() as f64, most)
     }
 
-    fn search(
-        &self,
-        search: &Search,
-        queries: Range<usize>,
-        _: usize,
-        _: usize,
-        sink: &mut dyn Sink,
-    ) -> Result {
+    fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
         let Search { job, store, goal, eligible, .. } = search;
         let mut codes = memory::zeroed(queries.len() * self.planes.bits / 8)?;
         self.planes.encode(store, search.queries, queries.clone(), &mut codes)?;
@@ -179,12 +172,16 @@ impl Algorithm for Lsh {
         let candidates =
             self.codes.search(job, &codes, nearest, Options { mask, exclude, efforts: &[] })?;
         let mut batch = Batch::new(search);
-        candidates.answer_block(0..queries.len(), &mut |q: usize, near: &[Neighbor], _| {
-            let rows = near.iter().take(wanted(q)).map(|neighbor| neighbor.row as u32);
-            batch.start(std::iter::once((queries.start + q) as u32))?;
-            batch.offer_rows(0, rows.filter(|row| store.blanks.binary_search(row).is_err()));
-            batch.finish(true, sink)
-        })
+        candidates.algorithm.search(
+            &candidates.search,
+            0..queries.len(),
+            &mut |q: usize, near: &[Neighbor], _| {
+                let rows = near.iter().take(wanted(q)).map(|neighbor| neighbor.row as u32);
+                batch.start(std::iter::once((queries.start + q) as u32))?;
+                batch.offer_rows(0, rows.filter(|row| store.blanks.binary_search(row).is_err()));
+                batch.finish(true, sink)
+            },
+        )
     }
 
     fn structure(&self, _: &Store) -> Structure {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use pairwise::pairwise;
 
-use crate::collect::{Eligible, Goal, Mask, Ragged, Search, Sink, Source, Store, merge_parts};
+use crate::collect::{Eligible, Goal, Mask, Ragged, Search, Sink, Source, Store};
 use crate::error::{Result, ensure};
 use crate::memory;
 use crate::metric::Metric;
@@ -21,8 +21,6 @@ use crate::rows::Rows;
 /// Work below this many cycles is not worth waking another thread for.
 const WORTH_A_THREAD: f64 = 2e5;
 
-/// Memory for all threads' batches.
-const BATCH_BYTES: usize = 96 << 20;
 /// About this many rows take no part in training, so that recall can be measured on them.
 const HELD_OUT: usize = 3000;
 
@@ -58,23 +56,11 @@ pub struct Structure {
     pub values: Vec<f64>,
 }
 
-/// How a search is divided: into blocks of queries, or else into parts of the rows.
-#[derive(Clone, Copy)]
-struct Plan {
-    block: usize,
-    parts: usize,
-}
-
-impl Plan {
-    /// Equal blocks of at most `most` queries that take `cycles` each, as many for every thread.
-    fn blocks(search: &Search, cycles: f64, most: usize) -> Self {
-        let queries = search.queries.len();
-        let threads = threads_for(search.job, queries as f64 * cycles);
-        Self {
-            block: queries.div_ceil(queries.div_ceil(most).max(1).next_multiple_of(threads)).max(1),
-            parts: 1,
-        }
-    }
+/// Equal blocks of at most `most` queries that take `cycles` each, as many for every thread.
+fn even_block(search: &Search, cycles: f64, most: usize) -> usize {
+    let queries = search.queries.len();
+    let threads = threads_for(search.job, queries as f64 * cycles);
+    queries.div_ceil(queries.div_ceil(most).max(1).next_multiple_of(threads)).max(1)
 }
 
 fn threads_for(job: &Job, cycles: f64) -> usize {
@@ -87,16 +73,9 @@ trait Algorithm: Send + Sync {
         Ok(())
     }
 
-    fn plan(&self, search: &Search) -> Plan;
-    /// Answers `queries` from part number `part` of the `parts` in the plan.
-    fn search(
-        &self,
-        search: &Search,
-        queries: Range<usize>,
-        part: usize,
-        parts: usize,
-        sink: &mut dyn Sink,
-    ) -> Result;
+    /// The queries in one thread's task.
+    fn block(&self, search: &Search) -> usize;
+    fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result;
     fn structure(&self, store: &Store) -> Structure;
 
     /// The greatest effort at which an approximate search should still be faster than the scan.
@@ -178,7 +157,7 @@ impl Index {
             visited: 0.into(),
         };
         self.algorithm.adapt(&search)?;
-        Ok(Answers { plan: self.algorithm.plan(&search), search, algorithm: &*self.algorithm })
+        Ok(Answers { block: self.algorithm.block(&search), search, algorithm: &*self.algorithm })
     }
 }
 
@@ -209,7 +188,7 @@ fn adopt_order(store: &mut Store, order: Vec<u32>) -> Result {
 pub struct Answers<'a> {
     pub search: Search<'a>,
     algorithm: &'a dyn Algorithm,
-    plan: Plan,
+    block: usize,
 }
 
 impl Source for Answers<'_> {
@@ -218,25 +197,11 @@ impl Source for Answers<'_> {
     }
 
     fn block(&self) -> usize {
-        self.plan.block
+        self.block
     }
 
     fn answer(&self, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
         let share = queries.len() as f64 / self.queries() as f64;
-        self.answer_block(queries, sink).map(|()| self.search.job.advance(share))
-    }
-}
-
-impl Answers<'_> {
-    fn answer_block(&self, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
-        let (search, parts) = (&self.search, self.plan.parts);
-        let answer = |part, sink: &mut dyn Sink| {
-            self.algorithm.search(search, queries.clone(), part, parts, sink)
-        };
-        if parts == 1 {
-            answer(0, sink)
-        } else {
-            merge_parts(search.job, &search.goal, queries.clone(), parts, answer, sink)
-        }
+        self.algorithm.search(&self.search, queries, sink).map(|()| self.search.job.advance(share))
     }
 }

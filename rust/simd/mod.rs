@@ -198,6 +198,17 @@ pub trait Real: Word + Into<f64> {
     const REACH: f64;
 
     fn round_from(value: f64) -> Self;
+
+    /// The first eight values.
+    #[inline(always)]
+    fn widen<S: Simd>(simd: S, values: &[Self]) -> f64x8<S> {
+        let mut wide = [0.0; 8];
+        for at in 0..8 {
+            wide[at] = values[at].into();
+        }
+        f64x8::simd_from(simd, wide)
+    }
+
     fn mul_add<S: Simd>(
         a: Self::Vector<S>,
         b: Self::Vector<S>,

@@ -57,6 +57,18 @@ fn byte_dot_products() {
 }
 
 #[test]
+fn short_dot_products() {
+    let short = |bytes: &[u8]| i32::from(i16::from_ne_bytes([bytes[0], bytes[1]]));
+    let naive = |row: &[u8], query: &[u8]| {
+        let products = row.chunks(2).zip(query.chunks(2)).map(|(a, b)| short(a) * short(b));
+        products.fold(0, i32::wrapping_add)
+    };
+    for level in Level::available() {
+        check::<ShortDot>(level, &(0..=255).collect::<Vec<_>>(), naive);
+    }
+}
+
+#[test]
 fn byte_and_bit_kernels() {
     let bytes: Vec<_> = (0..=255).collect();
     let gaps = |row: &[u8], query: &[u8]| {

@@ -264,7 +264,7 @@ def test_an_arrow_table_has_feature_names():
         model.predict(table.select([1, 0]))
 
 
-@pytest.mark.parametrize("scale", ["minmax"])
+@pytest.mark.parametrize("scale", ["minmax", "standard"])
 def test_an_error_about_a_scaled_value_says_so(scale):
     with pytest.raises(ValueError, match=rf"row 0 of X \(after scale='{scale}'\).*'hellinger'"):
         Classifier(metric="hellinger", scale=scale).fit(X + 1, Y).predict([[0.5, 0.5]])

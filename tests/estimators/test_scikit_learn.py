@@ -161,7 +161,7 @@ def test_a_graph_with_just_enough_neighbours(ties):
     model = knnkit.KNeighborsRegressor(5, metric="precomputed", distance_ties=ties)
     expected = neighbors.KNeighborsRegressor(5).fit(X, TARGETS).predict(Q)
     assert_allclose(make_pipeline(graph, model).fit(X, TARGETS).predict(Q), expected)
-    with pytest.raises(ValueError, match="only 5 rows"):
+    with pytest.raises(ValueError, match="only 5 distances"):
         model.set_params(n_neighbors=6).predict(graph.transform(Q))
 
 

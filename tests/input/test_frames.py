@@ -45,6 +45,7 @@ LIBRARIES = {
     "polars enum": polars_enums,
     "Arrow": arrow,
     "Arrow dictionary": lambda frame: arrow(with_text_as("category")(frame)),
+    "Arrow batch": lambda frame: pa.RecordBatch.from_pandas(frame, preserve_index=False),
     "Arrow in chunks": lambda frame: pa.concat_tables([arrow(frame)[:1], arrow(frame)[1:]]),
     "array of objects": lambda frame: frame.to_numpy(object),
 }

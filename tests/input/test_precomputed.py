@@ -37,9 +37,14 @@ def test_an_entry_that_is_stored_twice_is_one_neighbour():
         (np.ones((2, 3)), "must be square"),
         ([[0, 1], [-1, 0]], "Negative.*row 1"),
         (sp.csr_array([[0, 1], [-1, 0]]), "Negative.*row 1"),
-        ([[0, 1], [np.nan, 0]], "row 1, column 0 of X is NaN"),
+        ([[0, 1], [np.nan, 0]], "row 1, column 0 of X is NaN.*give a distance"),
     ],
 )
 def test_bad_distances(matrix, message):
     with pytest.raises(ValueError, match=message):
         Precomputed(matrix)
+
+
+def test_a_graph_with_too_few_neighbours():
+    with pytest.raises(ValueError, match=r"query 1 has only 1 distances.*store more"):
+        Precomputed(sp.csr_array([[1, 2], [0, 3]])).search(sp.csr_array([[1, 2], [0, 3]]), 2)

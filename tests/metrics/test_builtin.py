@@ -11,8 +11,9 @@ from knnkit import pairwise_distances, testing
 from scipy.spatial import distance
 from sklearn import metrics, neighbors
 
-SCIPY = sorted(distance._METRIC_ALIAS)
-WEIGHTED = sorted({*distance._METRICS} - {"seuclidean", "mahalanobis", "jensenshannon"})
+WITHDRAWN = {"kulczynski1"}  # a similarity, which SciPy dropped in 1.17
+SCIPY = sorted({*distance._METRIC_ALIAS} - WITHDRAWN)
+WEIGHTED = sorted({*distance._METRICS} - {"seuclidean", "mahalanobis", "jensenshannon"} - WITHDRAWN)
 SKLEARN = [
     (algorithm, name)
     for algorithm, names in neighbors.VALID_METRICS.items()

@@ -261,3 +261,9 @@ def test_a_formula_over_counts_is_checked_too():
 def test_a_formulas_own_error_names_it():
     with pytest.raises(ValueError, match="metric 'f' failed: operands could not be broadcast"):
         traced(lambda a, b, w: (a * w).sum(), [[1, 2]], [[1, 2]], w=[1, 2, 3])
+
+
+def test_a_scripts_formula_is_traced_again_for_each_use():
+    metric = knnkit.Metric.from_formula("scaled", lambda a, b: factor * abs(a - b).sum())
+    for factor in (1, 2):
+        assert knnkit.pairwise_distances(np.eye(2), metric=metric)[0, 1] == 2 * factor

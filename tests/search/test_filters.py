@@ -117,6 +117,20 @@ def test_sparse(metric, problem, density):
         assert_every_search(index, scipy.sparse.csr_array(Q), matrix, k)
 
 
+@pytest.mark.parametrize(("metric", "params"), METRICS, ids=str)
+@given(problem=problems(dims=(2, 40, 300)), density=st.sampled_from([0.01, 0.6]))
+@settings(max_examples=25)
+def test_sparse_distances_have_the_dense_bits(metric, params, problem, density):
+    X, Q, _, rng = problem
+    X, Q = (rows * (rng.random(rows.shape) < density) for rows in (X[:150], Q))
+    if metric in ("euclidean", "chebyshev", "minkowski") and rng.random() < 0.5:
+        params = params | {"w": rng.integers(1, 4, X.shape[1])}
+    for A, B in ((Q, X), (X, Q), (X[:1], X)):
+        if (matrix := distances_or_none(A, B, metric, params)) is not None:
+            sparse = map(scipy.sparse.csr_array, (A, B))
+            assert np.array_equal(knnkit.pairwise_distances(*sparse, metric, params), matrix)
+
+
 @given(problem=problems(), p=st.sampled_from([1, 2, 3, np.inf]))
 @settings(max_examples=100)
 def test_weighted(problem, p):

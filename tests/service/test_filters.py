@@ -38,6 +38,23 @@ def test_filters_keep_the_recall(algorithm, rng):
     assert recall(found, exact.search(Q, exclude=exclude)) >= 0.795
 
 
+@pytest.mark.parametrize(("name", "algorithm"), CASES)
+def test_a_repeated_mask_follows_its_edits_and_the_rows(name, algorithm, rng):
+    kind = KINDS[name]
+    X, Q = kind.draw(rng, 2500), kind.draw(rng, 30)
+    index = knnkit.Index(X, kind.metric, algorithm=algorithm)
+    matrix, allow = knnkit.pairwise_distances(Q, X, kind.metric), np.arange(2500) % 90 == 0
+    live = np.ones(2500, bool)
+    for step in range(6):
+        assert_every_search(index, Q, matrix, 4, allow & live, allow=allow)
+        nearest = index.search(Q, 1, allow=allow).indices[0, 0]
+        if step % 2:
+            allow[[nearest, nearest + 1]] = False, True
+        else:
+            index.remove(nearest)
+            live[nearest] = False
+
+
 LINE = np.arange(6)[:, None]
 
 

@@ -252,7 +252,6 @@ def test_keys(keys, tmp_path):
 @pytest.mark.parametrize(
     "keys",
     [["a"], {"a", "b"}, "ab", ["a", np.nan], [(1, 2), (3, 4)], np.eye(2), np.zeros(2, "M8[s]")],
-    ids=repr,
 )
 def test_bad_keys(keys):
     with pytest.raises((TypeError, ValueError), match="key"):

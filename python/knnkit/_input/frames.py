@@ -109,6 +109,8 @@ class _Pandas(Frame):
 def _narwhals(frame: Any, what: str) -> Any:
     import narwhals as nw
 
+    if type(frame).__name__ == "RecordBatch":
+        return nw.from_arrow(frame, backend="pyarrow")
     wrapped = nw.from_native(frame, pass_through=True)
     if not isinstance(wrapped, nw.DataFrame):
         raise TypeError(

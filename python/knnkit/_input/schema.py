@@ -34,6 +34,7 @@ class Accepts(NamedTuple):
     text: bool = False
     bits: Literal["never", "booleans", "always"] = "never"
     ordered: bool = True  # whether it needs the columns of a sparse row in order
+    nan_remedy: str = "impute it, or use metric='nan_euclidean' or 'gower'"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -186,10 +187,7 @@ class Schema:
         if bad.any():
             at = _first(bad)
             if np.isnan(values[at]):
-                raise ValueError(
-                    f"{place(*at)} is NaN, a missing value; impute it, or use "
-                    "metric='nan_euclidean' or 'gower'"
-                )
+                raise ValueError(f"{place(*at)} is NaN, a missing value; {self.accepts.nan_remedy}")
             raise ValueError(f"{place(*at)} is infinity; replace it with a finite number")
 
     def _pack(self, rows: Array, table: Table) -> PackedBits:

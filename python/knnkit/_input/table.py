@@ -58,6 +58,11 @@ class Table:
             table.names = tuple(data.index)  # one row of a pandas frame
         return table
 
+    @property
+    def is_labelled(self) -> bool:
+        """Whether there is more to it than numbers: names, categories or characters."""
+        return bool(self.names or self.categories or self.from_strings)
+
     def filled(self) -> "Table":
         """Return the table, if it has rows."""
         if self.shape[0] == 0:

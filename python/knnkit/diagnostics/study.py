@@ -35,13 +35,13 @@ class Study:
     def __init__(
         self, X: Any, y: Any, task: str | None, choice: Choice, scale: str | None, k: int
     ) -> None:
-        table = Table.of(X, "X", text=choice.accepts().text).filled()
+        table = Table.of(X, "X", text=choice.accepts.text).filled()
         self.target = None if y is None else Target.of(y, table.shape[0], task)
         # A table has its names as text, but pandas allows any.
         self._names = X.columns.tolist() if table.names and hasattr(X, "iloc") else table.names
         self.choice, self.scale, self.k = choice, scale, k
         self.count, self.dim = table.shape
-        self.schema = Schema.of(table, choice.accepts())
+        self.schema = Schema.of(table, choice.accepts)
         self.rows = self.schema.rows(table, own=bool(self.schema.vocabularies))
         self.searched = sample(self.count, self._affordable())
         self.queries = sample(len(self.searched), _QUERIES)

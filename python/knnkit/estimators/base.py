@@ -102,7 +102,7 @@ class NeighborsBase(Versioned, BaseEstimator):
             index = self._precomputed(X if _may_lose_zeros(X) else table)
         else:
             choice = Choice.of(*described(metric, params), plugins.find_metric)
-            accepts, negative = choice.accepts(), _can_be_negative(choice)
+            accepts, negative = choice.accepts, _can_be_negative(choice)
             table = _table(X, accepts)
             table, params, center, spread = scaling.apply(self.scale, table, choice)
             index = self._index(table, choice.metric, params, seed)
@@ -210,7 +210,7 @@ class NeighborsBase(Versioned, BaseEstimator):
         if not inputs.pairwise:
             with contextlib.suppress(ValueError, TypeError):  # for `fit` to report
                 metric = described(self.metric, self.metric_params)
-                inputs.allow_nan = Choice.of(*metric, plugins.find_metric).accepts().nan
+                inputs.allow_nan = Choice.of(*metric, plugins.find_metric).accepts.nan
         return tags
 
     def __getstate__(self) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def apply(scale: Any, table: Table, choice: Choice) -> tuple[Table, dict[str, An
     params = dict(choice.params)
     if scale is None:
         return table, params, None, None
-    center, spread = _learn(scale, table, choice.metric, accepts := choice.accepts())
+    center, spread = _learn(scale, table, choice.metric, accepts := choice.accepts)
     if center is None:
         params["scale"] = np.divide(params.get("scale", 1), spread)
     else:

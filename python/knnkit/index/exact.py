@@ -1,14 +1,13 @@
 """A segment's exact searcher, which for few rows is put off until enough queries have come."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 
 import numpy as np
 
 from .._input import Rows
-from .._knnkit import Routine, Searcher
-from .choice import FEW_COLUMNS, Chosen
+from .._knnkit import Searcher
+from ..metrics import FittedMetric
+from .choice import FEW_COLUMNS, Chosen, choose
 from .progress import Progress
 
 # Building takes about as long as comparing this many queries with every row.
@@ -23,36 +22,36 @@ _MOST_ROWS, _MOST_VALUES = 1 << 15, 1 << 22
 class Exact:
     """Answers are the same before and after the build, so threads may race to do it."""
 
-    source: Chosen | Callable[[Progress], Chosen]
-    interim: Callable[[str], Searcher] | None = None  # by algorithm, for the first queries
-    patience: int = 0  # the queries that those serve
+    metric: FittedMetric
+    points: Rows
+    built: Chosen | None = None
+    interim: dict[str, Searcher] = dataclasses.field(default_factory=dict)  # by algorithm
     served: int = 0
 
     @classmethod
-    def of(
-        cls, build: Callable[[Progress], Chosen], points: Rows, routine: Routine, progress: Progress
-    ) -> "Exact":
-        """Build now, unless the rows are few."""
+    def of(cls, metric: FittedMetric, points: Rows, threads: int, progress: Progress) -> "Exact":
+        """Choose and build now, unless the rows are few."""
         is_dense = isinstance(points, np.ndarray)
         if is_dense and len(points) <= _MOST_ROWS and points.size <= _MOST_VALUES:
-            interim = functools.cache(lambda algorithm: Searcher(points, routine, algorithm, 1))
-            scans = len(points) <= _SCANNED_ROWS and points.shape[1] > FEW_COLUMNS
-            return cls(build, interim, _SCANNED_QUERIES if scans else FEW_QUERIES)
-        return cls(build(progress))
+            return cls(metric, points)
+        return cls(metric, points, choose(metric, points, threads, progress))
 
-    @property
-    def chosen(self) -> Chosen:
-        """The searcher, built now if need be, with its algorithm and the reason for that."""
-        source = self.source
-        if not isinstance(source, Chosen):
-            source = source(None)
-            self.source, self.interim = source, None
-        return source
+    def chosen(self, threads: int) -> Chosen:
+        """Return the searcher, built now if need be, with its algorithm and the reason for that."""
+        if self.built is None:
+            self.built, self.interim = choose(self.metric, self.points, threads, None), {}
+        return self.built
 
-    def searcher(self, queries: int) -> Searcher:
+    def searcher(self, queries: int, threads: int) -> Searcher:
         """Return what should answer this many more queries."""
+        if self.built:
+            return self.built.searcher
         self.served += queries
-        interim = self.interim
-        if interim and self.served <= self.patience:
-            return interim("direct" if self.served <= FEW_QUERIES else "brute")
-        return self.chosen.searcher
+        count, dim = self.points.shape
+        scans = count <= _SCANNED_ROWS and dim > FEW_COLUMNS
+        if self.served > (_SCANNED_QUERIES if scans else FEW_QUERIES):
+            return self.chosen(threads).searcher
+        algorithm, interim = "direct" if self.served <= FEW_QUERIES else "brute", self.interim
+        if algorithm not in interim:
+            interim[algorithm] = Searcher(self.points, self.metric.routine, algorithm, threads)
+        return interim[algorithm]

@@ -5,9 +5,9 @@ import json
 import mmap
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -69,22 +69,23 @@ def write(path: str | os.PathLike[str], header: Header, arrays: Arrays) -> None:
 
 
 @contextlib.contextmanager
-def opened(path: str | os.PathLike[str], mapped: bool) -> Iterator[tuple[Header, Arrays]]:
+def opened(
+    path: str | os.PathLike[str], mapped: bool, threads: int
+) -> Iterator[tuple[Header, Arrays]]:
     """Read a file, and check that it is whole. The arrays outlive the block."""
     # safetensors' own reader copies every array, and cannot leave one on disk.
     with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        try:
-            metadata, entries, version = _read_header(file, size)
-        except _MALFORMED as error:
-            raise ValueError(f"{path} is not a knnkit index, or is damaged: {error!r}") from error
-        check_version(version)
-        if mapped:
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            data = np.frombuffer(mapping, np.uint8)[file.tell() :]
-        else:
-            _knnkit.ensure_room(size)
-            data = np.fromfile(file, np.uint8)
+
+        def first(size: int) -> bytes:
+            file.seek(0)
+            return file.read(size)
+
+        _read_header(path, first, os.fstat(file.fileno()).st_size)  # refuses a wrong file unread
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else None
+    # The header again, as the file may have been replaced meanwhile.
+    whole = np.frombuffer(mapping, np.uint8) if mapping else _knnkit.read(path, threads)
+    metadata, entries, start = _read_header(path, lambda size: whole[:size].tobytes(), len(whole))
+    data = whole[start:]
     try:
         arrays = {name: _array(data, entry) for name, entry in entries.items()}
         if sum(array.nbytes for array in arrays.values()) != len(data):
@@ -95,19 +96,27 @@ def opened(path: str | os.PathLike[str], mapped: bool) -> Iterator[tuple[Header,
     except _MALFORMED as error:
         raise ValueError(f"{path} is truncated or damaged: {error!r}") from error
     yield header, arrays
-    if mapped and hasattr(mmap, "MADV_DONTNEED"):
+    if mapping and hasattr(mmap, "MADV_DONTNEED"):
         mapping.madvise(mmap.MADV_DONTNEED)  # loading has touched every page; searches need few
 
 
-def _read_header(file: BinaryIO, size: int) -> tuple[dict[str, str], dict[str, Any], int]:
-    length = int.from_bytes(file.read(8), "little")
-    if not 0 < length <= min(size - 8, _LONGEST_HEADER):
-        raise ValueError("its header is cut short")
-    entries = json.loads(file.read(length))
-    metadata = entries.pop("__metadata__")
-    if metadata["format"] != "knnkit":
-        raise ValueError("it was not written by knnkit")
-    return metadata, entries, int(metadata["version"])
+def _read_header(
+    path: object, first: Callable[[int], bytes], size: int
+) -> tuple[dict[str, str], dict[str, Any], int]:
+    """Return a file's metadata, its arrays' entries, and where they start, from its first bytes."""
+    try:
+        length = int.from_bytes(first(8), "little")
+        if not 0 < length <= min(size - 8, _LONGEST_HEADER):
+            raise ValueError("its header is cut short")
+        entries = json.loads(first(8 + length)[8:])
+        metadata = entries.pop("__metadata__")
+        if metadata["format"] != "knnkit":
+            raise ValueError("it was not written by knnkit")
+        version = int(metadata["version"])
+    except _MALFORMED as error:
+        raise ValueError(f"{path} is not a knnkit index, or is damaged: {error!r}") from error
+    check_version(version)
+    return metadata, entries, 8 + length
 
 
 def _array(data: Any, entry: dict[str, Any]) -> Any:

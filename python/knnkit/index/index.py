@@ -72,7 +72,7 @@ class Index(Searchable):
         progress: bool = False,
     ) -> None:
         self._begin(Settings.of(metric, metric_params, algorithm, n_jobs, recall, random_state))
-        text = self._settings.choice.accepts().text
+        text = self._settings.choice.accepts.text
         self._add(Table.of(X, "X", text=text).filled(), keys, progress)
 
     def _begin(self, settings: Settings, snapshot: Snapshot | None = None) -> Self:
@@ -136,7 +136,7 @@ class Index(Searchable):
         if not segments:
             return "brute" if asked == "auto" else asked, "no rows yet"
         largest = max(segments, key=lambda segment: segment.count)
-        _, algorithm, reason = largest.exact.chosen
+        _, algorithm, reason = largest.exact.chosen(threads(self.n_jobs))
         if asked == "auto":
             return algorithm, reason
         is_exact = asked in APPROXIMATE and self.estimated_recall == 1
@@ -324,7 +324,7 @@ class Index(Searchable):
             If the file is damaged or from a later knnkit, or its metric is missing or of another
             version.
         """
-        with file.opened(path, mmap) as (header, arrays):
+        with file.opened(path, mmap, threads(n_jobs)) as (header, arrays):
             metrics = [] if metric is None else [metric]
             return cls.__new__(cls)._begin(*state.restore(header, arrays, metrics, n_jobs))
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from .. import _knnkit, plugins
-from .._input import Schema, Table
+from .._input import Table
 from .._threads import threads
-from ..metrics import Choice, FittedMetric
+from ..metrics import Choice, learn
 from .results import Floats
 
 
@@ -43,11 +43,9 @@ def pairwise_distances(
     [[5.0, 1.0]]
     """
     choice = Choice.of(metric, metric_params, plugins.find_metric)
-    accepts = choice.accepts()
-    table = Table.of(A if B is None else B, "A" if B is None else "B", text=accepts.text).filled()
-    schema = Schema.of(table, accepts)
-    rows = schema.rows(table, own=bool(schema.vocabularies))
-    fitted = FittedMetric(choice, schema, rows, what=table.what)
+    what, text = "A" if B is None else "B", choice.accepts.text
+    table = Table.of(A if B is None else B, what, text=text).filled()
+    schema, rows, fitted = learn(choice, table, own=False)
     points, cores = fitted.points(rows), threads(n_jobs)
     queries = table if B is None else schema.table(A, "A")
     _knnkit.ensure_room(8 * queries.shape[0] * table.shape[0])

@@ -11,7 +11,11 @@ from .request import Out, Request
 from .results import Floats, Ints, RaggedNeighbors, merge
 from .searchable import Plan, Searchable
 
-_ACCEPTS = Accepts("metric 'precomputed'", ordered=False)
+_ACCEPTS = Accepts(
+    "metric 'precomputed'",
+    ordered=False,
+    nan_remedy="give a distance, or leave it out of a sparse graph",
+)
 # Distances that are converted at once.
 _VALUES = 1 << 23
 
@@ -48,6 +52,8 @@ class Precomputed(Searchable):
         matrix = self.matrix if queries is None else queries
         if request.allow is not None:
             raise ValueError("precomputed distances cannot be masked; select their columns instead")
+        if is_sparse(matrix) and request.k and request.radii is None:
+            _check_stored(np.diff(matrix.indptr), request.k)
 
         def answer(
             start: int, stop: int, request: Request, out: Out, _: Progress
@@ -63,6 +69,14 @@ class Precomputed(Searchable):
             return merge([part], stop - start, request, out, threads(self.n_jobs))
 
         return Plan(max(_VALUES * matrix.shape[0] // max(matrix.size, 1), 1), answer)
+
+
+def _check_stored(counts: Ints, k: int) -> None:
+    if (short := counts < k).any():
+        raise ValueError(
+            f"k is {k}, but query {short.argmax()} has only {counts[short][0]} distances in the "
+            "sparse graph; store more neighbours in the graph, or lower k"
+        )
 
 
 def _matrix(distances: Any, what: str) -> Any:

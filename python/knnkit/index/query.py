@@ -6,18 +6,12 @@ from typing import Any
 import numpy as np
 
 from .. import _knnkit
-from .._input import Rows, is_sparse
-from .exact import FEW_QUERIES
+from .._input import Rows
+from .masks import narrowed
 from .progress import Progress, share
-from .recall import SELECTIVE
 from .request import Out, Request
 from .results import RaggedNeighbors
 from .segment import Recipe, Segment
-
-# Indexing a row takes about as long as this many queries spend on it in a scan.
-_QUERIES_PER_BUILD, _QUERIES_PER_SPARSE_BUILD = 500, 2000
-# A few queries of dense rows wait for memory, and take as long as this many more would.
-_WAITING_QUERIES = 10
 
 
 @dataclasses.dataclass(slots=True)
@@ -34,23 +28,8 @@ class Query:
         segments, self.targets = [segment for segment, _ in self.targets], []
         for segment in segments:
             mask = segment.local_mask(allow)
-            if not _is_selective(segment, mask, queries):
-                self.targets.append((segment, mask))
-                continue
-            live = segment.live(self.version)
-            places = np.flatnonzero(
-                mask.view(np.bool_) if live is None else live & mask.view(np.bool_)
-            )
-            if len(places):
-                points = segment.points
-                points = (
-                    points.take(places, 0) if isinstance(points, np.ndarray) else points[places]
-                )
-                scans = segment.exact.chosen.algorithm == "brute" and queries > FEW_QUERIES
-                exact = recipe._replace(algorithm="brute" if scans else "auto")
-                self.targets.append(
-                    (Segment.build(exact, points, points, segment.id_of(places)), None)
-                )
+            narrow = narrowed(segment, mask, queries, recipe, self.version)
+            self.targets += [(segment, mask)] if narrow is None else [(s, None) for s in narrow]
 
     def answer(
         self, points: Rows, request: Request, out: Out, progress: Progress
@@ -96,16 +75,3 @@ class Query:
         if renumbered and out[0] is not None:
             out[1][...] = segment.id_of(out[1])
         return None
-
-
-def _is_selective(segment: Segment, mask: Any, queries: int) -> bool:
-    """Tell whether indexing the allowed rows alone is faster than searching under the mask."""
-    allowed, size = int(np.count_nonzero(mask)), len(mask)
-    if segment.approximation and allowed > SELECTIVE * size:
-        return False  # its answers must not depend on the number of queries
-    if segment.exact.chosen.algorithm != "brute":
-        # In a tree, a query passes size / allowed rows for each one that it can take.
-        return allowed * allowed < (size - 2 * allowed) * queries
-    if is_sparse(segment.points):
-        return allowed * _QUERIES_PER_SPARSE_BUILD < (size - allowed) * queries
-    return allowed * _QUERIES_PER_BUILD < (size - allowed) * (queries + _WAITING_QUERIES)

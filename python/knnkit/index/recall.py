@@ -95,27 +95,34 @@ class Approximation:
         if len(queries) == 0:
             return EXACT
 
-        def measure(effort: int) -> tuple[bool, float]:
-            found = _nearest(
-                self.searcher, queries, request, threads, np.array([effort], np.uint32)
-            )
-            recalls = (found.distances <= limits).mean(axis=1)  # a tie is as good as the row itself
-            # The second term keeps a small sample without a miss from looking certain.
-            variance = recalls.var() + _MARGIN**2 / (4 * len(recalls))
-            least = recalls.mean() - _MARGIN * np.sqrt(variance / len(recalls))
-            return bool(least >= self.target), float(recalls.mean())
+        def measure(effort: int, least: Floats, most: Floats) -> Floats:
+            """Return each query's recall. That never falls with effort, so many are known."""
+            recalls, unknown = least.copy(), least < most
+            own, efforts = request.only(unknown), np.array([effort], np.uint32)
+            found = _nearest(self.searcher, queries[unknown], own, threads, efforts)
+            # A tie is as good as the row itself.
+            recalls[unknown] = (found.distances <= limits[unknown]).mean(axis=1)
+            return recalls
 
-        # Upward from little effort, as measuring much takes long; then bisect to within 5%.
-        low, high = 0, max(most // 64, 1)
-        while not (outcome := measure(high))[0]:
+        # Upward from little effort, as measuring much takes long; then bisect to within 3%.
+        low, high = 0, max(most // 32, 1)
+        at_low, perfect = np.zeros(len(queries)), np.ones(len(queries))
+        while not self._suffices(at_high := measure(high, at_low, perfect)):
             if high == most:
                 return EXACT
-            low, high = high, min(3 * high, most)
-        while high - low > max(high // 20, 1):
+            low, at_low, high = high, at_high, min(2 * high, most)
+        while high - low > max(high // 32, 1):
             middle = (low + high) // 2
-            trial = measure(middle)
-            low, high, outcome = (low, middle, trial) if trial[0] else (middle, high, outcome)
-        return Effort(high, outcome[1])
+            if self._suffices(recalls := measure(middle, at_low, at_high)):
+                high, at_high = middle, recalls
+            else:
+                low, at_low = middle, recalls
+        return Effort(high, float(at_high.mean()))
+
+    def _suffices(self, recalls: Floats) -> bool:
+        # The second term keeps a small sample without a miss from looking certain.
+        variance = recalls.var() + _MARGIN**2 / (4 * len(recalls))
+        return bool(recalls.mean() - _MARGIN * np.sqrt(variance / len(recalls)) >= self.target)
 
     def _sample(
         self, task: Task, mask: NDArray[np.uint8] | None, threads: int

@@ -35,6 +35,13 @@ class Request(NamedTuple):
             exclude = offsets - offsets[0], exclude[1][offsets[0] : offsets[-1]]
         return self._replace(radii=radii, exclude=exclude)
 
+    def only(self, queries: NDArray[np.bool_]) -> "Request":
+        """Return the request, which has no radii, of the queries that are marked."""
+        if self.exclude is None:
+            return self
+        offsets, ids = kept(*self.exclude, queries[_owners(self.exclude[0])])
+        return self._replace(exclude=(offsets[np.append(queries, True)], ids))
+
     def excluding(self, own: Ints) -> "Request":
         """Also leave out one id for each query."""
         if self.exclude is None:

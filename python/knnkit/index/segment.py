@@ -1,7 +1,6 @@
 """An immutable run of rows with its own core index. An `Index` is a few of these."""
 
 import dataclasses
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -34,6 +33,14 @@ class Recipe(NamedTuple):
     calibration: Rows | None  # the user's own queries, as points
 
 
+class Masked(NamedTuple):
+    """A mask, the queries that have come under it, and the index of its rows once that pays."""
+
+    mask: bytes
+    queries: int
+    narrowed: "list[Segment] | None"
+
+
 def as_array(ids: range | Ints) -> Ints:
     """Return ids as an array."""
     return np.arange(ids.start, ids.stop) if isinstance(ids, range) else ids
@@ -52,6 +59,8 @@ class Segment:
     # so a removal costs no copy, and each version reads past the stamps of later ones.
     stamps: NDArray[np.uint32] | None = None
     removed: int = 0
+    # The latest selective mask, as one item. A copy of the segment starts without one.
+    recent: list["Masked"] = dataclasses.field(default_factory=list, init=False)
 
     @classmethod
     def build(
@@ -61,20 +70,21 @@ class Segment:
         metric, algorithm, threads = recipe[:3]
         if algorithm not in ("auto", *choice.APPROXIMATE):
             searcher = Searcher(points, metric.routine, algorithm, threads, None, progress)
-            return cls(rows, points, ids, Exact(Chosen(searcher, algorithm, "as asked")))
-        choose = functools.partial(choice.choose, metric, points, threads)
+            asked = Chosen(searcher, algorithm, "as asked")
+            return cls(rows, points, ids, Exact(metric, points, asked))
         if algorithm == "auto" or len(ids) < _LEAST_TO_APPROXIMATE or recipe.recall == 1:
-            return cls(rows, points, ids, Exact.of(choose, points, metric.routine, progress))
-        segment = cls(rows, points, ids, Exact(choose(None)))
-        if segment.exact.chosen.algorithm != "brute":  # a tree that prunes is as fast
+            return cls(rows, points, ids, Exact.of(metric, points, threads, progress))
+        segment = cls(rows, points, ids, Exact(metric, points))
+        if segment.exact.chosen(threads).algorithm != "brute":  # a tree that prunes is as fast
             return segment
         searcher = Searcher(points, metric.routine, algorithm, threads, None, progress, recipe.seed)
         return segment.approximated(searcher, recipe)
 
     def approximated(self, searcher: Searcher, recipe: Recipe, k: int = USUAL_K) -> "Segment":
         """Return the segment with an approximate searcher, calibrated for `k`."""
+        exact = self.exact.chosen(recipe.threads).searcher
         approximation = Approximation(
-            searcher, self.exact.chosen.searcher, self.points, recipe.recall, recipe.calibration
+            searcher, exact, self.points, recipe.recall, recipe.calibration
         )
         approximation.efforts(k, None, None, recipe.threads)
         return dataclasses.replace(self, approximation=approximation)
@@ -94,7 +104,7 @@ class Segment:
             efforts = self.approximation.efforts(k, mask, excluded, threads)
             if efforts is not None:
                 return self.approximation.searcher, efforts
-        return self.exact.searcher(queries), None
+        return self.exact.searcher(queries, threads), None
 
     @property
     def most_removed(self) -> float:

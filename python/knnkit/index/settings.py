@@ -69,7 +69,7 @@ class Settings:
 
     def read(self, Q: Any, what: str = "Q") -> Table:
         """Return rows or queries of the right width."""
-        table = Table.of(Q, what, text=self.choice.accepts().text, single=True)
+        table = Table.of(Q, what, text=self.choice.accepts.text, single=True)
         if table.shape[1] != self.dim:
             raise ValueError(f"{what} has {table.shape[1]} columns, but the index has {self.dim}")
         return table

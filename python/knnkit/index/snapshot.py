@@ -14,7 +14,7 @@ import numpy as np
 
 from .._input import Rows, Schema, Table, concatenate, promoted
 from .._threads import threads
-from ..metrics import FittedMetric
+from ..metrics import FittedMetric, learn
 from .choice import UnsuitableAlgorithm, obstacle
 from .keys import Keys, appended
 from .progress import Progress
@@ -50,9 +50,8 @@ class Snapshot:
     @classmethod
     def learn(cls, settings: Settings, table: Table) -> tuple["Snapshot", Rows]:
         """Return a state without rows that has learned from a table, and the table's rows."""
-        schema = Schema.of(table, settings.choice.accepts())
-        rows = schema.rows(table, own=True)
-        return cls(settings, schema, FittedMetric(settings.choice, schema, rows)), rows
+        schema, rows, metric = learn(settings.choice, table, own=True)
+        return cls(settings, schema, metric), rows
 
     @classmethod
     def knowing(cls, settings: Settings, schema: Schema, learned: Any) -> "Snapshot":

@@ -53,7 +53,8 @@ def describe(settings: Settings, snapshot: Snapshot | None) -> tuple[Header, Arr
         "learned": _pack(snapshot.metric.learned, "learned", arrays),
         "issued": snapshot.issued,
         "segments": [
-            _describe_segment(s, f"segment.{n}.", arrays) for n, s in enumerate(snapshot.segments)
+            _describe_segment(segment, f"segment.{n}.", arrays, threads(settings.n_jobs))
+            for n, segment in enumerate(snapshot.segments)
         ],
     }
     if snapshot.calibration is not None:
@@ -75,9 +76,9 @@ def _in_use(snapshot: Snapshot, column: int) -> list[Any]:
     return [category if code in used else None for code, category in enumerate(categories)]
 
 
-def _describe_segment(segment: Segment, prefix: str, arrays: Arrays) -> Header:
+def _describe_segment(segment: Segment, prefix: str, arrays: Arrays, cores: int) -> Header:
     # The exact searcher beside an approximate one is a scan, which has no structure to save.
-    approximation, chosen = segment.approximation, segment.exact.chosen
+    approximation, chosen = segment.approximation, segment.exact.chosen(cores)
     grouped, *structure = (approximation or chosen).searcher.structure()
     own: dict[str, Any] = dict(zip(_STRUCTURE, structure, strict=True))
     rows = segment.rows
@@ -206,7 +207,7 @@ def _restore_schema(settings: Settings, header: Header) -> Schema:
     _require(names is None or len(names) == dim, "its names do not match its columns")
     _require(all(column in range(dim) for column in vocabularies), "its categories are misplaced")
     form = header["layout"], np.dtype(header["dtype"]).name, names, header["from_strings"]
-    return Schema(settings.choice.accepts(), dim, *form, vocabularies)
+    return Schema(settings.choice.accepts, dim, *form, vocabularies)
 
 
 def _restore_segment(described: Header, arrays: Arrays, schema: Schema, recipe: Recipe) -> Segment:
@@ -229,17 +230,19 @@ def _restore_segment(described: Header, arrays: Arrays, schema: Schema, recipe: 
     points, algorithm = metric.points(rows), described["algorithm"]
     order, sizes, values = (arrays[name] for name in _STRUCTURE)
     structure, reason = (described["grouped"], order, sizes, values), str(described["reason"])
-    if "efforts" not in described:
-        searcher = _knnkit.Searcher(points, metric.routine, algorithm, cores, structure)
-        return Segment(rows, points, ids, Exact(Chosen(searcher, algorithm, reason)))
-    exact = _knnkit.Searcher(points, metric.routine, algorithm, cores)
+    is_approximate = "efforts" in described
+    own = None if is_approximate else structure
+    scan = _knnkit.Searcher(points, metric.routine, algorithm, cores, own)
+    exact = Exact(metric, points, Chosen(scan, algorithm, reason))
+    if not is_approximate:
+        return Segment(rows, points, ids, exact)
     searcher = _knnkit.Searcher(points, metric.routine, recipe.algorithm, cores, structure)
     known = {Task(k, skipped): Effort(*effort) for k, skipped, *effort in described["efforts"]}
     latest = Effort(*described["latest"])
     approximation = Approximation(
-        searcher, exact, points, recipe.recall, recipe.calibration, known, latest
+        searcher, scan, points, recipe.recall, recipe.calibration, known, latest
     )
-    return Segment(rows, points, ids, Exact(Chosen(exact, algorithm, reason)), approximation)
+    return Segment(rows, points, ids, exact, approximation)
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:

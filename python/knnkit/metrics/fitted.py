@@ -1,79 +1,21 @@
 """A metric with its parameters, and with what it has learned from the rows."""
 
-import copy
-import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from .._description import Keywords
-from .._input import Accepts, Rows, Schema, Table, concatenate, is_sparse, to_floats
-from .._knnkit import Routine
+from .._input import Rows, Schema, Table, concatenate, is_sparse, to_floats
+from .._knnkit import Routine, simd_level
 from .._messages import blame, unknown
 from . import routes
-from .description import Metric
+from .choice import Choice, fit_keywords, own_copy
 
 # Values that a transform gets at once: bounds its temporaries, and the wait for Ctrl-C.
 _TRANSFORM_VALUES = 1 << 21
 # Saved beside what a transform learned, so that loading need not call it on invented rows.
 _BASE_FORM = "base rows"
-
-
-@dataclasses.dataclass(frozen=True)
-class Choice:
-    """A metric, and parameters that it takes. `variant` is the form of it that they call for."""
-
-    metric: Metric
-    variant: Metric
-    params: Mapping[str, Any]
-    base: "Choice | None"
-
-    @classmethod
-    def of(cls, metric: Any, params: Any, find: Callable[[Any], Metric]) -> "Choice":
-        """Check the parameters' names. `find` turns a name or a function into a description."""
-        metric = find(metric)
-        if not isinstance(params, Mapping | None):
-            raise TypeError(f"metric_params must be a dict, not {type(params).__name__}")
-        params = {
-            k: v for k, v in (params or {}).items() if v is not None or k not in metric.variants
-        }
-        variant = next((other for name, other in metric.variants.items() if name in params), metric)
-        route, base = variant.route, None
-        takers = (route.keywords, _fit_keywords(variant)) if params else ()
-        for name in params.keys() - {name for taker in takers for name in taker.pick(params)}:
-            known = {*metric.variants, *(name for taker in takers for name in taker.defaults)}
-            raise ValueError(f"{metric.label}: {unknown('parameter', name, known)}")
-        if isinstance(route, routes.Transform):
-            with blame(metric.label):
-                base = cls.of(route.base, route.base_params, find)
-        return cls(metric, variant, {name: _own(value) for name, value in params.items()}, base)
-
-    def declares(self, name: str, params: Mapping[str, Any]) -> bool:
-        """Return a declared property, for these parameters."""
-        declared = getattr(self.variant, name)
-        if not callable(declared):
-            return bool(declared)
-        required = Keywords.REQUIRED
-        defaults = {
-            k: v for k, v in self.variant.route.keywords.defaults.items() if v is not required
-        }
-        with blame(self.metric.label):
-            return bool(declared(**Keywords.of(declared, 0).pick({**defaults, **params})))
-
-    def accepts(self) -> Accepts:
-        """Return what the metric can take."""
-        metric = self.variant
-        accepts = Accepts(metric.label, self.declares("allow_nan", self.params), metric.categorical)
-        if isinstance(metric.route, routes.Counts):
-            return accepts._replace(bits="always")
-        if isinstance(metric.route, routes.Kernel) and metric.categorical:
-            return accepts._replace(bits="booleans")
-        return accepts
-
-
-def _fit_keywords(metric: Metric) -> Keywords:
-    return Keywords.of(metric.fit, 1) if metric.fit else Keywords({}, False)
 
 
 def _marked(schema: Schema, params: Mapping[str, Any]) -> Any:
@@ -89,14 +31,6 @@ def _marked(schema: Schema, params: Mapping[str, Any]) -> Any:
             raise ValueError(unknown("column", column, schema.names or map(str, places)))
         marked[places[column]] = True
     return marked
-
-
-def _own(value: Any) -> Any:
-    """Return a parameter that later changes by the caller leave alone."""
-    if isinstance(value, list | dict):
-        return copy.deepcopy(value)
-    is_array = hasattr(value, "__array__") and not isinstance(value, np.generic)
-    return np.array(value) if is_array else value
 
 
 def _read_only(rows: Rows) -> Any:
@@ -142,11 +76,11 @@ class FittedMetric:
             return
         if form is None:
             table = self._transform(to_floats(rows if choice.base.variant.fit else rows[:1]))
-            self._base_schema = base = Schema.of(table, choice.base.accepts())
+            self._base_schema = base = Schema.of(table, choice.base.accepts)
             base_rows = base.rows(table, own=True)
             self.learned = [{**own, _BASE_FORM: [base.dim, base.layout, base.dtype]}]
         else:
-            self._base_schema = Schema(choice.base.accepts(), *form)
+            self._base_schema = Schema(choice.base.accepts, *form)
             base_rows = np.empty((0, self._base_schema.dim))
         self.base = FittedMetric(choice.base, self._base_schema, base_rows, learned and learned[1:])
         self.routine = self.base.routine
@@ -158,7 +92,7 @@ class FittedMetric:
         metric, given = self.metric, self.choice.params
         if metric.fit is None:
             return {}
-        keywords = _fit_keywords(metric)
+        keywords = fit_keywords(metric)
         arguments = keywords.pick(given)
         if "columns" in keywords.defaults:
             arguments["columns"] = schema.names
@@ -171,7 +105,7 @@ class FittedMetric:
             raise TypeError(f"{metric.label}: fit must return a dict, not {type(learned).__name__}")
         # The user's value stands, unless `fit` asked to see it.
         kept = (name for name in learned if name not in given or name in keywords.defaults)
-        return {name: _own(learned[name]) for name in kept}
+        return {name: own_copy(learned[name]) for name in kept}
 
     def check(self, rows: Rows, what: str, first: int = 0) -> None:
         """Refuse rows outside the metric's domain."""
@@ -219,3 +153,24 @@ class FittedMetric:
         if table.shape[0] != rows.shape[0]:
             raise ValueError(f"{label} returned {table.shape[0]} rows for {rows.shape[0]}")
         return table
+
+
+def learn(choice: Choice, table: Table, *, own: bool) -> tuple[Schema, Rows, FittedMetric]:
+    """Return a table's form, its rows (with `own`, a copy), and the metric fitted to them."""
+    values, dim = table.values, table.shape[1]
+    if choice.is_fixed and type(values) is np.ndarray and dim and not table.is_labelled:
+        schema, metric = _fixed(choice, dim, values.dtype, simd_level())
+        rows = schema.rows(table, own=own)
+        metric.check(rows, table.what)
+        return schema, rows, metric
+    schema = Schema.of(table, choice.accepts)
+    rows = schema.rows(table, own=own or bool(schema.vocabularies))
+    return schema, rows, FittedMetric(choice, schema, rows, what=table.what)
+
+
+@functools.lru_cache(64)
+def _fixed(choice: Choice, dim: int, dtype: Any, _level: str) -> tuple[Schema, FittedMetric]:
+    """Set up a metric once: that takes longer than a small search, and tracing much longer."""
+    no_rows = np.empty((0, dim), dtype)
+    schema = Schema.of(Table.of(no_rows, "X", text=False), choice.accepts)
+    return schema, FittedMetric(choice, schema, no_rows)

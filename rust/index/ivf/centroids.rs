@@ -1,7 +1,8 @@
-//! The partitions' centres as bytes, and the choice of partitions for a query.
+//! The partitions' centres as bytes, and their scores for a query.
 
 use fearless_simd::f32x8;
 
+use super::chooser::{Choice, Chooser, TILE, Wanted};
 use super::cluster::Clusters;
 use crate::collect::Store;
 use crate::error::Result;
@@ -13,8 +14,6 @@ use crate::metric::squared_length;
 use crate::pool::{Job, blocks};
 use crate::simd::*;
 
-/// Centres are padded to whole tiles.
-const TILE: usize = 4 * STRIP;
 /// The largest code that every backend can multiply, so that all choose the same partitions.
 const MOST: i32 = 63;
 
@@ -26,14 +25,6 @@ pub struct Centroids {
     terms: Strips<f32>,
     /// Centre by centre, unrounded.
     means: Vec<f32>,
-}
-
-/// A centre that was chosen for a point.
-#[derive(Clone, Copy)]
-pub struct Choice {
-    pub number: u32,
-    /// Its score, plus the point's squared length: with a plain base, the squared distance.
-    pub square: f32,
 }
 
 impl Centroids {
@@ -92,12 +83,12 @@ impl Centroids {
         })
     }
 
-    /// Calls `visit` with each query's number and its `wanted` best centres, the very best first.
+    /// Calls `visit` with each query's number and the centres that it wants, the very best first.
     pub fn choose(
         &self,
         job: &Job,
         queries: &Codes,
-        wanted: &dyn Fn(usize) -> usize,
+        wanted: &dyn Fn(usize) -> Wanted,
         visit: &mut dyn FnMut(usize, &[Choice]),
     ) -> Result {
         let (mut scores, mut chooser) = (Aligned::zeroed(6 * self.padded)?, Chooser::default());
@@ -166,67 +157,6 @@ impl Centroids {
             }
         }
         Q
-    }
-}
-
-#[derive(Default)]
-struct Chooser {
-    minima: Vec<f32>,
-    /// A score's place in the order, and then its centre's number.
-    keys: Vec<i64>,
-    chosen: Vec<Choice>,
-}
-
-impl Chooser {
-    /// Among the minima of twice as many groups as are wanted, the middle one is a threshold that
-    /// few more than the wanted scores pass. That leaves little to select from.
-    #[inline(never)]
-    #[simd]
-    fn best<S: Backend>(
-        &mut self,
-        simd: S,
-        scores: &[f32],
-        wanted: usize,
-        own_square: f32,
-    ) -> &[Choice] {
-        let wanted = wanted.clamp(1, scores.len());
-        self.minima.clear();
-        self.minima.resize((2 * wanted).next_multiple_of(STRIP).min(scores.len()), f32::MAX);
-        let step = self.minima.len() / STRIP;
-        for (group, minima) in self.minima.chunks_exact_mut(STRIP).enumerate() {
-            let mut least = load(simd, minima);
-            for scores in scores.chunks_exact(STRIP).skip(group).step_by(step) {
-                least = least.min(load(simd, scores));
-            }
-            least.store_slice(minima);
-        }
-        let threshold = *self.minima.select_nth_unstable_by(wanted - 1, f32::total_cmp).1;
-        self.keys.clear();
-        for (tile, scores) in scores.chunks_exact(TILE).enumerate() {
-            let mut passed = 0;
-            for strip in 0..TILE / STRIP {
-                passed |= load(simd, &scores[strip * STRIP..]).simd_le(threshold).to_bitmask()
-                    << (strip * STRIP);
-            }
-            for at in set_bits(passed) {
-                self.keys.push(
-                    math::sort_key(scores[at].into()) >> 29 << 29 | (tile * TILE + at) as i64,
-                );
-            }
-        }
-        if self.keys.len() > wanted {
-            self.keys.select_nth_unstable(wanted);
-            self.keys.truncate(wanted);
-        }
-        if let Some(best) = (0..self.keys.len()).min_by_key(|&at| self.keys[at]) {
-            self.keys.swap(0, best);
-        }
-        let numbers = self.keys.iter().map(|&key| (key & ((1 << 29) - 1)) as u32);
-        self.chosen.clear();
-        self.chosen.extend(
-            numbers.map(|number| Choice { number, square: scores[number as usize] + own_square }),
-        );
-        &self.chosen
     }
 }
 

@@ -1,6 +1,7 @@
 //! k-means, with a second partition for rows that the first alone would hide.
 
-use super::centroids::{Centroids, Choice};
+use super::centroids::Centroids;
+use super::chooser::{Choice, Wanted};
 use crate::collect::Store;
 use crate::error::Result;
 use crate::filter::{Codes, Precision};
@@ -10,13 +11,13 @@ use crate::pool::Job;
 use crate::simd::dispatch;
 
 /// Partitions per square root of the rows. More are scanned sooner, and take longer to choose among.
-const PARTITIONS_PER_ROOT: usize = 4;
+const PARTITIONS_PER_ROOT: usize = 3;
 /// Rows per partition in each round of k-means. Early rounds move far, and need few.
-const ROUNDS: [usize; 4] = [12, 20, 32, 56];
+const ROUNDS: [usize; 4] = [12, 20, 32, 48];
 /// Centres that a row's second partition is chosen among.
 const RUNNERS_UP: usize = 8;
 /// A second centre must be within this many times the squared distance of the first.
-const FURTHEST_SECOND: f32 = 1.6;
+const FURTHEST_SECOND: f32 = 1.45;
 /// Stands for no second partition.
 pub const NONE: u32 = u32::MAX;
 
@@ -62,7 +63,7 @@ fn assign(
         job.advance(rows.len() as f64 / total);
         let mut codes = Codes::with_room(rows.len(), space.dim, Precision::QUERY_BYTES)?;
         codes.extend(store.level(), points.chunks_exact(space.width()));
-        centroids.choose(job, &codes, &|_| wanted, &mut |at, best| {
+        centroids.choose(job, &codes, &|_| Wanted::Best(wanted), &mut |at, best| {
             homes[at] = [best[0].number, second(&centroids, best)];
         })
     })?;

@@ -1,20 +1,23 @@
-//! Approximate search in k-means partitions. The effort is the number of partitions to scan.
+//! Approximate search in k-means partitions. The effort is the most partitions to scan.
 //!
 //! A batch is turned inside out: each partition is scanned once, for all the queries that chose it,
 //! so the byte tile runs as it does in a full scan. Within its partitions an answer is exact.
 
 mod centroids;
+mod chooser;
 mod cluster;
 
 use std::ops::Range;
 
 use centroids::Centroids;
+use chooser::Wanted;
 use cluster::{Clusters, NONE, cluster};
 
-use super::{Algorithm, BATCH_BYTES, Plan, Structure, adopt_order};
+use super::{Algorithm, Structure, adopt_order, even_block};
 use crate::collect::{Batch, Chosen, Search, Sink, Store};
 use crate::error::{Result, ensure};
 use crate::filter::{Dots, Filter, Pass, Precision};
+use crate::groups::Groups;
 use crate::kernel::STRIP;
 use crate::memory;
 use crate::metric::Norm;
@@ -22,6 +25,9 @@ use crate::pool::Job;
 
 /// How much a partition's variance counts against it: a wide one has fewer rows near its centre.
 const VARIANCE_WEIGHT: f64 = 0.4;
+
+/// Visits of a query to a partition between checks for cancellation.
+const CHECK_EVERY: usize = 4096;
 
 pub struct Ivf {
     centroids: Centroids,
@@ -79,26 +85,20 @@ impl Ivf {
                 pass.scan(self.partitions[number as usize].clone(), &[0], batch)
             });
         }
-        let (mut ends, mut queries) =
-            (vec![0; self.partitions.len() + 1], memory::zeroed(visits.len())?);
-        visits.iter().for_each(|&(number, _)| ends[number as usize + 1] += 1);
-        (1..ends.len()).for_each(|at| ends[at] += ends[at - 1]);
-        for &(number, q) in visits {
-            queries[ends[number as usize]] = q;
-            ends[number as usize] += 1;
-        }
-        let mut start = 0;
-        for (slots, end) in self.partitions.iter().zip(ends) {
-            if end > start {
-                memory::prefetch(&batch.search.store.order[slots.clone()]);
-                memory::prefetch(&self.firsts[slots.clone()]);
-                self.filter.prefetch_terms(slots.clone());
-                pass.scan(slots.clone(), &queries[start..end], batch)?;
-                if end / 4096 > start / 4096 {
-                    batch.search.job.check()?;
-                }
+        let (visitors, mut work) = (Groups::new(self.partitions.len(), visits.iter().copied())?, 0);
+        for (slots, queries) in self.partitions.iter().zip(visitors.iter()) {
+            if queries.is_empty() {
+                continue;
             }
-            start = end;
+            memory::prefetch(&batch.search.store.order[slots.clone()]);
+            memory::prefetch(&self.firsts[slots.clone()]);
+            self.filter.prefetch_terms(slots.clone());
+            pass.scan(slots.clone(), queries, batch)?;
+            work += queries.len();
+            if work > CHECK_EVERY {
+                work = 0;
+                batch.search.job.check()?;
+            }
         }
         Ok(())
     }
@@ -118,7 +118,7 @@ fn restore(store: &mut Store, saved: Structure) -> Result<Clusters> {
 }
 
 impl Algorithm for Ivf {
-    fn plan(&self, search: &Search) -> Plan {
+    fn block(&self, search: &Search) -> usize {
         let probes = search
             .efforts
             .iter()
@@ -126,30 +126,25 @@ impl Algorithm for Ivf {
             .min(self.partitions.len());
         let rows = self.partitions.len()
             + probes * search.store.order.len() / self.partitions.len().max(1);
-        let most = Batch::most_queries(search, BATCH_BYTES).min((1 << 21) / probes.max(1) + 1);
-        Plan::blocks(search, 4.0 * self.filter.cost(search.store) * rows as f64, most)
+        let most = Batch::most_queries(search, 1).min((1 << 21) / probes.max(1) + 1);
+        even_block(search, 4.0 * self.filter.cost(search.store) * rows as f64, most)
     }
 
-    fn search(
-        &self,
-        search: &Search,
-        queries: Range<usize>,
-        _: usize,
-        _: usize,
-        sink: &mut dyn Sink,
-    ) -> Result {
+    fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
         let mut batch = Batch::new(search);
-        let (level, width) = (search.store.level(), search.store.fitted_space().width());
+        let (level, space) = (search.store.level(), search.store.fitted_space());
         let mut codes = self.filter.room_for(queries.len())?;
         batch.start_in_steps(queries.clone().map(|query| query as u32), 8, &mut |points| {
-            codes.extend(level, points.chunks_exact(width));
+            codes.extend(level, points.chunks_exact(space.width()));
         })?;
+        // Products have no zero that a ratio of scores could be measured from.
+        let wanted = if space.geometry.norm == Norm::Dot { Wanted::Best } else { Wanted::Near };
         let (mut visits, mut chosen) =
             (Vec::new(), Chosen::new(&self.firsts, batch.len(), self.partitions.len())?);
         self.centroids.choose(
             search.job,
             &codes,
-            &|q| search.effort(queries.start + q),
+            &|q| wanted(search.effort(queries.start + q)),
             &mut |q, choices| {
                 for choice in choices {
                     visits.push((choice.number, q as u32));
@@ -195,7 +190,7 @@ impl Algorithm for Ivf {
     }
 
     /// Beyond half the rows, the full scan's long runs make up the difference. Rows are likelier to
-    /// be in large partitions, and so are queries.
+    /// be in large partitions, and so are queries. Few take more than half of what they might.
     fn most_effort(&self, store: &Store) -> usize {
         let squares: usize = self.partitions.iter().map(|slots| slots.len().pow(2)).sum();
         let rows = self
@@ -203,7 +198,8 @@ impl Algorithm for Ivf {
             .iter()
             .flat_map(|slots| &self.firsts[slots.clone()])
             .filter(|&&first| first == NONE);
-        (rows.count() / 2).saturating_sub(2 * self.partitions.len())
-            / (squares / store.order.len().max(1) + STRIP)
+        let affordable = (rows.count() / 2).saturating_sub(2 * self.partitions.len());
+        let most = affordable / (squares / store.order.len().max(1) + STRIP);
+        if store.fitted_space().geometry.norm == Norm::Dot { most } else { 2 * most }
     }
 }

@@ -14,7 +14,7 @@ pub mod kd;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Algorithm, BATCH_BYTES, Plan, Structure};
+use super::{Algorithm, Structure, even_block};
 use crate::collect::{Batch, Search, Sink, Store};
 use crate::error::Result;
 use crate::filter::{Filter, Pass};
@@ -68,22 +68,15 @@ pub struct Tree<N> {
 }
 
 impl<N: Nodes> Algorithm for Tree<N> {
-    fn plan(&self, search: &Search) -> Plan {
+    fn block(&self, search: &Search) -> usize {
         let (weight, k) = (search.store.rows.weight(), search.goal.k.unwrap_or(16).min(1 << 20));
         // With more columns queries are dearer and less alike, so smaller blocks share out better.
         let most = (4 * MOST_SORTED / weight.clamp(2, 22).pow(2))
             .min(8 * MOST_SORTED / search.job.threads());
-        Plan::blocks(search, (30 * weight * (k + 10)) as f64, most.max(GROUP))
+        even_block(search, (30 * weight * (k + 10)) as f64, most.max(GROUP))
     }
 
-    fn search(
-        &self,
-        search: &Search,
-        queries: Range<usize>,
-        _: usize,
-        _: usize,
-        sink: &mut dyn Sink,
-    ) -> Result {
+    fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
         let leaves = search.store.order.len().div_ceil(self.leaf);
         let mut homes = memory::zeroed(queries.len())?;
         if queries.len() > GROUP {
@@ -97,7 +90,7 @@ impl<N: Nodes> Algorithm for Tree<N> {
         )?;
         sorted.sort_unstable();
         let (mut batch, mut context, mut visited) = (Batch::new(search), N::Context::default(), 0);
-        for group in sorted.chunks(GROUP.min(Batch::most_queries(search, BATCH_BYTES))) {
+        for group in sorted.chunks(GROUP.min(Batch::most_queries(search, 16))) {
             batch.start(group.iter().map(|&key| key as u32))?;
             if leaves > 0 {
                 self.nodes.prepare(&batch, &mut context)?;

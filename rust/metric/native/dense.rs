@@ -5,23 +5,40 @@ use super::finish::SAFE_SQUARES;
 use crate::error::Result;
 use crate::metric::fold::{Fold, join, squared_length};
 use crate::metric::{Block, Kind, Scratch, largest};
+use crate::rows::Stored;
 use crate::simd::*;
 
 /// Queries that meet eight rows at once where there are 32 registers, so that loads are shared.
 const TOGETHER: usize = 3;
 
-/// `Q` queries and up to eight rows, whose horizontal sums share one transposition.
+/// Up to eight rows, each followed by anything up to a whole vector.
 #[derive(Clone, Copy)]
-struct Tile<'a, const Q: usize> {
-    /// Columns in each query and row, a multiple of eight.
-    width: usize,
-    queries: &'a [f64],
-    /// Room for eight, of which `count` matter.
-    rows: &'a [f64],
+struct Eight<'a, T> {
+    values: &'a [T],
+    starts: [usize; 8],
     count: usize,
+    dim: usize,
 }
 
-impl<S: Simd, const Q: usize> Fold<S> for Tile<'_, Q> {
+impl<'a, T: Real> Eight<'a, T> {
+    /// The picked rows of a matrix, unless one is too near its end.
+    #[inline(always)]
+    fn of(values: &'a [T], dim: usize, picks: &[u32]) -> Option<Self> {
+        let (mut starts, mut last) = ([0; 8], 0);
+        for lane in 0..8 {
+            starts[lane] = picks[lane.min(picks.len() - 1)] as usize * dim;
+            last = starts[lane].max(last);
+        }
+        let eight = Self { values, starts, count: picks.len(), dim };
+        (last + dim.next_multiple_of(8) <= values.len()).then_some(eight)
+    }
+}
+
+/// `Q` queries, padded with zeros, and rows whose horizontal sums share one transposition. Rows must
+/// be padded with zeros too if `Q` is more than one.
+struct Tile<'a, T, const Q: usize>(&'a [f64], Eight<'a, T>);
+
+impl<S: Simd, T: Real, const Q: usize> Fold<S> for Tile<'_, T, Q> {
     type Sums = [f64x8<S>; Q];
 
     #[inline(always)]
@@ -30,27 +47,31 @@ impl<S: Simd, const Q: usize> Fold<S> for Tile<'_, Q> {
         simd: S,
         term: impl Fn(f64x8<S>, f64x8<S>, usize) -> f64x8<S>,
     ) -> Self::Sums {
-        let Self { width, queries, rows, count } = self;
-        assert!(width % 8 == 0 && queries.len() >= Q * width && rows.len() >= 8 * width);
-        let zero = splat(simd, 0f64);
+        let Self(queries, Eight { values, starts, count, dim }) = self;
+        let (zero, width) = (splat(simd, 0f64), dim.next_multiple_of(8));
+        assert!(queries.len() >= Q * width);
+        let places = f64x8::simd_from(simd, [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]);
         let mut sums = [[zero; 8]; Q];
         // Four pairs at once stay in any backend's registers, and hide the wait for each addition.
         let lanes = if Q == 1 { 4 } else { 8 };
         for group in 0..8 / lanes {
+            let mut left = splat(simd, dim as f64);
             for vector in 0..if group * lanes < count { width / 8 } else { 0 } {
-                let mut own = [zero; Q];
+                let (column, inside, mut own) = (8 * vector, places.simd_lt(left), [zero; Q]);
+                left -= 8.0;
                 for q in 0..Q {
-                    let at = q * width + 8 * vector;
+                    let at = q * width + column;
                     // SAFETY: the assertion covers the last vector of the last query.
                     own[q] = load(simd, unsafe { queries.get_unchecked(at..at + 8) });
                 }
                 for lane in group * lanes..(group + 1) * lanes {
-                    let at = lane * width + 8 * vector;
-                    // SAFETY: the assertion covers the last vector of the last row.
-                    let row = load(simd, unsafe { rows.get_unchecked(at..at + 8) });
+                    let at = starts[lane] + column;
+                    // SAFETY: `Eight::of` checked the last vector of every row.
+                    let row = T::widen(simd, unsafe { values.get_unchecked(at..at + 8) });
+                    let row = if Q == 1 { inside.select(row, zero) } else { row };
                     for q in 0..Q {
-                        let term = term(own[q], row, 8 * vector);
-                        sums[q][lane] = join::<S, LARGEST>(sums[q][lane], term);
+                        sums[q][lane] =
+                            join::<S, LARGEST>(sums[q][lane], term(own[q], row, column));
                     }
                 }
             }
@@ -90,32 +111,33 @@ impl Native {
         let squares = scratch.registers.scratch(len)?;
         queries.rows.load(queries.picks, width, loaded);
         self.measure(simd, loaded, squares);
-        let eight = scratch.rows.scratch(8 * width)?;
         for (number, picks) in rows.picks.chunks(8).enumerate() {
+            let out = &mut out[8 * number..];
+            // One query does not repay a copy of the rows.
             if len == 1 {
                 rows.rows.prefetch(rows.picks.iter().copied().skip(8 * (number + 2)).take(8));
+                let query = (&*loaded, squares[0]);
+                let done = match rows.rows.stored() {
+                    Stored::F32(values) => self.in_place(simd, query, values, picks, out),
+                    Stored::F64(values) => self.in_place(simd, query, values, picks, out),
+                    Stored::Other => None,
+                };
+                if done.is_some() {
+                    continue;
+                }
             }
-            let (mut row_squares, count) = (splat(simd, 1f64), picks.len());
-            rows.rows.load(picks, width, eight);
-            self.measure(simd, eight, &mut row_squares.as_mut_slice()[..count]);
-            let mut q = 0;
+            let (copies, mut row_squares) = (scratch.rows.scratch(8 * width)?, splat(simd, 1f64));
+            rows.rows.load(picks, width, copies);
+            self.measure(simd, copies, &mut row_squares.as_mut_slice()[..picks.len()]);
+            let eight = Eight::of(copies, width, &[0, 1, 2, 3, 4, 5, 6, 7][..picks.len()]);
+            let (eight, mut q) = (eight.expect("the copies are padded"), 0);
             macro_rules! tiles {
                 ($queries:expr) => {
                     while q + $queries <= len {
-                        let queries = &loaded[q * width..];
-                        let tile = Tile::<{ $queries }> { width, queries, rows: eight, count };
+                        let tile = Tile::<_, { $queries }>(&loaded[q * width..], eight);
                         for sums in self.sums(simd, tile) {
-                            let pair = |lane: usize| {
-                                [&loaded[q * width..][..width], &eight[lane * width..][..width]]
-                            };
-                            let distances = self.finish(
-                                sums,
-                                row_squares * squares[q],
-                                count,
-                                #[inline(always)]
-                                |lane| self.alone(pair(lane)),
-                            );
-                            store(distances, &mut out[q * stride + 8 * number..][..count]);
+                            let (query, out) = (&loaded[q * width..], &mut out[q * stride..]);
+                            self.store(sums, row_squares * squares[q], query, &eight, out);
                             q += 1;
                         }
                     }
@@ -127,6 +149,31 @@ impl Native {
             tiles!(1);
         }
         Ok(())
+    }
+
+    /// Scores rows where they lie, if that can be done, for a query with its squared length.
+    #[inline(always)]
+    fn in_place<S: Backend, T: Real>(
+        &self,
+        simd: S,
+        (query, square): (&[f64], f64),
+        values: &[T],
+        picks: &[u32],
+        out: &mut [f64],
+    ) -> Option<()> {
+        let (eight, mut squares) = (Eight::of(values, self.dim, picks)?, splat(simd, 1f64));
+        if self.kind == Kind::Cosine {
+            [squares] = Tile(query, eight).fold::<false>(
+                simd,
+                #[inline(always)]
+                |_, row, _| row * row,
+            );
+            let safe = squares.simd_ge(SAFE_SQUARES.start) & squares.simd_lt(SAFE_SQUARES.end);
+            (!safe.to_bitmask() & low_bits(picks.len()) == 0).then_some(())?;
+        }
+        let [sums] = self.sums(simd, Tile(query, eight));
+        self.store(sums, squares * square, query, &eight, out);
+        Some(())
     }
 
     /// For cosine, writes each row's squared length, once it is scaled into the safe range.
@@ -145,28 +192,38 @@ impl Native {
         }
     }
 
-    /// The distance of a pair whose sum is of no use.
+    /// Writes one query's distances to the start of `out`.
     #[inline(always)]
-    fn alone(&self, [a, b]: [&[f64]; 2]) -> f64 {
-        match self.kind {
-            Kind::Haversine => haversine(a, b),
-            _ if a == b => 0.0,
-            _ => self.rescaled(a.iter().zip(b).map(|(a, b)| a - b).enumerate()),
+    fn store<S: Backend, T: Real>(
+        &self,
+        sums: f64x8<S>,
+        squares: f64x8<S>,
+        query: &[f64],
+        rows: &Eight<T>,
+        out: &mut [f64],
+    ) {
+        let alone = |lane: usize| self.alone(query, &rows.values[rows.starts[lane]..][..self.dim]);
+        let distances = self.finish(sums, squares, rows.count, alone);
+        if rows.count == 8 {
+            distances.store_slice(&mut out[..8]);
+        } else {
+            out[..rows.count].copy_from_slice(&distances.as_slice()[..rows.count]);
         }
+    }
+
+    /// The distance of a pair whose sum is of no use.
+    fn alone<T: Real>(&self, query: &[f64], row: &[T]) -> f64 {
+        if self.kind == Kind::Haversine {
+            return haversine([query[0], query[1]], [row[0].into(), row[1].into()]);
+        }
+        let gaps = query.iter().zip(row).map(|(a, &b)| a - b.into());
+        let differ = gaps.clone().fold(false, |differ, gap| differ | (gap != 0.0));
+        if differ { self.rescaled(gaps.enumerate()) } else { 0.0 }
     }
 }
 
-fn haversine(a: &[f64], b: &[f64]) -> f64 {
+fn haversine(a: [f64; 2], b: [f64; 2]) -> f64 {
     let (north, east) = (libm::sin((a[0] - b[0]) / 2.0), libm::sin((a[1] - b[1]) / 2.0));
     let half_chord_squared = north * north + libm::cos(a[0]) * libm::cos(b[0]) * (east * east);
     2.0 * libm::asin(half_chord_squared.clamp(0.0, 1.0).sqrt())
-}
-
-#[inline(always)]
-fn store<S: Simd>(distances: f64x8<S>, out: &mut [f64]) {
-    if out.len() == 8 {
-        distances.store_slice(out);
-    } else {
-        out.copy_from_slice(&distances.as_slice()[..out.len()]);
-    }
 }

@@ -1,0 +1,97 @@
+"""A metric with the parameters that the user gave it."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._description import ORIGINS, Keywords
+from .._input import Accepts
+from .._messages import blame, unknown
+from . import routes
+from .description import Metric
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Choice:
+    """A metric, and parameters that it takes. `variant` is the form of it that they call for."""
+
+    metric: Metric
+    variant: Metric
+    params: Mapping[str, Any]
+    base: "Choice | None"
+
+    @classmethod
+    def of(cls, metric: Any, params: Any, find: Callable[[Any], Metric]) -> "Choice":
+        """Check the parameters' names. `find` turns a name or a function into a description."""
+        metric = find(metric)
+        if params is not None and not isinstance(params, Mapping):
+            raise TypeError(f"metric_params must be a dict, not {type(params).__name__}")
+        if not params and metric in ORIGINS and not isinstance(metric.route, routes.Transform):
+            return _plain(metric)
+        params = {
+            k: v for k, v in (params or {}).items() if v is not None or k not in metric.variants
+        }
+        variant = next((other for name, other in metric.variants.items() if name in params), metric)
+        route, base = variant.route, None
+        takers = (route.keywords, fit_keywords(variant)) if params else ()
+        for name in params.keys() - {name for taker in takers for name in taker.pick(params)}:
+            known = {*metric.variants, *(name for taker in takers for name in taker.defaults)}
+            raise ValueError(f"{metric.label}: {unknown('parameter', name, known)}")
+        if isinstance(route, routes.Transform):
+            with blame(metric.label):
+                base = cls.of(route.base, route.base_params, find)
+        return cls(metric, variant, {name: own_copy(value) for name, value in params.items()}, base)
+
+    def declares(self, name: str, params: Mapping[str, Any]) -> bool:
+        """Return a declared property, for these parameters."""
+        declared = getattr(self.variant, name)
+        if not callable(declared):
+            return bool(declared)
+        required = Keywords.REQUIRED
+        defaults = {
+            k: v for k, v in self.variant.route.keywords.defaults.items() if v is not required
+        }
+        with blame(self.metric.label):
+            return bool(declared(**Keywords.of(declared, 0).pick({**defaults, **params})))
+
+    @functools.cached_property
+    def is_fixed(self) -> bool:
+        """Whether its routine depends on nothing but the rows' width and type.
+
+        That is not assumed of a script's function, which may read variables that have changed.
+        """
+        learns = self.variant.fit or self.base or self.variant.categorical
+        return self.metric in ORIGINS and not (learns or self.params)
+
+    @functools.cached_property
+    def accepts(self) -> Accepts:
+        """What the metric can take."""
+        metric = self.variant
+        accepts = Accepts(metric.label, self.declares("allow_nan", self.params), metric.categorical)
+        if isinstance(metric.route, routes.Counts):
+            return accepts._replace(bits="always")
+        if isinstance(metric.route, routes.Kernel) and metric.categorical:
+            return accepts._replace(bits="booleans")
+        return accepts
+
+
+@functools.lru_cache(64)
+def _plain(metric: Metric) -> Choice:
+    return Choice(metric, metric, {}, None)
+
+
+def fit_keywords(metric: Metric) -> Keywords:
+    """Return the parameters of a metric's `fit`."""
+    return Keywords.of(metric.fit, 1) if metric.fit else Keywords({}, False)
+
+
+def own_copy(value: Any) -> Any:
+    """Return a parameter that later changes by the caller leave alone."""
+    if isinstance(value, list | dict):
+        return copy.deepcopy(value)
+    is_array = hasattr(value, "__array__") and not isinstance(value, np.generic)
+    return np.array(value) if is_array else value
