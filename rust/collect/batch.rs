@@ -12,6 +12,8 @@ use crate::simd::*;
 /// Room in a shortlist besides four candidates per neighbour. A full one is scored, never cut.
 const SPARE_CANDIDATES: usize = 128;
 
+/// Rows that pass a filter's quick test and fail its full one, for the cost of scoring one.
+const ALARMS_PER_SCORE: usize = 3;
 /// Memory for all threads' batches.
 const BATCH_BYTES: usize = 128 << 20;
 
@@ -21,7 +23,7 @@ struct Collector {
     gauge: Gauge,
     /// When counting: rows with an upper limit below this count without being scored.
     certain: f64,
-    /// Rows that were scored, and turned out too far.
+    /// Work on rows that turned out too far, in false alarms.
     wasted: usize,
 }
 
@@ -156,14 +158,9 @@ impl<'a> Batch<'a> {
         self.collectors[q].best.limit()
     }
 
-    /// Counts work in vain, in rows scored.
-    pub fn waste(&mut self, q: usize, rows: usize) {
-        self.collectors[q].wasted += rows;
-    }
-
-    /// How many rows were scored in vain since the last call.
+    /// The work in vain since the last call, in rows scored.
     pub fn take_wasted(&mut self, q: usize) -> usize {
-        std::mem::take(&mut self.collectors[q].wasted)
+        std::mem::take(&mut self.collectors[q].wasted) / ALARMS_PER_SCORE
     }
 
     /// Offers, for each set bit of `passed`, the slot that `limits` gives, with a lower and an upper
@@ -182,9 +179,11 @@ impl<'a> Batch<'a> {
         collector.shortlist.make_room(passed.count_ones() as usize, self.bounds[q]);
         for at in set_bits(passed) {
             let (slot, lower, upper) = limits(at);
-            if lower > self.bounds[q]
-                || self.chosen.as_ref().is_some_and(|chosen| chosen.is_repeat(q, slot))
-            {
+            if lower > self.bounds[q] {
+                collector.wasted += 1;
+                continue;
+            }
+            if self.chosen.as_ref().is_some_and(|chosen| chosen.is_repeat(q, slot)) {
                 continue;
             }
             let row = store.order[slot];
@@ -379,7 +378,7 @@ impl<'a> Batch<'a> {
         let block = Block::new(job, (queries, &self.queries[q..=q]), (&store.rows, &rows));
         store.metric.score(&block, &mut distances, &mut self.scratch)?;
         let near = dispatch!(store.level(), simd => self.take_near(simd, q, &rows, &distances))?;
-        self.waste(q, rows.len() - near);
+        self.collectors[q].wasted += ALARMS_PER_SCORE * (rows.len() - near);
         (self.picks, self.distances) = (rows, distances);
         Ok(())
     }

@@ -4,7 +4,6 @@
 //! a lower limit that discards most rows from a fraction of the bytes. It never sets a bound: a
 //! survivor gets its limits from its full codes, which are kept row by row for that.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -27,8 +26,6 @@ const SAMPLE: usize = 1536;
 const SURVIVOR_CYCLES: f64 = 120.0;
 /// Survivors over a whole scan, per survivor at its final bound.
 const EARLY_SURVIVORS: f64 = 2.5;
-/// Survivors that cost as much as one row scored in vain.
-const SURVIVORS_PER_SCORE: usize = 3;
 
 /// The k whose bounds show whether a prefix pays.
 pub const PROBED_K: usize = 10;
@@ -131,7 +128,7 @@ impl Filter for Prefix {
             codes: &self.codes,
             heads: DotSieve::new(&self.heads, heads),
             full: DotSieve::new(&self.full, full),
-            survivors: vec![Cell::new(0); batch.len()],
+
         }))))
     }
 
@@ -144,7 +141,6 @@ struct PrefixSieve<'a, K> {
     codes: &'a [i32],
     heads: DotSieve<'a, K>,
     full: DotSieve<'a, K>,
-    survivors: Vec<Cell<usize>>,
 }
 
 struct PrefixPass<'a, K>(PrefixSieve<'a, K>);
@@ -162,9 +158,7 @@ impl<K: Kernel<Word = i32>> Pass for PrefixPass<'_, K> {
             }
             sift(&self.0, run, 0, active, batch)?;
         }
-        for &q in active {
-            batch.waste(q as usize, self.0.survivors[q as usize].take() / SURVIVORS_PER_SCORE);
-        }
+
         Ok(())
     }
 }
@@ -196,7 +190,6 @@ impl<K: Kernel<Word = i32>> Sieve for PrefixSieve<'_, K> {
 
     #[inline(always)]
     fn limits<S: Backend>(&self, simd: S, _: i32, slot: usize, q: usize) -> (f64, f64) {
-        self.survivors[q].set(self.survivors[q].get() + 1);
         let query = self.full.queries.padded(q);
         let row = &self.codes[slot * query.len()..][..query.len()];
         // Two sums, as each step waits for the last.

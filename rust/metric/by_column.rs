@@ -31,9 +31,16 @@ impl ByColumn {
         }
         self.entries.sort_unstable_by_key(|entry| entry.column);
         self.spans.clear();
+        self.spans.reserve(2 * self.entries.len());
         for (at, entry) in self.entries.iter().enumerate() {
             self.spans.entry(entry.column).or_insert(at..at).end += 1;
         }
+    }
+
+    /// The place of the first entry in this column or a later one.
+    #[inline(always)]
+    pub fn first_from(&self, column: u64) -> usize {
+        self.entries.partition_point(|entry| entry.column < column)
     }
 
     #[inline(always)]

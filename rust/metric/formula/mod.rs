@@ -1,7 +1,7 @@
 //! Metrics written as formulas: a list of nodes, each computed from earlier ones.
 //!
-//! A node's value is a vector over columns, or a single number. The interpreter holds it for 16
-//! stored rows at once, one per lane, so sums need no horizontal step and run first column to last.
+//! A node's value is a vector over columns, or a single number. The interpreter holds it for 16 or
+//! more rows at once, one per lane, so sums need no horizontal step and run first column to last.
 //!
 //! Two things make it fast. What depends on the query alone or on the row alone is computed once
 //! for each, not for every pair. And vectors that depend on both are never held whole: a fold pulls

@@ -6,12 +6,12 @@ use super::op::Each;
 use super::{Node, Op, validate};
 use crate::error::{Result, ensure};
 use crate::metric::{Block, Routine, Scratch};
-use crate::pool::blocks;
+
 use crate::rows::Rows;
 use crate::simd::*;
 
-/// Rows, or queries, that a register holds side by side.
-const LANES: usize = 16;
+/// A register holds a multiple of this many rows, or queries, side by side.
+const LEAST_LANES: usize = 16;
 /// Columns per pass. More hide the dispatch; fewer keep the registers in the L1 cache.
 const CHUNK: usize = 16;
 
@@ -30,8 +30,8 @@ struct Register {
 
 impl Register {
     #[inline(always)]
-    fn at(self, column: usize) -> usize {
-        self.start + if self.whole { column * LANES } else { 0 }
+    fn at(self, column: usize, lanes: usize) -> usize {
+        self.start + if self.whole { column * lanes } else { 0 }
     }
 }
 
@@ -81,6 +81,9 @@ pub struct Formula {
     inputs: [Vec<(Register, Vec<usize>)>; 4],
     passes: [Vec<Pass>; 4],
     result: usize,
+    /// Rows side by side, and columns per pass.
+    lanes: usize,
+    chunk: usize,
     size: usize,
 }
 
@@ -94,7 +97,8 @@ struct Planner {
 impl Planner {
     fn allocate(&mut self, side: usize, width: usize) -> Register {
         let register = Register { start: self.formula.size, whole: width > 1 && side != PAIR };
-        self.formula.size += LANES * if register.whole { width } else { CHUNK };
+        self.formula.size +=
+            self.formula.lanes * if register.whole { width } else { self.formula.chunk };
         register
     }
 
@@ -199,6 +203,9 @@ impl Formula {
     pub fn new(nodes: Vec<Node>, dim: usize) -> Result<Self> {
         validate(&nodes)?;
         let mut planner = Planner::default();
+        // With few columns, more lanes hide the dispatch instead.
+        planner.formula.chunk = CHUNK.min(dim.max(1));
+        planner.formula.lanes = LEAST_LANES << (CHUNK * 3 / 2 / dim.max(1)).clamp(1, 4).ilog2();
         let mut values = Vec::new();
         for node in nodes {
             let args = node.args.map(|arg| values.get(arg).copied().unwrap_or(0));
@@ -218,29 +225,30 @@ impl Formula {
         scratch: &mut Scratch,
     ) -> Result {
         let (queries, rows, dim) = (block.queries, block.rows, block.rows.rows.dim());
-        let registers = scratch.registers.scratch(self.size)?;
-        let loaded = scratch.rows.scratch(LANES * dim)?;
+        let (registers, lanes) = (scratch.registers.scratch(self.size)?, self.lanes);
+        let loaded = scratch.rows.scratch(lanes * dim)?;
         for (register, values) in &self.constants {
-            let columns = registers[register.start..].as_chunks_mut::<LANES>().0;
-            for column in 0..if register.whole { values.len() } else { CHUNK } {
-                columns[column] = [values[column.min(values.len() - 1)]; LANES];
+            let columns = if register.whole { values.len() } else { self.chunk };
+            for column in 0..columns {
+                registers[register.start + column * lanes..][..lanes]
+                    .fill(values[column.min(values.len() - 1)]);
             }
         }
         self.run(simd, 0, 0, registers);
         for (some_queries, out) in
-            queries.picks.chunks(LANES).zip(out.chunks_mut(LANES * rows.picks.len()))
+            queries.picks.chunks(lanes).zip(out.chunks_mut(lanes * rows.picks.len()))
         {
             queries.rows.load(some_queries, dim, loaded);
             self.transpose(QUERY, &loaded[..some_queries.len() * dim], dim, registers);
             self.run(simd, QUERY, 0, registers);
-            for (number, some_rows) in rows.picks.chunks(LANES).enumerate() {
+            for (number, some_rows) in rows.picks.chunks(lanes).enumerate() {
                 rows.rows.load(some_rows, dim, loaded);
                 self.transpose(ROW, &loaded[..some_rows.len() * dim], dim, registers);
                 self.run(simd, ROW, 0, registers);
                 for (query, out) in out.chunks_mut(rows.picks.len()).enumerate() {
                     self.run(simd, PAIR, query, registers);
                     let distances = &registers[self.result..][..some_rows.len()];
-                    out[number * LANES..][..some_rows.len()].copy_from_slice(distances);
+                    out[number * lanes..][..some_rows.len()].copy_from_slice(distances);
                 }
             }
             block.job.check()?;
@@ -252,10 +260,10 @@ impl Formula {
     #[inline(always)]
     fn transpose(&self, side: usize, loaded: &[f64], dim: usize, registers: &mut [f64]) {
         for (register, columns) in &self.inputs[side] {
-            let out = registers[register.start..].as_chunks_mut::<LANES>().0;
-            for (lane, row) in loaded.chunks_exact(dim).enumerate().take(LANES) {
-                for (out, &column) in out.iter_mut().zip(columns) {
-                    out[lane] = row[column];
+            let out = &mut registers[register.start..][..columns.len() * self.lanes];
+            for (lane, row) in loaded.chunks_exact(dim).enumerate() {
+                for (at, &column) in columns.iter().enumerate() {
+                    out[at * self.lanes + lane] = row[column];
                 }
             }
         }
@@ -264,15 +272,20 @@ impl Formula {
     #[inline(never)]
     #[simd]
     fn run<S: Backend>(&self, simd: S, side: usize, query: usize, registers: &mut [f64]) {
+        let lanes = self.lanes;
         for pass in &self.passes[side] {
-            for columns in blocks(0..pass.width, CHUNK) {
+            let mut columns = 0..0;
+            while columns.end < pass.width {
+                columns = columns.end..pass.width.min(columns.end + self.chunk);
                 for step in &pass.steps {
-                    step.run(simd, &columns, query, registers);
+                    step.run(simd, &columns, lanes, query, registers);
                 }
             }
             if let Some(register) = pass.repeat {
-                let columns = &mut registers[register.start..].as_chunks_mut::<LANES>().0[..CHUNK];
-                columns.fill(columns[0]);
+                let values = &mut registers[register.start..][..self.chunk * lanes];
+                for at in (lanes..values.len()).step_by(8) {
+                    load(simd, &values[at - lanes..]).store_slice(&mut values[at..at + 8]);
+                }
             }
         }
     }
@@ -284,34 +297,44 @@ impl Step {
         &self,
         simd: S,
         columns: &Range<usize>,
+        lanes: usize,
         query: usize,
         registers: &mut [f64],
     ) {
         let (Self::Apply { out, .. } | Self::Spread { out, .. } | Self::Fold { out, .. }) = *self;
-        let (earlier, out) = registers.split_at_mut(out.at(columns.start));
-        let len = columns.len() * LANES;
-        let read = |register: Register| &earlier[register.at(columns.start)..][..len];
+        let (earlier, out) = registers.split_at_mut(out.at(columns.start, lanes));
+        let len = columns.len() * lanes;
+        let read = |register: Register| &earlier[register.at(columns.start, lanes)..][..len];
         match *self {
             Self::Apply { each, args: [a, b, c], .. } => {
                 each.apply(simd, [read(a), read(b), read(c)], &mut out[..len]);
             }
             Self::Spread { from, .. } => {
-                for (out, lanes) in out.chunks_exact_mut(LANES).zip(read(from).chunks_exact(LANES))
-                {
-                    out.fill(lanes[query % LANES]);
+                let (from, out) = (read(from), out[..len].as_chunks_mut::<LEAST_LANES>().0);
+                let (mut value, mut left) = (query, lanes);
+                for out in out {
+                    out.fill(from[value]);
+                    left -= LEAST_LANES;
+                    if left == 0 {
+                        (value, left) = (value + lanes, lanes);
+                    }
                 }
             }
             Self::Fold { each, from, .. } => {
-                if columns.start == 0 {
-                    out[..LANES].fill(each.identity());
+                let from = read(from);
+                for (part, out) in out[..lanes].chunks_exact_mut(LEAST_LANES).enumerate() {
+                    if columns.start == 0 {
+                        out.fill(each.identity());
+                    }
+                    let (mut low, mut high) = (load(simd, out), load(simd, &out[8..]));
+                    for column in 0..columns.len() {
+                        let values = &from[column * lanes + part * LEAST_LANES..][..LEAST_LANES];
+                        low = each.join(low, load(simd, values));
+                        high = each.join(high, load(simd, &values[8..]));
+                    }
+                    low.store_slice(&mut out[..8]);
+                    high.store_slice(&mut out[8..]);
                 }
-                let (mut low, mut high) = (load(simd, out), load(simd, &out[8..]));
-                for lanes in read(from).chunks_exact(LANES) {
-                    low = each.join(low, load(simd, lanes));
-                    high = each.join(high, load(simd, &lanes[8..]));
-                }
-                low.store_slice(&mut out[..8]);
-                high.store_slice(&mut out[8..LANES]);
             }
         }
     }
@@ -323,6 +346,6 @@ impl Routine for Formula {
     }
 
     fn block_shape(&self, rows: &Rows) -> (usize, usize) {
-        (64, ((1 << 16) / rows.weight()).clamp(1, 32) * LANES)
+        (64, ((1 << 16) / rows.weight()).clamp(1, 512 / self.lanes) * self.lanes)
     }
 }

@@ -57,42 +57,46 @@ impl<S: Simd> Fold<S> for Sweep<'_> {
     ) {
         let Self { queries, rows, lanes, lines, sums, .. } = self;
         let (lines, values) = lines.split_at_mut(8 * lanes);
-        // Per entry of a query: its column, its accumulator, and its term for a row without it.
-        let mut lone = Vec::with_capacity(queries.entries.len() + 1);
+        // Per entry of a query: its accumulator, and its term for a row without that column.
+        let mut lone = Vec::with_capacity(queries.entries.len());
         for entry in &queries.entries {
             let column = entry.column as usize;
             let term = term(splat(simd, entry.value), splat(simd, 0f64), column);
-            lone.push((column, column % 8 * lanes + entry.q, term[0]));
+            lone.push((column % 8 * lanes + entry.q, term[0]));
         }
-        lone.push((usize::MAX, 0, 0.0));
+        let add = |lines: &mut [f64], lone: &[(usize, f64)]| {
+            for &(at, term) in lone {
+                let sum = &mut lines[at];
+                *sum = if !LARGEST {
+                    *sum + term
+                } else if term > *sum {
+                    term
+                } else {
+                    *sum
+                };
+            }
+        };
+
         let mut entries = Vec::new();
         for (&row, sums) in rows.picks.iter().zip(sums.chunks_exact_mut(lanes)) {
             entries.clear();
-            rows.rows.for_entries(row, |column, value| entries.push((column as usize, value)));
-            entries.push((usize::MAX, 0.0));
+            rows.rows.for_entries(row, |column, value| {
+                entries.push((column, value, queries.first_from(column)));
+            });
             let mut next = 0;
-            for &(column, value) in &entries {
-                while let (own, at, term) = lone[next]
-                    && own < column
-                {
-                    lines[at] = if LARGEST { lines[at].max(term) } else { lines[at] + term };
-                    next += 1;
-                }
-                if column == usize::MAX {
-                    break;
-                }
-                let first = next;
-                while lone[next].0 == column {
-                    values[queries.entries[next].q] = queries.entries[next].value;
-                    next += 1;
-                }
-                let line = lines[column % 8 * lanes..][..lanes].chunks_exact_mut(8);
+            for &(column, value, first) in &entries {
+                add(lines, &lone[next..first]);
+                let shared = queries.entries[first..].iter().take_while(|own| own.column == column);
+                next = first + shared.clone().count();
+                shared.clone().for_each(|entry| values[entry.q] = entry.value);
+                let line = lines[column as usize % 8 * lanes..][..lanes].chunks_exact_mut(8);
                 for (sums, values) in line.zip(values.chunks_exact(8)) {
-                    let term = term(load(simd, values), splat(simd, value), column);
+                    let term = term(load(simd, values), splat(simd, value), column as usize);
                     join::<S, LARGEST>(load(simd, sums), term).store_slice(sums);
                 }
-                queries.entries[first..next].iter().for_each(|entry| values[entry.q] = 0.0);
+                shared.for_each(|entry| values[entry.q] = 0.0);
             }
+            add(lines, &lone[next..]);
             drain::<S, LARGEST>(simd, lines, sums);
         }
     }
