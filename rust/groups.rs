@@ -30,6 +30,10 @@ impl Groups {
         &self.members[self.starts[group] as usize..self.starts[group + 1] as usize]
     }
 
+    pub fn members(&self) -> &[u32] {
+        &self.members
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u32]> + Clone {
         (0..self.starts.len() as u32 - 1).map(|group| self.get(group))
     }

@@ -106,6 +106,13 @@ class Schema:
                     vocabulary.popitem()
             raise
 
+    def reads_in_place(self, queries: Table | None) -> bool:
+        """Tell whether dense queries, or stored rows, can be searched without a temporary."""
+        if queries is None:
+            return True
+        is_array = type(queries.values) is np.ndarray and not queries.categories
+        return is_array and _is_stored(queries.values) and not self.accepts.nan
+
     def step(self, queries: Table | None) -> int:
         """Return how many queries, or stored rows, to convert at once."""
         width = self.dim
@@ -235,14 +242,18 @@ def _coded_columns(table: Table, accepts: Accepts) -> list[int]:
     return sorted(table.categories)
 
 
+def _is_stored(values: Array) -> bool:
+    return values.dtype in _STORED and values.flags.c_contiguous and values.flags.aligned
+
+
 def _stored(values: Array, own: bool, place: Callable[..., str]) -> Array:
     """Return the values, unchanged, in a type and an order that the core reads."""
+    if not own and _is_stored(values):
+        return values
     dtype = values.dtype
     if dtype not in _STORED:
         narrow = np.float32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else np.float64
         dtype = np.dtype(np.uint8 if dtype == np.bool_ else narrow)
-    elif not own and values.flags.c_contiguous and values.flags.aligned:
-        return values
     _knnkit.ensure_room(values.size * dtype.itemsize)
     rows = np.empty(values.shape, dtype)
     if values.nbytes > _WORTH_THREADS and values.dtype == dtype and values.flags.c_contiguous:

@@ -232,7 +232,9 @@ class Snapshot:
             return query.answer(points, request, out, progress)
 
         neighbors = _MERGED_NEIGHBORS // len(targets) if targets[1:] else _WRITTEN_NEIGHBORS
-        step = min(self.schema.step(queries), neighbors // (request.k or 64))
+        step = neighbors // (request.k or 64)
+        if not (self.sole_segment and self.schema.reads_in_place(queries)):
+            step = min(step, self.schema.step(queries))
         return Plan(max(step, 1), answer)
 
     def _own_points(self, start: int, stop: int) -> Rows:

@@ -1,33 +1,31 @@
 //! Approximate search in k-means partitions. The effort is the most partitions to scan.
-//!
-//! A batch is turned inside out: each partition is scanned once, for all the queries that chose it,
-//! so the byte tile runs as it does in a full scan. Within its partitions an answer is exact.
 
 mod centroids;
 mod chooser;
 mod cluster;
+mod visit;
 
 use std::ops::Range;
 
 use centroids::Centroids;
-use chooser::Wanted;
+
 use cluster::{Clusters, NONE, cluster};
 
 use super::{Algorithm, Structure, adopt_order, even_block};
-use crate::collect::{Batch, Chosen, Search, Sink, Store};
+use crate::collect::{Search, Sink, Store};
 use crate::error::{Result, ensure};
-use crate::filter::{Dots, Filter, Pass, Precision};
-use crate::groups::Groups;
+use crate::filter::{Dots, Filter, Precision};
+
 use crate::kernel::STRIP;
-use crate::memory;
+
 use crate::metric::Norm;
 use crate::pool::Job;
 
 /// How much a partition's variance counts against it: a wide one has fewer rows near its centre.
 const VARIANCE_WEIGHT: f64 = 0.4;
 
-/// Visits of a query to a partition between checks for cancellation.
-const CHECK_EVERY: usize = 4096;
+/// Pairs of a query and a partition that all threads may hold. More let queries be sorted better.
+const MOST_VISITS: usize = 1 << 23;
 
 pub struct Ivf {
     centroids: Centroids,
@@ -77,31 +75,6 @@ impl Ivf {
             Dots::build(job, store, store.order.len(), Precision::row_bytes(store.level()))?;
         Ok(Self { centroids, partitions, firsts, filter })
     }
-
-    /// Scans each partition for the queries that `visits` pairs with it.
-    fn scan(&self, visits: &[(u32, u32)], pass: &mut dyn Pass, batch: &mut Batch) -> Result {
-        if batch.len() == 1 {
-            return visits.iter().try_for_each(|&(number, _)| {
-                pass.scan(self.partitions[number as usize].clone(), &[0], batch)
-            });
-        }
-        let (visitors, mut work) = (Groups::new(self.partitions.len(), visits.iter().copied())?, 0);
-        for (slots, queries) in self.partitions.iter().zip(visitors.iter()) {
-            if queries.is_empty() {
-                continue;
-            }
-            memory::prefetch(&batch.search.store.order[slots.clone()]);
-            memory::prefetch(&self.firsts[slots.clone()]);
-            self.filter.prefetch_terms(slots.clone());
-            pass.scan(slots.clone(), queries, batch)?;
-            work += queries.len();
-            if work > CHECK_EVERY {
-                work = 0;
-                batch.search.job.check()?;
-            }
-        }
-        Ok(())
-    }
 }
 
 fn restore(store: &mut Store, saved: Structure) -> Result<Clusters> {
@@ -119,59 +92,15 @@ fn restore(store: &mut Store, saved: Structure) -> Result<Clusters> {
 
 impl Algorithm for Ivf {
     fn block(&self, search: &Search) -> usize {
-        let probes = search
-            .efforts
-            .iter()
-            .fold(1, |most, &effort| most.max(effort as usize))
-            .min(self.partitions.len());
-        let rows = self.partitions.len()
-            + probes * search.store.order.len() / self.partitions.len().max(1);
-        let most = Batch::most_queries(search, 1).min((1 << 21) / probes.max(1) + 1);
-        even_block(search, 4.0 * self.filter.cost(search.store) * rows as f64, most)
+        let (len, effort) = (self.partitions.len(), search.efforts.iter().max());
+        let probes = effort.map_or(len, |&effort| len.min(effort as usize)).max(1);
+        let rows = len + probes * search.store.order.len() / len.max(1);
+        let most = (MOST_VISITS / search.job.threads() / (probes + 8)).max(1);
+        even_block(search, 2.0 * self.filter.cost(search.store) * rows as f64, most)
     }
 
     fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
-        let mut batch = Batch::new(search);
-        let (level, space) = (search.store.level(), search.store.fitted_space());
-        let mut codes = self.filter.room_for(queries.len())?;
-        batch.start_in_steps(queries.clone().map(|query| query as u32), 8, &mut |points| {
-            codes.extend(level, points.chunks_exact(space.width()));
-        })?;
-        // Products have no zero that a ratio of scores could be measured from.
-        let wanted = if space.geometry.norm == Norm::Dot { Wanted::Best } else { Wanted::Near };
-        let (mut visits, mut chosen) =
-            (Vec::new(), Chosen::new(&self.firsts, batch.len(), self.partitions.len())?);
-        self.centroids.choose(
-            search.job,
-            &codes,
-            &|q| wanted(search.effort(queries.start + q)),
-            &mut |q, choices| {
-                for choice in choices {
-                    visits.push((choice.number, q as u32));
-                    chosen.insert(q, choice.number);
-                }
-            },
-        )?;
-        batch.chosen = Some(chosen);
-        let mut pass = self.filter.pass(level, codes);
-        self.scan(&visits, &mut *pass, &mut batch)?;
-        for q in 0..batch.len() {
-            // A query whose partitions hold fewer than k rows for it starts again, with all of them.
-            if batch.bounds[q] == f64::INFINITY
-                && batch.settle(q).map(|()| batch.limit(q))? == f64::INFINITY
-            {
-                batch.restart(q);
-                let all: Vec<_> =
-                    (0..self.partitions.len() as u32).map(|number| (number, q as u32)).collect();
-                batch
-                    .chosen
-                    .iter_mut()
-                    .for_each(|chosen| all.iter().for_each(|visit| chosen.insert(q, visit.0)));
-                self.scan(&all, &mut *pass, &mut batch)?;
-                search.job.check()?;
-            }
-        }
-        batch.finish(true, sink)
+        self.answer(search, queries, sink)
     }
 
     fn structure(&self, store: &Store) -> Structure {
