@@ -18,13 +18,14 @@ SHORTEST = 0.05  # seconds: a quicker call is repeated
 PATIENCE = 4.0  # seconds: a slower call gets fewer rounds
 
 
-def same_values(ours, theirs) -> float:
+def same_values(ours, theirs, floor: float = 0) -> float:
     """The share of values that agree, allowing for a peer that works in float32."""
     count = min(len(ours), len(theirs))
     ours, theirs = np.asarray(ours[:count]), np.asarray(theirs[:count])
     if ours.dtype.kind not in "fiu":
         return float(np.mean(ours == theirs))
-    return float(np.isclose(ours, theirs, rtol=2e-3, atol=2e-3 * np.abs(ours).mean()).mean())
+    margin = max(2e-3 * np.abs(ours).mean(), floor)
+    return float(np.isclose(ours, theirs, rtol=2e-3, atol=margin).mean())
 
 
 @dataclasses.dataclass(frozen=True)

@@ -118,7 +118,7 @@ def pynndescent_graph(X, _):
 
     NNDescent(X[:5000], "dot", n_neighbors=K)  # compiles
     # The fewest neighbours at which it finds as many of the first ten as knnkit does.
-    return lambda: NNDescent(X, "dot", n_neighbors=16, n_jobs=-1).neighbor_graph[0][:, 1 : K + 1]
+    return lambda: NNDescent(X, "dot", n_neighbors=15, n_jobs=-1).neighbor_graph[0][:, 1 : K + 1]
 
 
 def pipnn_graph(X, _):

@@ -1,5 +1,6 @@
 """Loading, masks and Dask, each against what knnkit itself does without them."""
 
+import itertools
 import tempfile
 import weakref
 from functools import partial
@@ -55,16 +56,21 @@ def loading(algorithm, metric, *, allowance):
     return prepare
 
 
-def masked(algorithm, metric, share, queries):
-    """Time a search under a mask. Each answer is whether its rows were allowed."""
+def masked(algorithm, metric, share, queries, masks=2):
+    """Time searches under masks that take turns. Each answer is whether its rows were allowed."""
 
     def prepare(X, Q):
         import knnkit
 
-        index = knnkit.Index(as_rows(X, metric), metric, algorithm=algorithm)
-        mask = np.random.default_rng(0).random(len(index)) < share
-        allow, Q = mask if share < 1 else None, as_rows(Q[:queries], metric)
-        return lambda: mask[index.search(Q, allow=allow).indices].all(axis=1)
+        index, Q = knnkit.Index(as_rows(X, metric), metric, algorithm=algorithm), Q[:queries]
+        turns = itertools.cycle(np.random.default_rng(0).random((masks, len(index))) < share)
+        Q = as_rows(Q, metric)
+
+        def search():
+            mask = next(turns)
+            return mask[index.search(Q, allow=mask if share < 1 else None).indices].all(axis=1)
+
+        return search
 
     return prepare
 
@@ -110,11 +116,15 @@ ROWS = [
             f"service/1% mask, {batch}, {algorithm}, {name}",
             rows,
             {
-                "knnkit": masked(algorithm, metric, 0.01, queries),
+                "knnkit": masked(algorithm, metric, 0.01, queries, masks),
                 "knnkit without a mask": masked(algorithm, metric, 1, queries),
             },
         )
-        for batch, queries in (("batch", None), ("one query", 1))
+        for batch, queries, masks in (
+            ("batch", None, 2),
+            ("one query", 1, 2),
+            ("repeated, one query", 1, 1),
+        )
         for algorithm, name, rows, metric in SETS
     ),
     *(
@@ -127,6 +137,10 @@ ROWS = [
         for name, rows in [
             ("Gaussian 200k x 128", partial(data.gaussian, 200_000, 128, 20_000)),
             ("Fashion-MNIST", data.fashion),
+            (
+                "Fashion-MNIST, 50k queries",
+                lambda: (data.fashion()[0], np.tile(data.fashion()[1], (5, 1))),
+            ),
         ]
     ),
 ]

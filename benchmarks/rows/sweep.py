@@ -1,15 +1,18 @@
 """Everything else that users call, on data that nothing was tuned to, beside the fastest peer."""
 
+import dataclasses
 import itertools
 from functools import partial
 
 import contenders as c
 import data
 import numpy as np
-from harness import Row
+from harness import Row, same_values
 
 # Pairs times columns that a peer's scan is given, so that no row takes long.
 WORK = 3e10
+# Peers expand the square of a difference, so in float32 a distance near zero is off by this much.
+CANCELLATION = 2e-3
 
 
 def search(
@@ -45,6 +48,7 @@ def search(
         f"sweep/{name}, {count:,} x {dim}, {metric}{params or ''}, k={k}",
         rows,
         {n: wrap(x) for n, x in contenders.items()},
+        agreement=partial(same_values, floor=CANCELLATION if metric == "euclidean" else 0),
     )
 
 
@@ -62,9 +66,8 @@ def changed(change, count, dim, queries=1000, dtype=np.float32):
 
 def without(row, *peers):
     """Leave out peers that get this data wrong."""
-    return Row(
-        row.name, row.data, {name: x for name, x in row.contenders.items() if name not in peers}
-    )
+    kept = {name: x for name, x in row.contenders.items() if name not in peers}
+    return dataclasses.replace(row, contenders=kept)
 
 
 def shapes():
@@ -81,6 +84,8 @@ def shapes():
                 *sized("gaussian", count, dim, 5),
                 wrap=partial(c.building, count=5),
             )
+    for count, dim in ((50_000, 1024), (20_000, 1536)):
+        yield search("batch", *sized("gaussian", count, dim))
     yield search("a million queries", *sized("gaussian", 30, 4, 1_000_000), k=3)
     yield search("a million queries", *sized("gaussian", 1000, 24, 1_000_000), k=5)
     for k, (count, dim) in itertools.product((1, 1000), ((50_000, 3), (2000, 50), (50_000, 200))):

@@ -11,6 +11,7 @@ __all__ = [
     "Searcher",
     "TooFew",
     "__version__",
+    "ambient_threads",
     "copy",
     "cores",
     "crc32",
@@ -18,6 +19,7 @@ __all__ = [
     "magnitude",
     "merge",
     "pairwise",
+    "read",
     "simd_level",
     "simd_levels",
 ]

@@ -92,8 +92,7 @@ fn restore(store: &mut Store, saved: Structure) -> Result<Clusters> {
 
 impl Algorithm for Ivf {
     fn block(&self, search: &Search) -> usize {
-        let (len, effort) = (self.partitions.len(), search.efforts.iter().max());
-        let probes = effort.map_or(len, |&effort| len.min(effort as usize)).max(1);
+        let (len, probes) = (self.partitions.len(), self.most_probes(search));
         let rows = len + probes * search.store.order.len() / len.max(1);
         let most = (MOST_VISITS / search.job.threads() / (probes + 8)).max(1);
         even_block(search, 2.0 * self.filter.cost(search.store) * rows as f64, most)

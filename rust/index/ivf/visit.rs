@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use super::Ivf;
 use super::chooser::Wanted;
+use super::{Ivf, MOST_VISITS};
 use crate::collect::{Batch, Chosen, Search, Sink};
 use crate::error::Result;
 use crate::filter::{Codes, Pass};
@@ -36,13 +36,21 @@ impl Routes {
 }
 
 impl Ivf {
+    /// The most partitions that any query of a search sets out to scan.
+    pub(super) fn most_probes(&self, search: &Search) -> usize {
+        let effort = search.efforts.iter().max().map_or(usize::MAX, |&effort| effort as usize);
+        effort.min(self.partitions.len()).max(1)
+    }
+
     pub(super) fn answer(
         &self,
         search: &Search,
         queries: Range<usize>,
         sink: &mut dyn Sink,
     ) -> Result {
-        let batches = queries.len().div_ceil(Batch::most_queries(search, 1));
+        // In a batch, a visit takes several times the memory that it does in a route.
+        let most = MOST_VISITS / 4 / search.job.threads() / self.most_probes(search) + 1;
+        let batches = queries.len().div_ceil(Batch::most_queries(search, 1).min(most));
         let (mut batch, size) = (Batch::new(search), queries.len().div_ceil(batches.max(1)));
         let mut routes = Routes { first: queries.start, starts: vec![0], numbers: Vec::new() };
         let numbered = |queries: Range<usize>| queries.start as u32..queries.end as u32;

@@ -8,6 +8,7 @@
 //! them through the L1 cache a few columns at a time.
 
 mod op;
+mod planner;
 mod program;
 
 pub use op::Op;

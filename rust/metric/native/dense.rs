@@ -133,7 +133,7 @@ impl Native {
             let (eight, mut q) = (eight.expect("the copies are padded"), 0);
             macro_rules! tiles {
                 ($queries:expr) => {
-                    while q + $queries <= len {
+                    while len - q >= $queries {
                         let tile = Tile::<_, { $queries }>(&loaded[q * width..], eight);
                         for sums in self.sums(simd, tile) {
                             let (query, out) = (&loaded[q * width..], &mut out[q * stride..]);

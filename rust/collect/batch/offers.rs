@@ -1,0 +1,145 @@
+//! The ways in which an algorithm offers rows to a query.
+
+use super::Batch;
+use crate::collect::Search;
+use crate::collect::best::Neighbor;
+use crate::collect::shortlist::Candidate;
+use crate::error::Result;
+use crate::memory;
+use crate::simd::*;
+
+impl Batch<'_> {
+    /// Offers, for each set bit of `passed`, the slot that `limits` gives, with a lower and an upper
+    /// limit on its norm.
+    #[inline(always)]
+    pub fn offer_limits<S: Backend>(
+        &mut self,
+        simd: S,
+        q: usize,
+        passed: u64,
+        mut limits: impl FnMut(usize) -> (usize, f64, f64),
+    ) -> Result {
+        let Search { store, eligible, .. } = self.search;
+        let (query, collector) = (self.queries[q], &mut self.collectors[q]);
+        let restricted = eligible.is_restricted();
+        collector.shortlist.make_room(passed.count_ones() as usize, self.bounds[q]);
+        for at in set_bits(passed) {
+            let (slot, lower, upper) = limits(at);
+            if lower > self.bounds[q] {
+                collector.wasted += 1;
+                continue;
+            }
+            if self.chosen.as_ref().is_some_and(|chosen| chosen.is_repeat(q, slot)) {
+                continue;
+            }
+            let row = store.order[slot];
+            if upper < collector.certain {
+                collector.best.count += eligible.count(query, row);
+            } else if !restricted || eligible.permits_any(query, row) {
+                collector.shortlist.push(simd, Candidate { lower, upper, row });
+            }
+        }
+        collector.shortlist.tighten(&mut self.bounds[q], |upper| collector.gauge.widen(upper));
+        if collector.shortlist.candidates.len() >= self.capacity { self.relieve(q) } else { Ok(()) }
+    }
+
+    /// Offers rows of which nothing is known.
+    pub fn offer_rows(&mut self, q: usize, rows: impl Iterator<Item = u32>) {
+        let unknown = |row| Candidate { lower: f64::NEG_INFINITY, upper: f64::INFINITY, row };
+        self.collectors[q].shortlist.candidates.extend(rows.map(unknown));
+    }
+
+    /// Offers rows with their distances.
+    #[inline(always)]
+    pub fn offer_distances<S: Backend>(
+        &mut self,
+        simd: S,
+        q: usize,
+        rows: &[u32],
+        distances: &[f64],
+    ) -> Result {
+        if self.take_near(simd, q, rows, distances)? > 0 {
+            self.tighten(q);
+        }
+        Ok(())
+    }
+
+    /// Takes the rows that are within the limit, and returns their number.
+    #[inline(never)]
+    #[simd]
+    pub(super) fn take_near<S: Backend>(
+        &mut self,
+        simd: S,
+        q: usize,
+        rows: &[u32],
+        distances: &[f64],
+    ) -> Result<usize> {
+        let mut near = 0;
+        for (rows, distances) in rows.chunks(64).zip(distances.chunks(64)) {
+            self.collectors[q].best.trim_if_due();
+            let (limit, mut within) = (self.limit(q), 0);
+            let (vectors, rest) = distances.as_chunks::<8>();
+            for (at, vector) in vectors.iter().enumerate() {
+                within |= load(simd, vector).simd_le(limit).to_bitmask() << (8 * at);
+            }
+            for (at, &distance) in rest.iter().enumerate() {
+                within |= u64::from(distance <= limit) << (8 * vectors.len() + at);
+            }
+            for at in set_bits(within) {
+                self.take(q, rows[at], distances[at])?;
+            }
+            near += within.count_ones() as usize;
+        }
+        Ok(near)
+    }
+
+    /// Offers rows that are all at one distance, ascending, for as long as they are wanted.
+    pub fn offer_tied(
+        &mut self,
+        q: usize,
+        distance: f64,
+        rows: impl Iterator<Item = u32>,
+    ) -> Result {
+        for row in rows {
+            if !self.collectors[q].best.wants(Neighbor { distance, row: row.into() }) {
+                break;
+            }
+            self.take(q, row, distance)?;
+            self.collectors[q].best.trim_if_due();
+        }
+        self.tighten(q);
+        Ok(())
+    }
+
+    /// Takes those rows of a group that the query wants and may have.
+    #[inline(always)]
+    fn take(&mut self, q: usize, row: u32, distance: f64) -> Result {
+        let Search { eligible, goal, job, .. } = self.search;
+        let (query, best) = (self.queries[q], &mut self.collectors[q].best);
+        if goal.counting {
+            best.count += eligible.count(query, row);
+            return Ok(());
+        }
+        for (place, &member) in eligible.group(&row).iter().enumerate() {
+            let neighbor = Neighbor { distance, row: member.into() };
+            if place > 0 {
+                best.trim_if_due();
+            }
+            if !best.wants(neighbor) {
+                break;
+            }
+            if eligible.permits(query, member) {
+                let len = best.found.len();
+                if len == best.found.capacity() {
+                    if len >= 1024 {
+                        self.held += len * size_of::<Neighbor>();
+                        job.hold(len * size_of::<Neighbor>())?;
+                    }
+                    memory::reserve(&mut best.found, len.max(32))?;
+                }
+                best.found.push(neighbor);
+            }
+        }
+        Ok(())
+    }
+}

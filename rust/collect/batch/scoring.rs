@@ -1,0 +1,109 @@
+//! Scoring the shortlists with the reference routine, the most promising rows first.
+
+use super::{ALARMS_PER_SCORE, Batch};
+use crate::collect::store::BLANK_DISTANCE;
+use crate::collect::{Search, Sink};
+use crate::error::Result;
+use crate::metric::Block;
+use crate::simd::*;
+
+impl Batch<'_> {
+    /// Makes room in a full shortlist.
+    #[cold]
+    pub(super) fn relieve(&mut self, q: usize) -> Result {
+        let shortlist = &mut self.collectors[q].shortlist;
+        shortlist.prune(self.bounds[q]);
+        if shortlist.candidates.len() > self.capacity / 2 {
+            self.settle(q)?;
+            self.search.job.check()?;
+        }
+        Ok(())
+    }
+
+    /// Scores the shortlist, and brings the bound up to date.
+    pub fn settle(&mut self, q: usize) -> Result {
+        let first = self.promising(q);
+        self.score_from(q, first)?;
+        self.tighten(q);
+        Ok(())
+    }
+
+    /// Moves the `k` most promising candidates to the end, starts to fetch their rows, and returns
+    /// where they begin.
+    fn promising(&mut self, q: usize) -> usize {
+        let shortlist = &mut self.collectors[q].shortlist;
+        shortlist.prune(self.bounds[q]);
+        let k = self.search.goal.k.map_or(usize::MAX, |k| k.next_multiple_of(4));
+        let first = shortlist.candidates.len().saturating_sub(k);
+        if first > 0 {
+            shortlist
+                .candidates
+                .select_nth_unstable_by_key(first, |candidate| !math::sort_key(candidate.lower));
+        }
+        self.search
+            .store
+            .rows
+            .prefetch(shortlist.candidates[first..].iter().take(16).map(|candidate| candidate.row));
+        first
+    }
+
+    /// Scores the candidates from `first` on, and then those others that they do not rule out.
+    fn score_from(&mut self, q: usize, first: usize) -> Result {
+        self.score_candidates(q, first)?;
+        if first > 0 {
+            self.tighten(q);
+            self.collectors[q].shortlist.prune(self.bounds[q]);
+            self.score_candidates(q, 0)?;
+        }
+        Ok(())
+    }
+
+    /// Scores the candidates from `first` on, and takes them off the list.
+    fn score_candidates(&mut self, q: usize, first: usize) -> Result {
+        let Search { job, store, queries, .. } = self.search;
+        if self.collectors[q].shortlist.candidates.len() == first {
+            return Ok(());
+        }
+        let (mut rows, mut distances) =
+            (std::mem::take(&mut self.picks), std::mem::take(&mut self.distances));
+        rows.clear();
+        rows.extend(
+            self.collectors[q].shortlist.candidates.drain(first..).map(|candidate| candidate.row),
+        );
+        distances.resize(rows.len(), 0.0);
+        let block = Block::new(job, (queries, &self.queries[q..=q]), (&store.rows, &rows));
+        store.metric.score(&block, &mut distances, &mut self.scratch)?;
+        let near = dispatch!(store.level(), simd => self.take_near(simd, q, &rows, &distances))?;
+        self.collectors[q].wasted += ALARMS_PER_SCORE * (rows.len() - near);
+        (self.picks, self.distances) = (rows, distances);
+        Ok(())
+    }
+
+    /// Hands over the answers. Rows without a slot are offered first, if `with_blanks`.
+    pub fn finish(&mut self, with_blanks: bool, sink: &mut dyn Sink) -> Result {
+        let blanks = &self.search.store.blanks;
+        let mut next = self.promising(0);
+        for q in 0..self.len() {
+            // One query's rows arrive from memory while another's are scored.
+            let first = next;
+            next = if q + 1 < self.len() { self.promising(q + 1) } else { 0 };
+            // A query that has taken no row yet borrows the last one's memory for them.
+            if q > 0 && self.collectors[q].best.found.capacity() == 0 {
+                self.collectors[q].best.found =
+                    std::mem::take(&mut self.collectors[q - 1].best.found);
+                self.collectors[q].best.found.clear();
+            }
+            self.score_from(q, first)?;
+            if with_blanks && !blanks.is_empty() {
+                self.offer_tied(q, BLANK_DISTANCE, blanks.iter().copied())?;
+            }
+            let best = &mut self.collectors[q].best;
+            let count = best.count;
+            sink.put(self.queries[q] as usize, best.finish(), count)?;
+            if best.found.len() > 1024 {
+                self.search.job.check()?;
+            }
+        }
+        self.search.job.check()
+    }
+}

@@ -1,0 +1,144 @@
+//! Sparse rows by column, so that a query meets only the rows that share a column with it.
+//!
+//! Every supported norm is `length_q + length_r - 2 overlap`, where only shared columns add to the
+//! overlap (the dot product leaves the lengths out). Overlaps are summed in `f32`. The commonest
+//! columns are stored densely, where a vector operation replaces sixteen scattered ones.
+
+mod accumulator;
+mod query;
+
+use std::ops::Range;
+
+use hashbrown::HashMap;
+
+use crate::collect::Store;
+use crate::error::Result;
+use crate::memory::{self, Aligned};
+use crate::metric::{Geometry, Norm, Shape, magnitude};
+use crate::pool::Job;
+use crate::rows::Rows;
+use crate::simd::math;
+
+/// Slots whose overlaps are summed together.
+const RUN: usize = 4096;
+/// Slots that are tested together.
+const TILE: usize = 64;
+/// A column in one row of this many is stored densely. More would be faster, and take more memory.
+const DENSE_SHARE: usize = 12;
+
+#[derive(Clone, Copy, bytemuck::Zeroable)]
+struct Posting {
+    slot: u32,
+    value: f32,
+}
+
+#[derive(Clone, Default)]
+struct Column {
+    postings: Range<usize>,
+    /// Where its values start in `Inverted::dense`, if they are there instead.
+    dense: Option<usize>,
+}
+
+pub struct Inverted {
+    geometry: Geometry,
+    scale: f64,
+    columns: HashMap<u64, Column>,
+    postings: Vec<Posting>,
+    dense: Aligned<f32>,
+    lengths: Aligned<f32>,
+    /// Slots by length, where the distance between rows that share nothing depends on it.
+    by_length: Vec<u32>,
+}
+
+impl Inverted {
+    pub fn serves(geometry: &Geometry) -> bool {
+        let plain = geometry.stretch.is_empty()
+            && geometry.distortion == 1.0
+            && geometry.shape != Shape::Globe;
+        plain && matches!(geometry.norm, Norm::L1 | Norm::L2 | Norm::Dot)
+    }
+
+    /// The store's slots must be in the order of their rows.
+    pub fn build(job: &Job, store: &Store, geometry: &Geometry) -> Result<Self> {
+        let (rows, len) = (&store.rows, store.order.len());
+        let mut columns = HashMap::<u64, Column>::new();
+        for run in store.order.chunks(RUN) {
+            job.check()?;
+            for &row in run {
+                rows.for_entries(row, |column, _| {
+                    columns.entry(column).or_default().postings.end += 1
+                });
+            }
+        }
+        let (mut postings, mut dense, padded) = (0, 0, len.next_multiple_of(TILE) + TILE);
+        for column in columns.values_mut() {
+            let count = std::mem::replace(&mut column.postings, postings..postings).end;
+            if count * DENSE_SHARE > len {
+                column.dense = Some(dense);
+                dense += padded;
+            } else {
+                postings += count;
+            }
+        }
+        let mut index = Self {
+            geometry: geometry.clone(),
+            scale: math::normaliser(magnitude(job, store.level(), rows)?),
+            columns,
+            postings: memory::zeroed(postings)?,
+            dense: Aligned::zeroed(dense)?,
+            lengths: Aligned::zeroed(padded)?,
+            by_length: Vec::new(),
+        };
+        let mut entries = Vec::new();
+        for (slot, &row) in store.order.iter().enumerate() {
+            if slot % RUN == 0 {
+                job.check()?;
+            }
+            index.lengths[slot] = index.scaled(rows, row, index.scale, &mut entries) as f32;
+            for &(column, value) in &entries {
+                let column = index.columns.entry(column).or_default();
+                if let Some(start) = column.dense {
+                    index.dense[start + slot] = value as f32;
+                } else {
+                    index.postings[column.postings.end] =
+                        Posting { slot: slot as u32, value: value as f32 };
+                    column.postings.end += 1;
+                }
+            }
+        }
+        if index.disjoint_distance().is_none() {
+            index.by_length = memory::collect(0..len as u32)?;
+            index.by_length.sort_unstable_by_key(|&slot| index.lengths[slot as usize].to_bits());
+        }
+        Ok(index)
+    }
+
+    /// Writes a row's scaled entries, and returns its length: squared, except for Manhattan.
+    fn scaled(&self, rows: &Rows, row: u32, mut scale: f64, entries: &mut Vec<(u64, f64)>) -> f64 {
+        entries.clear();
+        rows.for_entries(row, |column, value| entries.push((column, value)));
+        if self.geometry.shape == Shape::Direction {
+            scale = math::normaliser(rows.magnitude(row as usize..row as usize + 1));
+        }
+        let mut length = 0.0;
+        for (_, value) in entries.iter_mut() {
+            *value *= scale;
+            length += if self.geometry.norm == Norm::L1 { value.abs() } else { *value * *value };
+        }
+        if self.geometry.shape != Shape::Direction {
+            return length;
+        }
+        let inverse = 1.0 / length.sqrt().max(f64::MIN_POSITIVE);
+        entries.iter_mut().for_each(|(_, value)| *value *= inverse);
+        1.0
+    }
+
+    /// The distance between rows that share no column, where it is a constant.
+    fn disjoint_distance(&self) -> Option<f64> {
+        match (self.geometry.shape, self.geometry.norm) {
+            (Shape::Direction, _) => Some(1.0),
+            (_, Norm::Dot) => Some(0.0),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Which filters the scan goes through.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Brute, bearable};
+use crate::collect::{Batch, Eligible, Goal, Mask, Search, Store};
+use crate::error::Result;
+use crate::filter::{
+    Bits, ByteGrid, Dots, Exact, Filter, Floats, Inverted, PROBED_K, Precision, Prefix,
+};
+use crate::metric::Norm;
+use crate::pool::Job;
+use crate::rows::sample;
+use crate::simd::math::median;
+
+/// Up to this many columns, floats are as fast as bytes and prune better.
+const FEW_COLUMNS: usize = 8;
+/// Beyond this many columns, sums of bytes could overflow and those of `f32` lose too much.
+const MANY_COLUMNS: usize = 1 << 20;
+/// Scoring one row takes about as long as this many pairs do in bytes, which is what shorts add.
+const BYTE_PAIRS_PER_SCORE: f64 = 128.0;
+/// Slots on which bytes are tried.
+const TRIAL_SLOTS: usize = 2048;
+/// Finding a prefix's components takes as long as projecting this many rows, and fewer gain little.
+const LEAST_FOR_PREFIX: usize = 12_000;
+/// Projecting a row onto one component takes as long as the prefix saves this many queries on it.
+const QUERIES_PER_COMPONENT: usize = 30;
+
+impl Brute {
+    pub fn new(job: &Job, store: &mut Store) -> Result<Self> {
+        if store.rows.is_sparse() {
+            let filter: Arc<dyn Filter> =
+                match store.geometry().filter(|geometry| Inverted::serves(geometry)) {
+                    Some(geometry) => Arc::new(Inverted::build(job, store, geometry)?),
+                    None => Arc::new(Exact),
+                };
+            return Ok(Self::of(vec![filter]));
+        }
+        // Sorted rows can each be nearer than the last, so that none is pruned. Runs keep locality.
+        fastrand::Rng::with_seed(0).shuffle(store.order.as_chunks_mut::<64>().0);
+        if Bits::serves(store) {
+            return Ok(Self::of(vec![Arc::new(Bits::build(job, store)?)]));
+        }
+        if store.rows.dim() <= MANY_COLUMNS {
+            store.fit_space::<f32>(job, true)?;
+        }
+        let Some(space) = &store.space else { return Ok(Self::direct()) };
+        let (norm, narrow) = (space.geometry.norm, space.dim <= FEW_COLUMNS);
+        let mut prefixable = None;
+        let mut filters: Vec<Arc<dyn Filter>> = vec![match norm {
+            Norm::Mismatch => Arc::new(ByteGrid::build(job, store, space)?),
+            _ if narrow => Arc::new(Floats::<f32>::stored(job, store, space)?),
+            Norm::L2 | Norm::Dot => {
+                let dots = Arc::new(finest_needed(job, store)?);
+                let suits = norm == Norm::L2
+                    && space.geometry.distortion == 1.0
+                    && dots.precision != Precision::Shorts;
+                prefixable =
+                    Prefix::size_for(space.dim).filter(|_| suits).map(|size| (dots.clone(), size));
+                dots
+            }
+            Norm::L1 | Norm::Max => Arc::new(ByteGrid::build(job, store, space)?),
+        }];
+        if norm != Norm::Mismatch && space.geometry.distortion == 1.0 {
+            if !narrow {
+                filters.push(Arc::new(Floats::<f32>::streaming()));
+            }
+            filters.push(Arc::new(Floats::<f64>::streaming()));
+        } else {
+            filters.push(Arc::new(Exact));
+        }
+        Ok(Self { prefixable, ..Self::of(filters) })
+    }
+
+    /// Tries a prefix once it would have saved the queries so far as much as it costs to build.
+    pub(super) fn consider_prefix(&self, search: &Search) -> Result {
+        let (Search { job, store, queries, .. }, len) = (search, search.store.order.len());
+        let is_open = self.prefix.get().is_none() && len >= LEAST_FOR_PREFIX;
+        let Some((bytes, size)) = self.prefixable.as_ref().filter(|_| is_open) else {
+            return Ok(());
+        };
+        let served = self.served.fetch_add(queries.len(), Relaxed) + queries.len();
+        if served * len >= QUERIES_PER_COMPONENT * size * (len + LEAST_FOR_PREFIX) {
+            let prefix = Prefix::build(job, store, bytes, *size, &self.probes(job, store)?)?;
+            // Not `get_or_init`: a fork, or Ctrl-C, must not find another thread inside it.
+            let _ = self.prefix.set(prefix);
+        }
+        Ok(())
+    }
+
+    /// Some stored rows, each with the bound that a search for its neighbours ends on.
+    fn probes(&self, job: &Job, store: &Store) -> Result<Vec<(u32, f64)>> {
+        probe(job, store, 24, |batch| {
+            self.scan(0..store.order.len(), batch)?;
+            Ok(batch.queries.iter().copied().zip(batch.bounds.iter().copied()).collect())
+        })
+    }
+}
+
+/// Runs `work` on a batch of stored rows that look for their neighbours.
+fn probe<T>(
+    job: &Job,
+    store: &Store,
+    count: usize,
+    work: impl FnOnce(&mut Batch) -> Result<T>,
+) -> Result<T> {
+    let eligible = Eligible::new(store, Mask::default(), None, 0)?;
+    let (queries, goal) = (&store.rows, Goal::nearest(PROBED_K + 1));
+    let search = Search { job, store, queries, goal, eligible, efforts: &[], visited: 0.into() };
+    let mut batch = Batch::new(&search);
+    batch.start(sample(store.order.len(), count).into_iter().map(|slot| store.order[slot]))?;
+    work(&mut batch)
+}
+
+/// Bytes, unless a trial shows that they leave more to be scored than shorts would cost.
+fn finest_needed(job: &Job, store: &Store) -> Result<Dots> {
+    let (len, bytes) = (store.order.len(), Precision::row_bytes(store.level()));
+    let tried = len.min(TRIAL_SLOTS);
+    let trial = Dots::build(job, store, tried, bytes)?;
+    let wasted = probe(job, store, 6, |batch| {
+        let all: Vec<_> = (0..batch.len() as u32).collect();
+        trial.begin(batch)?.scan(0..tried, &all, batch)?;
+        let each = (0..batch.len()).map(|q| batch.settle(q).map(|()| batch.take_wasted(q) as f64));
+        each.collect::<Result<_>>().map(median)
+    })?;
+    if wasted > bearable(tried, len, BYTE_PAIRS_PER_SCORE) {
+        Dots::build(job, store, len, Precision::Shorts)
+    } else if tried < len {
+        Dots::build(job, store, len, bytes)
+    } else {
+        Ok(trial)
+    }
+}
