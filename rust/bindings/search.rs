@@ -212,7 +212,7 @@ impl Searcher {
         Ok(Some(table))
     }
 
-    /// The greatest effort at which an approximate search should still be faster than the scan.
+    /// An effort beyond which an approximate search is sure to be slower than the scan.
     #[getter]
     fn most_effort(&self) -> usize {
         self.index.most_effort()
@@ -227,11 +227,11 @@ impl Searcher {
         )
     }
 
-    /// How many rows a tree could not prune for each query, on average.
-    fn visited(&self, py: Python, queries: Rows, k: usize) -> PyResult<f64> {
+    /// How many rows a query meets in a tree or in partitions, on average.
+ #[pyo3(signature = (queries, k, effort = 0))]
+ fn visited(&self, py: Python, queries: Rows, k: usize, effort: u32) -> PyResult<f64> {
         run(py, 1, None, |job| {
-            let answers =
-                self.index.search(job, &queries, Goal::nearest(k.max(1)), Options::default())?;
+            let options = Options { efforts: &[effort], ..Options::default() }; let answers = self.index.search(job, &queries, Goal::nearest(k.max(1)), options)?;
             gather_lists(job, &answers)?;
             Ok(answers.search.visited.load(Relaxed) as f64 / queries.len() as f64)
         })

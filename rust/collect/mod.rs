@@ -35,7 +35,7 @@ pub struct Search<'a> {
     pub eligible: Eligible<'a>,
     /// How hard an approximate index tries, in its own units: for all queries, or for each.
     pub efforts: &'a [u32],
-    /// Pairs of a query and a slot that a tree could not prune.
+    /// Pairs of a query and a slot or centre that a tree or partitions could not spare.
     pub visited: AtomicUsize,
 }
 

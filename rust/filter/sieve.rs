@@ -12,8 +12,9 @@ use crate::kernel::{Kernel, Strips, Vector, tile_fetching};
 use crate::pool::blocks;
 use crate::simd::*;
 
-/// Bytes of strips that all queries of a batch meet before the next are fetched: half an L1 cache.
-const RUN_BYTES: usize = 24 << 10;
+/// Bytes of strips that all queries of a batch meet before the next are fetched. More repay setting
+/// up a tile's queries; these and the next must stay in the L2 cache.
+const RUN_BYTES: usize = 96 << 10;
 /// Words of work between checks for cancellation.
 const CHECK_EVERY: usize = 1 << 26;
 

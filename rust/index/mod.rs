@@ -78,7 +78,7 @@ trait Algorithm: Send + Sync {
     fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result;
     fn structure(&self, store: &Store) -> Structure;
 
-    /// The greatest effort at which an approximate search should still be faster than the scan.
+    /// An effort beyond which an approximate search is sure to be slower than the scan.
     fn most_effort(&self, _: &Store) -> usize {
         0
     }

@@ -6,6 +6,8 @@ import knnkit
 import numpy as np
 import pytest
 from checks import assert_lists, assert_table
+from knnkit.index.recall import _nearest
+from knnkit.index.request import Request
 
 approximate = pytest.mark.parametrize("algorithm", ["ivf", "lsh"])
 
@@ -153,3 +155,39 @@ def test_a_bad_recall(algorithm, recall):
 def test_an_unsupported_metric(algorithm, metric):
     with pytest.raises(ValueError, match=f"{algorithm}.*Euclidean.*{metric}"):
         knnkit.Index(np.eye(3), metric, algorithm=algorithm)
+
+
+@pytest.mark.parametrize(("k", "share"), [(300, 1), (30, 0.1), (10, 0.05)])
+def test_recall_where_a_few_partitions_hold_fewer_than_k_rows(k, share):
+    allow = np.random.default_rng(1).random(60_000) < share
+    measured = recall_of(built("ivf", recall=0.8), data()[1][:1000], k, allow=allow)
+    assert measured >= 0.795
+
+
+@pytest.mark.parametrize("k", [10, 300])
+@approximate
+def test_more_effort_never_finds_less(algorithm, k):
+    searcher, Q = built(algorithm)._snapshot.segments[0].approximation.searcher, data()[1][:50]
+    found = [
+        _nearest(searcher, Q, Request(k), 2, np.uint32([effort])).distances
+        for effort in (1, 2, 3, 5, 9, 40, 400, 900)
+    ]
+    assert (np.diff(found, axis=0) <= 0).all()
+
+
+def test_a_batch_that_is_sorted_answers_as_a_small_one_does():
+    index, X = built("ivf"), data()[0]
+    some = index.search(X[::500], 10, exclude=index.ids[::500, None])
+    whole = index.search(X, 10, exclude=index.ids[:, None])
+    assert_table(some, [part[::500] for part in whole])
+
+
+@approximate
+def test_near_copies_do_not_pass_for_neighbours(algorithm):
+    X, Q = data()
+    rows = X[:12_000].repeat(5, axis=0)
+    rows += 1e-3 * np.random.default_rng(2).standard_normal(rows.shape, np.float32)
+    index, exact = knnkit.Index(rows, algorithm=algorithm, recall=0.9), knnkit.Index(rows)
+    assert recall_of(index, Q, 1, exact=exact) >= 0.895
+    index.calibrate(rows[::20])
+    assert recall_of(index, Q, 1, exact=exact) >= 0.895

@@ -16,7 +16,7 @@ _WAITING_QUERIES = 10
 
 
 def narrowed(
-    segment: Segment, mask: Any, queries: int, recipe: Recipe, version: int
+    segment: Segment, mask: Any, queries: int, k: int | None, recipe: Recipe, version: int
 ) -> list[Segment] | None:
     """Return the allowed rows as one segment or none, unless a search under the mask is faster.
 
@@ -24,8 +24,8 @@ def narrowed(
     """
     allowed = int(np.count_nonzero(mask))
     is_selective = allowed <= SELECTIVE * len(mask)
-    if segment.approximation and not is_selective:
-        return None  # its answers must not depend on the number of queries
+    if not is_selective and segment.efforts(k, recipe.threads, mask) is not None:
+        return None  # approximate answers must not depend on the number of queries
     # A tree answers a query in less time than it takes to compare two masks.
     if _is_tree(segment) or not is_selective:
         pays = _pays(segment, allowed, queries)

@@ -23,12 +23,12 @@ class Query:
     threads: int
     own: bool  # each query is a stored row, and excludes itself
 
-    def restrict(self, recipe: Recipe, allow: Any, queries: int) -> None:
+    def restrict(self, recipe: Recipe, request: Request, queries: int) -> None:
         """Apply a mask over ids. Where it pays, a segment gives way to one of its allowed rows."""
         segments, self.targets = [segment for segment, _ in self.targets], []
         for segment in segments:
-            mask = segment.local_mask(allow)
-            narrow = narrowed(segment, mask, queries, recipe, self.version)
+            mask = segment.local_mask(request.allow)
+            narrow = narrowed(segment, mask, queries, request.k, recipe, self.version)
             self.targets += [(segment, mask)] if narrow is None else [(s, None) for s in narrow]
 
     def answer(

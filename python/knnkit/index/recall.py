@@ -19,10 +19,14 @@ MOST_QUERIES = 3000
 _MOST_NEIGHBORS = 150_000
 # Standard errors by which the sample's recall must clear the target.
 _MARGIN = 3.0
-# A sample row with more copies of itself than this is left out.
+# A neighbour within this share of the distance to the last one that is looked at is a near copy.
+_NEAR_COPY = 0.02
+# A sample query with more copies than this is left out.
 _MOST_COPIES = 8
 # A mask that leaves this share of the rows, or less, is searched exactly.
 SELECTIVE = 1 / 25
+# Where the search for an effort starts, and the queries that show what one costs.
+_FIRST_EFFORT, _COSTED_QUERIES = 8, 48
 # Calibrations that are remembered.
 _REMEMBERED = 64
 
@@ -61,9 +65,9 @@ class Approximation:
         self, k: int, mask: NDArray[np.uint8] | None, sizes: Ints | None, threads: int
     ) -> NDArray[np.uint32] | None:
         """Return efforts for queries that exclude `sizes` rows each, or None for exact search."""
-        if sizes is None:
-            effort = self.effort(k, 0, mask, threads)
-            return None if effort is None else np.array([effort], np.uint32)
+        plain = self.effort(k, 0, mask, threads)
+        if sizes is None or plain is None:
+            return None if plain is None else np.array([plain], np.uint32)
         # Rounded up to a power of four, so that few calibrations serve all queries.
         skipped = np.where(sizes == 0, 0, 4 ** np.ceil(np.log2(np.maximum(sizes, 1)) / 2)).astype(
             int
@@ -104,20 +108,28 @@ class Approximation:
             recalls[unknown] = (found.distances <= limits[unknown]).mean(axis=1)
             return recalls
 
+        # Beyond half the rows, the full scan's long runs make up the difference. Under a mask,
+        # that scan may need the allowed rows alone.
+        affordable = min(size / 2, allowed)
+        some = queries[:: len(queries) // _COSTED_QUERIES + 1].copy()
+
+        def is_slow(effort: int) -> bool:
+            return self.searcher.visited(some, task.k, effort) > affordable
+
         # Upward from little effort, as measuring much takes long; then bisect to within 3%.
-        low, high = 0, max(most // 32, 1)
+        low, high = 0, min(_FIRST_EFFORT, most)
         at_low, perfect = np.zeros(len(queries)), np.ones(len(queries))
         while not self._suffices(at_high := measure(high, at_low, perfect)):
-            if high == most:
+            if high == most or is_slow(high):
                 return EXACT
-            low, at_low, high = high, at_high, min(2 * high, most)
+            low, at_low, high = high, at_high, min(3 * high, most)
         while high - low > max(high // 32, 1):
             middle = (low + high) // 2
             if self._suffices(recalls := measure(middle, at_low, at_high)):
                 high, at_high = middle, recalls
             else:
                 low, at_low = middle, recalls
-        return Effort(high, float(at_high.mean()))
+        return EXACT if is_slow(high) else Effort(high, float(at_high.mean()))
 
     def _suffices(self, recalls: Floats) -> bool:
         # The second term keeps a small sample without a miss from looking certain.
@@ -128,25 +140,15 @@ class Approximation:
         self, task: Task, mask: NDArray[np.uint8] | None, threads: int
     ) -> tuple[Rows, Request, Floats]:
         """Return queries, their request, and the distance of each one's true k-th neighbour."""
-        own = self.queries is None
-        queries: Any = self.points[Searcher.held_out(len(self.points))] if own else self.queries
+        queries: Any = self.queries
+        if queries is None:
+            queries = self.points[Searcher.held_out(len(self.points))]
         count = max(_MOST_NEIGHBORS // (task.k + task.skipped), 500)
         queries = np.ascontiguousarray(queries[:: -(-len(queries) // count)])
-        depth = task.skipped + task.k + _MOST_COPIES * own
+        depth = task.skipped + task.k + _MOST_COPIES
         truth = _nearest(self.exact, queries, Request(depth, allow=mask), threads, None)
-        # A stored row finds itself and its copies for free, which no real query would.
-        copies = np.zeros(truth.indices.shape, np.bool_)
-        if own:
-            suspects = np.nonzero(
-                (truth.distances == truth.distances[:, :1]) | (truth.distances < 0)
-            )
-            for part in np.array_split(np.transpose(suspects), len(suspects[0]) // 4096 + 1):
-                query, place = part.T
-                copies[query, place] = (
-                    self.points[truth.indices[query, place]] == queries[query]
-                ).all(axis=1)
-            copies |= truth.distances == 0
-        usable = copies.sum(axis=1) <= _MOST_COPIES * own
+        copies = self._copies(queries, truth)
+        usable = copies.sum(axis=1) <= _MOST_COPIES
         copies, distances, indices = copies[usable], truth.distances[usable], truth.indices[usable]
         ranks = (~copies).cumsum(axis=1)
         limits = distances[(ranks == task.skipped + task.k) & ~copies][:, None]
@@ -157,6 +159,18 @@ class Approximation:
             Request(task.k, allow=mask, exclude=(offsets, left_out[left_out >= 0])),
             limits,
         )
+
+    def _copies(self, queries: Rows, found: Neighbors) -> NDArray[np.bool_]:
+        """Mark a query's copies and near copies. They are found for free, unlike a new query's."""
+        distances, indices = found
+        copies = (distances >= 0) & (distances <= _NEAR_COPY * distances[:, -1:])
+        suspects = np.argwhere(distances < 0)  # under the inner product, a copy is not at zero
+        for part in np.array_split(suspects, len(suspects) // 4096 + 1):
+            query, place = part.T
+            copies[query, place] = (self.points[indices[query, place]] == queries[query]).all(
+                axis=1
+            )
+        return copies
 
 
 def _nearest(

@@ -98,13 +98,20 @@ class Segment:
         excluded: Ints | None = None,
     ) -> tuple[Searcher, NDArray[np.uint32] | None]:
         """Return what should answer queries that exclude so many rows each, and its efforts."""
-        if self.approximation and k is not None:
-            # Removed rows make a search reach further, as a larger k would.
-            k = k if self.stamps is None else math.ceil(k / (1 - self.most_removed))
-            efforts = self.approximation.efforts(k, mask, excluded, threads)
-            if efforts is not None:
-                return self.approximation.searcher, efforts
+        efforts = self.efforts(k, threads, mask, excluded)
+        if self.approximation and efforts is not None:
+            return self.approximation.searcher, efforts
         return self.exact.searcher(queries, threads), None
+
+    def efforts(
+        self, k: int | None, threads: int, mask: Any, excluded: Ints | None = None
+    ) -> NDArray[np.uint32] | None:
+        """Return how hard queries that exclude so many rows must try, or None for exact search."""
+        if not self.approximation or k is None:
+            return None
+        # Removed rows make a search reach further, as a larger k would.
+        k = k if self.stamps is None else math.ceil(k / (1 - self.most_removed))
+        return self.approximation.efforts(k, mask, excluded, threads)
 
     @property
     def most_removed(self) -> float:
@@ -143,7 +150,7 @@ class Segment:
         places = np.minimum(self.ids.searchsorted(ids), len(self.ids) - 1)
         return places, self.ids[places] == ids
 
-    def local_mask(self, allow: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    def local_mask(self, allow: Any) -> Any:
         """Return a mask over ids as one over places."""
         ids = self.ids
         return allow[ids.start : ids.stop] if isinstance(ids, range) else allow[ids]

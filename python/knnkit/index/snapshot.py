@@ -219,7 +219,7 @@ class Snapshot:
         query = Query(targets, self.version, threads(self.settings.n_jobs), queries is None)
         if request.allow is not None:
             count = self.count if queries is None else queries.shape[0]
-            query.restrict(self.recipe(), request.allow, count)
+            query.restrict(self.recipe(), request, count)
 
         def answer(
             start: int, stop: int, request: Request, out: Out, progress: Progress

@@ -109,13 +109,12 @@ impl<'a> Batch<'a> {
                 visit(points);
             }
         }
-        (0..len).for_each(|q| self.restart(q));
+        (0..len).for_each(|q| self.reset(q));
         Ok(())
     }
 
-    /// Forgets what a query has found.
     #[inline]
-    pub fn restart(&mut self, q: usize) {
+ fn reset(&mut self, q: usize) {
         let Search { store, goal, .. } = self.search;
         let (query, collector) = (self.queries[q] as usize, &mut self.collectors[q]);
         collector.best.reset(goal, query);

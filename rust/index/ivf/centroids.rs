@@ -2,7 +2,7 @@
 
 use fearless_simd::f32x8;
 
-use super::chooser::{Choice, Chooser, TILE, Wanted};
+use super::chooser::{Scores, TILE};
 use super::cluster::Clusters;
 use crate::collect::Store;
 use crate::error::Result;
@@ -83,21 +83,16 @@ impl Centroids {
         })
     }
 
-    /// Calls `visit` with each query's number and the centres that it wants, the very best first.
-    pub fn choose(
-        &self,
-        job: &Job,
-        queries: &Codes,
-        wanted: &dyn Fn(usize) -> Wanted,
-        visit: &mut dyn FnMut(usize, &[Choice]),
-    ) -> Result {
-        let (mut scores, mut chooser) = (Aligned::zeroed(6 * self.padded)?, Chooser::default());
+    /// Calls `visit` with each query's number and scores.
+    pub fn for_each(&self, job: &Job, queries: &Codes, visit: &mut dyn FnMut(usize, Scores)) -> Result {
+        let mut scores = Aligned::zeroed(6 * self.padded)?;
         with_byte_dot!(self.level, K => dispatch!(self.level, simd => {
             let mut first = 0;
             while first < queries.rounded.len() {
                 let count = self.score_some::<_, K>(simd, queries, first, &mut scores);
-                for (q, scores) in (first..first + count).zip(scores.chunks_exact(self.padded)) {
-                    visit(q, chooser.best(simd, scores, wanted(q), queries.rounded[q].squared_length() as f32));
+                for (q, values) in (first..first + count).zip(scores.chunks_exact(self.padded)) {
+                    let own_square = queries.rounded[q].squared_length() as f32;
+                    visit(q, Scores { level: self.level, values, own_square });
                 }
                 first += count;
                 if first % 60 == 0 {

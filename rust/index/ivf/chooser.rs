@@ -6,7 +6,15 @@ use crate::simd::*;
 /// Scores come in whole tiles.
 pub const TILE: usize = 4 * STRIP;
 /// However clear its best centre, a query takes one in this many of those that it might.
-const LEAST_SHARE: usize = 32;
+pub const LEAST_SHARE: usize = 32;
+
+/// One query's score with each centre: a square, less the query's own.
+#[derive(Clone, Copy)]
+pub struct Scores<'a> {
+    pub level: Level,
+    pub values: &'a [f32],
+    pub own_square: f32,
+}
 
 #[derive(Clone, Copy)]
 pub enum Wanted {
@@ -34,16 +42,34 @@ pub struct Chooser {
 }
 
 impl Chooser {
-    /// The centres that are wanted, the very best first. A score is a square less `own_square`.
-    #[inline(never)]
-    #[simd]
-    pub fn best<S: Backend>(
-        &mut self,
-        simd: S,
-        scores: &[f32],
-        wanted: Wanted,
-        own_square: f32,
-    ) -> &[Choice] {
+    /// The centres that are wanted, the very best first.
+    pub fn best(&mut self, scores: Scores, wanted: Wanted) -> &[Choice] {
+        dispatch!(scores.level, simd => self.select(simd, scores, wanted));
+        if let Some(best) = (0..self.keys.len()).min_by_key(|&at| self.keys[at]) {
+            self.keys.swap(0, best);
+        }
+        self.choices(scores)
+    }
+
+    /// The `count` best centres, in order.
+    pub fn ranked(&mut self, scores: Scores, count: usize) -> &[Choice] {
+        self.best(scores, Wanted::Best(count));
+        self.keys.sort_unstable();
+        self.choices(scores)
+    }
+
+    fn choices(&mut self, Scores { values, own_square, .. }: Scores) -> &[Choice] {
+        let numbers = self.keys.iter().map(|&key| (key & ((1 << 29) - 1)) as u32);
+        self.chosen.clear();
+        self.chosen.extend(
+            numbers.map(|number| Choice { number, square: values[number as usize] + own_square }),
+        );
+        &self.chosen
+    }
+
+    #[inline(always)]
+    fn select<S: Backend>(&mut self, simd: S, scores: Scores, wanted: Wanted) {
+        let Scores { values: scores, own_square, .. } = scores;
         let (Wanted::Best(most) | Wanted::Near(most)) = wanted;
         let most = most.max(1);
         let (count, threshold) = match wanted {
@@ -66,15 +92,6 @@ impl Chooser {
             self.keys.select_nth_unstable(count);
             self.keys.truncate(count);
         }
-        if let Some(best) = (0..self.keys.len()).min_by_key(|&at| self.keys[at]) {
-            self.keys.swap(0, best);
-        }
-        let numbers = self.keys.iter().map(|&key| (key & ((1 << 29) - 1)) as u32);
-        self.chosen.clear();
-        self.chosen.extend(
-            numbers.map(|number| Choice { number, square: scores[number as usize] + own_square }),
-        );
-        &self.chosen
     }
 
     /// A threshold that few more than `count` scores pass: the middle one among the minima of twice

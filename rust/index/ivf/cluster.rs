@@ -1,7 +1,7 @@
 //! k-means, with a second partition for rows that the first alone would hide.
 
 use super::centroids::Centroids;
-use super::chooser::{Choice, Wanted};
+use super::chooser::{Choice, Chooser, Wanted};
 use crate::collect::Store;
 use crate::error::Result;
 use crate::filter::{Codes, Precision};
@@ -63,7 +63,7 @@ fn assign(
         job.advance(rows.len() as f64 / total);
         let mut codes = Codes::with_room(rows.len(), space.dim, Precision::QUERY_BYTES)?;
         codes.extend(store.level(), points.chunks_exact(space.width()));
-        centroids.choose(job, &codes, &|_| Wanted::Best(wanted), &mut |at, best| {
+        let mut chooser = Chooser::default(); centroids.for_each(job, &codes, &mut |at, scores| { let best = chooser.best(scores, Wanted::Best(wanted));
             homes[at] = [best[0].number, second(&centroids, best)];
         })
     })?;

@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use centroids::Centroids;
 
+use chooser::LEAST_SHARE;
 use cluster::{Clusters, NONE, cluster};
 
 use super::{Algorithm, Structure, adopt_order, even_block};
@@ -117,17 +118,8 @@ impl Algorithm for Ivf {
         }
     }
 
-    /// Beyond half the rows, the full scan's long runs make up the difference. Rows are likelier to
-    /// be in large partitions, and so are queries. Few take more than half of what they might.
-    fn most_effort(&self, store: &Store) -> usize {
-        let squares: usize = self.partitions.iter().map(|slots| slots.len().pow(2)).sum();
-        let rows = self
-            .partitions
-            .iter()
-            .flat_map(|slots| &self.firsts[slots.clone()])
-            .filter(|&&first| first == NONE);
-        let affordable = (rows.count() / 2).saturating_sub(2 * self.partitions.len());
-        let most = affordable / (squares / store.order.len().max(1) + STRIP);
-        if store.fitted_space().geometry.norm == Norm::Dot { most } else { 2 * most }
+    /// At this effort every query scans every partition, if there are enough to choose among.
+    fn most_effort(&self, _: &Store) -> usize {
+        if self.partitions.len() > 2 { LEAST_SHARE * self.partitions.len() } else { 0 }
     }
 }

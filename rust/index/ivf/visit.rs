@@ -4,13 +4,16 @@
 //! so the byte tile runs as it does in a full scan. Within its partitions an answer is exact.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::chooser::Wanted;
+use super::chooser::{Choice, Chooser, Wanted};
+use super::cluster::NONE;
 use super::{Ivf, MOST_VISITS};
 use crate::collect::{Batch, Chosen, Search, Sink};
 use crate::error::Result;
 use crate::filter::{Codes, Pass};
 use crate::groups::Groups;
+use crate::kernel::STRIP;
 use crate::memory;
 use crate::metric::Norm;
 use crate::pool::blocks;
@@ -91,11 +94,34 @@ impl Ivf {
         // Products have no zero that a ratio of scores could be measured from.
         let is_dot = search.store.fitted_space().geometry.norm == Norm::Dot;
         let wanted = if is_dot { Wanted::Best } else { Wanted::Near };
-        let wanted = |q: usize| wanted(search.effort(batch.queries[q] as usize));
-        self.centroids.choose(search.job, codes, &wanted, &mut |_, choices| {
+        let mut chooser = Chooser::default();
+        self.centroids.for_each(search.job, codes, &mut |q, scores| {
+            let query = batch.queries[q];
+            let mut choices = chooser.best(scores, wanted(search.effort(query as usize)));
+            // If they hold fewer than k rows for it, a query takes as many more as it needs, and no
+            // more: calibration relies on an effort's partitions including those of any less.
+            let mut count = choices.len();
+            while self.needed(search, query, choices).is_none() && count < self.partitions.len() {
+                count = 2 * count + 1;
+                choices = chooser.ranked(scores, count);
+                choices = &choices[..self.needed(search, query, choices).unwrap_or(choices.len())];
+            }
             routes.numbers.extend(choices.iter().map(|choice| choice.number));
             routes.starts.push(routes.numbers.len());
         })
+    }
+
+    /// How many of these partitions it takes for their own rows to give a query k, if they do.
+    fn needed(&self, search: &Search, query: u32, choices: &[Choice]) -> Option<usize> {
+        let (k, mut found) = (search.goal.k.unwrap_or(usize::MAX), 0);
+        let last = choices.iter().position(|choice| {
+            let slots = self.partitions[choice.number as usize].clone();
+            slots.take_while(|&slot| self.firsts[slot] == NONE).any(|slot| {
+                found += search.eligible.count(query, search.store.order[slot]);
+                found >= k
+            })
+        });
+        last.map(|last| last + 1)
     }
 
     fn visit<'a>(
@@ -117,24 +143,11 @@ impl Ivf {
             }
         }
         batch.chosen = Some(chosen);
+let slots = rounds.iter().flatten().map(|&(number, _)| self.partitions[number as usize].len() + STRIP);
+batch.search.visited.fetch_add(slots.sum::<usize>() + batch.len() * self.partitions.len(), Relaxed);
         let mut pass = self.filter.pass(batch.search.store.level(), codes);
         for visits in &rounds {
             self.scan(visits, &mut *pass, batch)?;
-        }
-        for q in 0..batch.len() {
-            // A query whose partitions hold fewer than k rows for it starts again, with all of them.
-            if batch.bounds[q] == f64::INFINITY
-                && batch.settle(q).map(|()| batch.limit(q))? == f64::INFINITY
-            {
-                batch.restart(q);
-                let all: Vec<_> =
-                    (0..self.partitions.len() as u32).map(|number| (number, q as u32)).collect();
-                if let Some(chosen) = &mut batch.chosen {
-                    all.iter().for_each(|&(number, _)| chosen.insert(q, number));
-                }
-                self.scan(&all, &mut *pass, batch)?;
-                batch.search.job.check()?;
-            }
         }
         batch.finish(true, sink)
     }
