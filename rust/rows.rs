@@ -162,6 +162,11 @@ impl Rows {
         }
     }
 
+    /// How many values a row stores.
+    pub fn entries(&self, row: u32) -> usize {
+        self.span(row as usize).len()
+    }
+
     #[inline(always)]
     pub fn stored(&self) -> Stored<'_> {
         match (&self.layout, &self.values) {

@@ -171,7 +171,7 @@ impl Searcher {
     }
 
     /// The `k` nearest rows, in the fewest steps: for a query or two, the steps of `search` take
-    /// longer than a tree does. `None` unless the queries are a small array that needs no work.
+    /// longer than a tree does. `None` unless the queries are an array that needs no work.
     #[pyo3(signature = (queries, k, threads, efforts))]
     fn nearest<'py>(
         &self,
@@ -181,8 +181,9 @@ impl Searcher {
         efforts: Option<Array<u32>>,
     ) -> PyResult<Option<Table<'py>>> {
         let (py, rows) = (queries.py(), self.index.rows());
-        let small = queries.len().saturating_mul(k) <= 1 << 16 && (1..=2).contains(&queries.ndim());
-        let Some(queries) = small.then(|| queries.extract::<Rows>().ok()).flatten() else {
+        let Some(queries) =
+            (1..=2).contains(&queries.ndim()).then(|| queries.extract::<Rows>().ok()).flatten()
+        else {
             return Ok(None);
         };
         if queries.is_empty()
@@ -228,10 +229,12 @@ impl Searcher {
     }
 
     /// How many rows a query meets in a tree or in partitions, on average.
- #[pyo3(signature = (queries, k, effort = 0))]
- fn visited(&self, py: Python, queries: Rows, k: usize, effort: u32) -> PyResult<f64> {
+    #[pyo3(signature = (queries, request, effort = 0))]
+    fn visited(&self, py: Python, queries: Rows, request: Request, effort: u32) -> PyResult<f64> {
         run(py, 1, None, |job| {
-            let options = Options { efforts: &[effort], ..Options::default() }; let answers = self.index.search(job, &queries, Goal::nearest(k.max(1)), options)?;
+            let options = Options { mask: request.mask(), exclude: None, efforts: &[effort] };
+            let goal = request.goal(queries.len(), false)?;
+            let answers = self.index.search(job, &queries, goal, options)?;
             gather_lists(job, &answers)?;
             Ok(answers.search.visited.load(Relaxed) as f64 / queries.len() as f64)
         })

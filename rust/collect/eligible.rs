@@ -101,10 +101,16 @@ impl<'a> Eligible<'a> {
         (self.mask, self.exclude.map(own))
     }
 
+    /// Whether all queries are denied some row.
+    #[inline(always)]
+    pub fn is_masked(&self) -> bool {
+        !self.mask.is_empty() || self.allowed_twins.is_some()
+    }
+
     /// Whether any query is denied any row.
     #[inline(always)]
     pub fn is_restricted(&self) -> bool {
-        !self.mask.is_empty() || self.exclude.is_some() || self.allowed_twins.is_some()
+        self.is_masked() || self.exclude.is_some()
     }
 
     /// The rows that an indexed row stands for.

@@ -10,7 +10,6 @@ use crate::kernel::{BitMismatch, BitOverlap, Strips, tile};
 use crate::memory::{self, Aligned};
 use crate::metric::{Block, Counts, Norm};
 use crate::pool::{Job, blocks};
-
 use crate::simd::*;
 
 /// Slots whose counts go through a formula together.

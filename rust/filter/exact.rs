@@ -36,7 +36,10 @@ impl Pass for Blocks {
         let (most_queries, most_rows) = store.metric.routine.block_shape(&store.rows);
         for slots in blocks(slots, most_rows) {
             self.rows.clear();
-            self.rows.extend(store.order[slots].iter().filter(|&&row| eligible.allows_any(row)));
+            self.rows.extend_from_slice(&store.order[slots]);
+            if eligible.is_restricted() {
+                self.rows.retain(|&row| eligible.allows_any(row));
+            }
             for active in active.chunks(most_queries).filter(|_| !self.rows.is_empty()) {
                 self.queries.clear();
                 self.queries.extend(active.iter().map(|&q| batch.queries[q as usize]));

@@ -128,7 +128,6 @@ impl Filter for Prefix {
             codes: &self.codes,
             heads: DotSieve::new(&self.heads, heads),
             full: DotSieve::new(&self.full, full),
-
         }))))
     }
 
@@ -158,7 +157,6 @@ impl<K: Kernel<Word = i32>> Pass for PrefixPass<'_, K> {
             }
             sift(&self.0, run, 0, active, batch)?;
         }
-
         Ok(())
     }
 }

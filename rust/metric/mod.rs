@@ -7,7 +7,6 @@ mod fold;
 pub mod formula;
 mod geometry;
 mod native;
-
 mod space;
 
 pub use compiled::{BlockFunction, Compiled};
@@ -22,6 +21,9 @@ use crate::memory::Aligned;
 use crate::pool::Job;
 use crate::rows::Rows;
 use crate::simd::*;
+
+/// Blocks are sized by their rows, so sparse queries with more entries than this are taken in parts.
+const MOST_ENTRIES: usize = 1 << 16;
 
 /// Some rows of a matrix, by number.
 #[derive(Clone, Copy)]
@@ -96,8 +98,19 @@ impl Metric {
         if out.is_empty() {
             return Ok(());
         }
-        self.routine.score(self.level, block, out, scratch)?;
-        self.vet(block, out)
+        let Picked { rows: queries, picks } = block.queries;
+        let entries = || picks.iter().map(|&query| queries.entries(query)).sum::<usize>();
+        if picks.len() == 1 || !queries.is_sparse() || entries() <= MOST_ENTRIES {
+            self.routine.score(self.level, block, out, scratch)?;
+            return self.vet(block, out);
+        }
+        let half = picks.len().div_ceil(2);
+        for (picks, out) in picks.chunks(half).zip(out.chunks_mut(half * block.rows.picks.len())) {
+            block.job.check()?;
+            let half = Block::new(block.job, (queries, picks), (block.rows.rows, block.rows.picks));
+            self.score(&half, out, scratch)?;
+        }
+        Ok(())
     }
 
     /// Refuses NaN among a block's distances, and clears the sign of zeros so that they tie.

@@ -191,3 +191,17 @@ def test_near_copies_do_not_pass_for_neighbours(algorithm):
     assert recall_of(index, Q, 1, exact=exact) >= 0.895
     index.calibrate(rows[::20])
     assert recall_of(index, Q, 1, exact=exact) >= 0.895
+
+
+@approximate
+def test_a_query_that_excludes_very_many_rows_is_searched_exactly(algorithm):
+    index, Q = built(algorithm), data()[1][:6]
+    exclude = [[], range(3000), [], [], range(0, 9000, 2), []]
+    exact = built("brute").search(Q, 10, exclude=exclude)
+    expected = [part.copy() for part in index.search(Q, 10)]
+    for part, true in zip(expected, exact, strict=True):
+        part[[1, 4]] = true[[1, 4]]
+    assert_table(index.search(Q, 10, exclude=exclude), expected)
+    assert index.estimated_recall < 1
+    found = index.search_radius(Q, expected[0][:, 4], 10, exclude=exclude)
+    np.testing.assert_array_equal(found.indices, expected[1][:, :5].ravel())

@@ -200,3 +200,16 @@ def test_few_queries_share_out_the_rows(metric, rng):
     matrix = knnkit.pairwise_distances(X[:3], X, metric)
     for rows in (X, scipy.sparse.csr_array(X)):
         assert_every_search(knnkit.Index(rows, metric, algorithm="brute"), X[:3], matrix, 20)
+
+
+def test_rows_whose_products_with_each_other_overflow(rng):
+    X, Q = rng.standard_normal((300, 20)) * 1e200, rng.standard_normal((14, 20))
+    matrix = knnkit.pairwise_distances(Q, X, "inner_product")
+    assert_every_search(knnkit.Index(X, "inner_product", algorithm="brute"), Q, matrix, 3)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "jaccard"])
+def test_long_sparse_queries_against_short_rows(metric, rng):
+    X, Q = rng.random((20, 9000)) < 0.001, rng.random((31, 9000)) < 0.8
+    found = knnkit.pairwise_distances(*map(scipy.sparse.csr_array, (Q, X)), metric)
+    assert np.array_equal(found, knnkit.pairwise_distances(Q, X, metric))

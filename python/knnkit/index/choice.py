@@ -9,6 +9,7 @@ from .._input import Rows, is_sparse
 from .._knnkit import Searcher
 from ..metrics import FittedMetric
 from .progress import Progress
+from .request import Request
 
 EXACT = ("auto", "brute", "kd_tree", "ball_tree")
 APPROXIMATE = ("ivf", "lsh")
@@ -92,10 +93,11 @@ def choose(metric: FittedMetric, points: Rows, threads: int, progress: Progress)
     if count >= _TRIAL_SHARE * _TRIAL_ROWS:
         # The nearest row in the trial is about as far as the tenth nearest of all.
         picks = np.random.default_rng(0).choice(count, count // _TRIAL_SHARE, replace=False)
-        visited = build(tree, rows=points[np.sort(picks)]).searcher.visited(probes, 1) / len(picks)
+        trial = build(tree, rows=points[np.sort(picks)]).searcher
+        visited = trial.visited(probes, Request(1)) / len(picks)
     if visited < min(_TRIAL_EXCESS * most, _MOST_VISITED):
         searcher = build(tree).searcher
-        visited = min(searcher.visited(probes, 11) / count, 1)
+        visited = min(searcher.visited(probes, Request(11)) / count, 1)
         if visited <= min(most, _MOST_VISITED):
             return Chosen(searcher, tree, f"sample queries visit {visited:.1%} of the rows")
     return build("brute", f"in a tree, sample queries visit {min(visited, 1):.0%} of the rows")

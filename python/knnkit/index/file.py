@@ -83,18 +83,21 @@ def opened(
         _read_header(path, first, os.fstat(file.fileno()).st_size)  # refuses a wrong file unread
         mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else None
     # The header again, as the file may have been replaced meanwhile.
-    whole = np.frombuffer(mapping, np.uint8) if mapping else _knnkit.read(path, threads)
+    whole = (
+        np.frombuffer(mapping, np.uint8) if mapping else _knnkit.read(os.fsdecode(path), threads)
+    )
     metadata, entries, start = _read_header(path, lambda size: whole[:size].tobytes(), len(whole))
     data = whole[start:]
     try:
-        arrays = {name: _array(data, entry) for name, entry in entries.items()}
-        if sum(array.nbytes for array in arrays.values()) != len(data):
+        spans = (entry["data_offsets"] for entry in entries.values())
+        if sum(stop - start for start, stop in spans) != len(data):
             raise ValueError("it has the wrong length")
+        arrays = {name: _array(data, entry) for name, entry in entries.items()}
         if _checksum(metadata["index"], arrays) != metadata["crc32"]:
             raise ValueError("its checksum does not match")
         header = json.loads(metadata["index"])
     except _MALFORMED as error:
-        raise ValueError(f"{path} is truncated or damaged: {error!r}") from error
+        raise ValueError(f"{path} is truncated or damaged: {error}") from error
     yield header, arrays
     if mapping and hasattr(mmap, "MADV_DONTNEED"):
         mapping.madvise(mmap.MADV_DONTNEED)  # loading has touched every page; searches need few
@@ -114,7 +117,7 @@ def _read_header(
             raise ValueError("it was not written by knnkit")
         version = int(metadata["version"])
     except _MALFORMED as error:
-        raise ValueError(f"{path} is not a knnkit index, or is damaged: {error!r}") from error
+        raise ValueError(f"{path} is not a knnkit index, or is damaged: {error}") from error
     check_version(version)
     return metadata, entries, 8 + length
 

@@ -23,6 +23,10 @@ from .settings import Settings
 from .snapshot import Snapshot
 
 
+# Up to this many values in the queries, and in the answer, a search takes the short way.
+_FEW_VALUES = 1 << 16
+
+
 class Index(Searchable):
     """Rows that can be searched for their nearest neighbours, updated and saved.
 
@@ -111,10 +115,11 @@ class Index(Searchable):
 
     def _shortcut(self, Q: NDArray[Any], k: int) -> tuple[Floats, Ints] | None:
         segment = self._snapshot and self._snapshot.sole_segment
-        if not segment or not 0 < k < 2**32:
+        count = len(Q) if Q.ndim > 1 else 1
+        if not segment or not 0 < count * k <= _FEW_VALUES or Q.size > _FEW_VALUES:
             return None
         cores = threads(self._settings.n_jobs)
-        searcher, efforts = segment.searcher(len(Q) if Q.ndim > 1 else 1, k, cores)
+        searcher, efforts = segment.searcher(count, k, cores)
         return searcher.nearest(Q, k, cores, efforts)
 
     def _view(self) -> View:

@@ -24,7 +24,7 @@ def narrowed(
     """
     allowed = int(np.count_nonzero(mask))
     is_selective = allowed <= SELECTIVE * len(mask)
-    if not is_selective and segment.efforts(k, recipe.threads, mask) is not None:
+    if segment.efforts(k, recipe.threads, mask) is not None:
         return None  # approximate answers must not depend on the number of queries
     # A tree answers a query in less time than it takes to compare two masks.
     if _is_tree(segment) or not is_selective:

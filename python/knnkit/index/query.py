@@ -10,7 +10,7 @@ from .._input import Rows
 from .masks import narrowed
 from .progress import Progress, share
 from .request import Out, Request
-from .results import RaggedNeighbors
+from .results import Floats, Ints, RaggedNeighbors
 from .segment import Recipe, Segment
 
 
@@ -69,9 +69,26 @@ class Query:
         request = Request(k, ties, radii, mask, local, removed)
         excluded = np.diff(exclude[0]) - self.own if exclude and segment.approximation else None
         searcher, efforts = segment.searcher(points.shape[0], k, self.threads, mask, excluded)
-        lists = searcher.search(points, request, out, self.threads, efforts, progress)
+        if efforts is None or efforts.all():
+            lists = searcher.search(points, request, out, self.threads, efforts, progress)
+        else:
+            hard = efforts == 0
+            exact = segment.exact.chosen(self.threads).searcher
+            parts = [
+                self._some(searcher, points, request, ~hard, efforts),
+                self._some(exact, points, request, hard, efforts),
+            ]
+            lists = _knnkit.merge(parts, len(hard), Request(k, ties), out, self.threads)
         if out is None:
             return RaggedNeighbors(lists[0], lists[1], segment.id_of(lists[2]))
         if renumbered and out[0] is not None:
             out[1][...] = segment.id_of(out[1])
         return None
+
+    def _some(
+        self, searcher: _knnkit.Searcher, points: Rows, request: Request, some: Any, efforts: Any
+    ) -> tuple[Ints, Floats, Ints]:
+        """Return lists for the queries that are marked, and empty ones for the others."""
+        own = request.only(some)
+        offsets, *found = searcher.search(points[some], own, None, self.threads, efforts[some])
+        return offsets[np.append(0, some.cumsum())], *found

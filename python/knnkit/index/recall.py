@@ -64,36 +64,37 @@ class Approximation:
     def efforts(
         self, k: int, mask: NDArray[np.uint8] | None, sizes: Ints | None, threads: int
     ) -> NDArray[np.uint32] | None:
-        """Return efforts for queries that exclude `sizes` rows each, or None for exact search."""
-        plain = self.effort(k, 0, mask, threads)
-        if sizes is None or plain is None:
-            return None if plain is None else np.array([plain], np.uint32)
-        # Rounded up to a power of four, so that few calibrations serve all queries.
-        skipped = np.where(sizes == 0, 0, 4 ** np.ceil(np.log2(np.maximum(sizes, 1)) / 2)).astype(
-            int
-        )
-        distinct, which = np.unique(skipped, return_inverse=True)
-        efforts = [self.effort(k, int(count), mask, threads) for count in distinct]
-        if not any(efforts):
-            return None
-        return np.array([effort or 2**32 - 1 for effort in efforts], np.uint32)[which]
+        """Return efforts for queries that exclude `sizes` rows each, or None for exact search.
 
-    def effort(
-        self, k: int, skipped: int, mask: NDArray[np.uint8] | None, threads: int
-    ) -> int | None:
-        """Return the least effort that reaches the target, or None if a scan is as fast."""
+        An effort of 0 asks for exact search for that query alone.
+        """
+        if mask is not None and np.count_nonzero(mask) <= SELECTIVE * len(mask):
+            self.latest = EXACT
+            return None
+        self.latest = plain = self._effort(k, 0, mask, threads)
+        if sizes is None or plain.effort is None:
+            return None if plain.effort is None else np.array([plain.effort], np.uint32)
+        # Rounded up to a power of four, so that few calibrations serve all queries.
+        powers = np.ceil(np.log2(np.maximum(sizes, 1)) / 2).astype(int)
+        distinct, which = np.unique(np.where(sizes == 0, 0, 4**powers), return_inverse=True)
+        found = [self._effort(k, int(skipped), mask, threads) for skipped in distinct]
+        self.latest = min(found, key=lambda effort: effort.recall, default=plain)
+        efforts = np.array([effort or 0 for effort, _ in found], np.uint32)
+        return efforts[which] if efforts.any() else None
+
+    def _effort(self, k: int, skipped: int, mask: NDArray[np.uint8] | None, threads: int) -> Effort:
+        """Return the least effort that reaches the target, unless a scan is as fast."""
         task = Task(k, skipped, None if mask is None else _knnkit.crc32(mask, 0))
         found = self.known.get(task)
         if found is None:
             found = self._calibrate(task, mask, threads)
             self.known = dict([*self.known.items()][1 - _REMEMBERED :]) | {task: found}
-        self.latest = found
-        return found.effort
+        return found
 
     def _calibrate(self, task: Task, mask: NDArray[np.uint8] | None, threads: int) -> Effort:
         size, most = len(self.points), self.searcher.most_effort
-        allowed = size if mask is None else np.count_nonzero(mask)
-        if most < 1 or allowed <= SELECTIVE * size or 32 * (task.k + task.skipped) > allowed:
+        allowed = size if mask is None else int(np.count_nonzero(mask))
+        if most < 1 or 32 * (task.k + task.skipped) > allowed:
             return EXACT
         queries, request, limits = self._sample(task, mask, threads)
         if len(queries) == 0:
@@ -114,7 +115,7 @@ class Approximation:
         some = queries[:: len(queries) // _COSTED_QUERIES + 1].copy()
 
         def is_slow(effort: int) -> bool:
-            return self.searcher.visited(some, task.k, effort) > affordable
+            return self.searcher.visited(some, Request(task.k, allow=mask), effort) > affordable
 
         # Upward from little effort, as measuring much takes long; then bisect to within 3%.
         low, high = 0, min(_FIRST_EFFORT, most)

@@ -36,11 +36,14 @@ class Request(NamedTuple):
         return self._replace(radii=radii, exclude=exclude)
 
     def only(self, queries: NDArray[np.bool_]) -> "Request":
-        """Return the request, which has no radii, of the queries that are marked."""
-        if self.exclude is None:
-            return self
-        offsets, ids = kept(*self.exclude, queries[_owners(self.exclude[0])])
-        return self._replace(exclude=(offsets[np.append(queries, True)], ids))
+        """Return the request of the queries that are marked."""
+        radii, exclude = self.radii, self.exclude
+        if radii is not None and len(radii) > 1:
+            radii = radii[queries]
+        if exclude is not None:
+            offsets, ids = kept(*exclude, queries[_owners(exclude[0])])
+            exclude = offsets[np.append(queries, True)], ids
+        return self._replace(radii=radii, exclude=exclude)
 
     def excluding(self, own: Ints) -> "Request":
         """Also leave out one id for each query."""
@@ -119,6 +122,11 @@ def lists_of(exclude: Any, queries: int, issued: int) -> IdLists:
     """Return the ids that each query leaves out. A lone query may have them as one flat list."""
     if hasattr(exclude, "__array__"):
         exclude = np.asarray(exclude)
+        if exclude.shape[:1] == (queries,) and exclude.ndim == 2 and exclude.dtype.kind in "iu":
+            table = ids_of(exclude, "exclude", issued)
+            table.sort(axis=1)
+            if table.size and (table[:, 1:] != table[:, :-1]).all():  # spares several copies
+                return np.arange(0, table.size + 1, table.shape[1]), table.ravel()
     if isinstance(exclude, RaggedNeighbors):
         sizes, ids = exclude.counts, exclude.indices
     elif isinstance(exclude, np.ndarray) and exclude.ndim in (1, 2) and exclude.dtype != object:

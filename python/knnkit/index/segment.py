@@ -15,7 +15,7 @@ from .choice import Chosen
 from .exact import Exact
 from .progress import Progress
 from .recall import USUAL_K, Approximation
-from .request import IdLists
+from .request import IdLists, kept
 from .results import Ints
 
 # With fewer rows, choosing partitions or candidates takes as long as the scan.
@@ -157,5 +157,4 @@ class Segment:
 
     def local_lists(self, lists: IdLists) -> IdLists:
         """Return lists of ids as lists of places."""
-        places, here = self.locate(lists[1])
-        return np.concatenate([[0], here.cumsum()])[lists[0]], places[here]
+        return kept(lists[0], *self.locate(lists[1]))

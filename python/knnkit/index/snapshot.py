@@ -30,6 +30,8 @@ from .settings import Settings
 _MERGED_NEIGHBORS = 1 << 21
 # Neighbours that are written at once. Touching more fresh memory at random would delay Ctrl-C.
 _WRITTEN_NEIGHBORS = 1 << 24
+# Queries that are answered at once, each with some tens of bytes of bookkeeping.
+_QUERIES_AT_ONCE = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -232,7 +234,7 @@ class Snapshot:
             return query.answer(points, request, out, progress)
 
         neighbors = _MERGED_NEIGHBORS // len(targets) if targets[1:] else _WRITTEN_NEIGHBORS
-        step = neighbors // (request.k or 64)
+        step = min(neighbors // (request.k or 64), _QUERIES_AT_ONCE)
         if not (self.sole_segment and self.schema.reads_in_place(queries)):
             step = min(step, self.schema.step(queries))
         return Plan(max(step, 1), answer)

@@ -114,7 +114,7 @@ impl<'a> Batch<'a> {
     }
 
     #[inline]
- fn reset(&mut self, q: usize) {
+    fn reset(&mut self, q: usize) {
         let Search { store, goal, .. } = self.search;
         let (query, collector) = (self.queries[q] as usize, &mut self.collectors[q]);
         collector.best.reset(goal, query);

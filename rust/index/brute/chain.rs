@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Brute, bearable};
 use crate::collect::{Batch, Eligible, Goal, Mask, Search, Store};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::filter::{
     Bits, ByteGrid, Dots, Exact, Filter, Floats, Inverted, PROBED_K, Precision, Prefix,
 };
@@ -123,7 +123,9 @@ fn finest_needed(job: &Job, store: &Store) -> Result<Dots> {
         trial.begin(batch)?.scan(0..tried, &all, batch)?;
         let each = (0..batch.len()).map(|q| batch.settle(q).map(|()| batch.take_wasted(q) as f64));
         each.collect::<Result<_>>().map(median)
-    })?;
+    });
+    // Products of stored rows may overflow, which is no error until a query's do.
+    let wasted = if let Err(Error::Invalid(_)) = wasted { 0.0 } else { wasted? };
     if wasted > bearable(tried, len, BYTE_PAIRS_PER_SCORE) {
         Dots::build(job, store, len, Precision::Shorts)
     } else if tried < len {

@@ -136,6 +136,7 @@ impl Algorithm for Brute {
     fn adapt(&self, search: &Search) -> Result {
         self.consider_prefix(search)
     }
+
     fn block(&self, search: &Search) -> usize {
         if self.parts(search) > 1 {
             return search.queries.len().max(1);

@@ -84,7 +84,12 @@ impl Centroids {
     }
 
     /// Calls `visit` with each query's number and scores.
-    pub fn for_each(&self, job: &Job, queries: &Codes, visit: &mut dyn FnMut(usize, Scores)) -> Result {
+    pub fn for_each(
+        &self,
+        job: &Job,
+        queries: &Codes,
+        visit: &mut dyn FnMut(usize, Scores),
+    ) -> Result {
         let mut scores = Aligned::zeroed(6 * self.padded)?;
         with_byte_dot!(self.level, K => dispatch!(self.level, simd => {
             let mut first = 0;

@@ -63,7 +63,9 @@ fn assign(
         job.advance(rows.len() as f64 / total);
         let mut codes = Codes::with_room(rows.len(), space.dim, Precision::QUERY_BYTES)?;
         codes.extend(store.level(), points.chunks_exact(space.width()));
-        let mut chooser = Chooser::default(); centroids.for_each(job, &codes, &mut |at, scores| { let best = chooser.best(scores, Wanted::Best(wanted));
+        let mut chooser = Chooser::default();
+        centroids.for_each(job, &codes, &mut |at, scores| {
+            let best = chooser.best(scores, Wanted::Best(wanted));
             homes[at] = [best[0].number, second(&centroids, best)];
         })
     })?;

@@ -16,7 +16,6 @@ use super::{Algorithm, Structure, adopt_order, even_block};
 use crate::collect::{Search, Sink, Store};
 use crate::error::{Result, ensure};
 use crate::filter::{Dots, Filter, Precision};
-
 use crate::kernel::STRIP;
 
 use crate::metric::Norm;

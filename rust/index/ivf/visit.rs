@@ -39,10 +39,14 @@ impl Routes {
 }
 
 impl Ivf {
-    /// The most partitions that any query of a search sets out to scan.
+    /// About the most partitions that a search's queries scan, on average.
     pub(super) fn most_probes(&self, search: &Search) -> usize {
-        let effort = search.efforts.iter().max().map_or(usize::MAX, |&effort| effort as usize);
-        effort.min(self.partitions.len()).max(1)
+        let (len, effort) = (self.partitions.len(), search.efforts.iter().max());
+        let effort = effort.map_or(len, |&effort| effort as usize);
+        // Whatever the effort, a large k or a mask may take many more.
+        let for_k = search.goal.k.unwrap_or(0) / (search.store.order.len() / (4 * len + 1) + 1);
+        let for_mask = if search.eligible.is_masked() { len / 8 } else { 0 };
+        effort.max(for_k).max(for_mask).min(len).max(1)
     }
 
     pub(super) fn answer(
@@ -143,8 +147,14 @@ impl Ivf {
             }
         }
         batch.chosen = Some(chosen);
-let slots = rounds.iter().flatten().map(|&(number, _)| self.partitions[number as usize].len() + STRIP);
-batch.search.visited.fetch_add(slots.sum::<usize>() + batch.len() * self.partitions.len(), Relaxed);
+        let slots = rounds
+            .iter()
+            .flatten()
+            .map(|&(number, _)| self.partitions[number as usize].len() + STRIP);
+        batch
+            .search
+            .visited
+            .fetch_add(slots.sum::<usize>() + batch.len() * self.partitions.len(), Relaxed);
         let mut pass = self.filter.pass(batch.search.store.level(), codes);
         for visits in &rounds {
             self.scan(visits, &mut *pass, batch)?;

@@ -5,7 +5,6 @@ use std::ops::Range;
 use super::op::Each;
 use crate::error::Result;
 use crate::metric::{Block, Routine, Scratch};
-
 use crate::rows::Rows;
 use crate::simd::*;
 
