@@ -68,10 +68,19 @@ fn advise_huge_pages<T>(_: &mut [T]) {}
 /// Asks for the start of `values` to be brought into the cache. The CPU follows on by itself.
 #[inline(always)]
 pub fn prefetch<T>(values: &[T]) {
-    let (start, len) = (values.as_ptr().cast::<u8>(), size_of_val(values).min(32 * LINE));
-    for at in (0..len).step_by(LINE).chain(len.checked_sub(1)) {
+    prefetch_from(values.as_ptr(), values.len());
+}
+
+/// [`prefetch`] for `len` values at any address.
+#[inline(always)]
+pub fn prefetch_from<T>(start: *const T, len: usize) {
+    let (start, bytes) = (start.cast::<u8>(), (len * size_of::<T>()).min(32 * LINE));
+    let mut at = 0;
+    while at < bytes {
         prefetch_line(start.wrapping_add(at));
+        at += LINE;
     }
+    prefetch_line(start.wrapping_add(bytes.saturating_sub(1)));
 }
 
 /// Asks for one cache line. Any address will do.

@@ -185,8 +185,15 @@ impl Rows {
     /// Asks for rows to be brought into the cache.
     #[inline(always)]
     pub fn prefetch(&self, picks: impl Iterator<Item = u32>) {
+        // What `widen` reads of a narrow row.
+        let least = if matches!(self.layout, Layout::Dense) {
+            self.dim.next_power_of_two().clamp(4, 8)
+        } else {
+            0
+        };
         with_values!(&self.values, values => for row in picks {
-            memory::prefetch(&values[self.span(row as usize)]);
+            let span = self.span(row as usize);
+            memory::prefetch_from(values.as_ptr().wrapping_add(span.start), span.len().max(least));
         });
     }
 
@@ -209,7 +216,7 @@ impl Rows {
         match &self.layout {
             Layout::Dense => with_values!(&self.values, values => {
                 for (&row, out) in pairs {
-                    widen(&values[row as usize * self.dim..][..self.dim], out);
+                    widen(&values[row as usize * self.dim..], self.dim, out);
                 }
             }),
             _ => pairs.for_each(|(&row, out)| self.expand(row, out)),
@@ -286,16 +293,26 @@ fn to_f64(value: impl Into<f64>) -> f64 {
     value.into()
 }
 
+/// Writes the first `dim` values, and then zeros.
 #[inline(always)]
-fn widen<T: Copy + Into<f64>>(row: &[T], out: &mut [f64]) {
-    // Narrow rows are the trees' common case: a fixed length spares a loop and a call to `memset`.
-    if let Ok(out) = <&mut [f64; 8]>::try_from(&mut *out) {
-        for column in 0..8 {
-            out[column] = row.get(column).map_or(0.0, |&value| value.into());
+fn widen<T: Copy + Into<f64>>(values: &[T], dim: usize, out: &mut [f64]) {
+    // Narrow rows are the trees' common case, and are written as one vector.
+    if let (Ok(out), Some(values)) =
+        (<&mut [f64; 8]>::try_from(&mut *out), values.first_chunk::<8>())
+    {
+        const KEPT: [u64; 16] = [!0, !0, !0, !0, !0, !0, !0, !0, 0, 0, 0, 0, 0, 0, 0, 0];
+        let (kept, mut wide) = (&KEPT[8 - dim..][..8], [0.0; 8]);
+        let value = |column: usize| f64::from_bits(values[column].into().to_bits() & kept[column]);
+        // Reading on into the next row may wait for another cache line, so no further than need be.
+        if dim <= 4 {
+            (0..4).for_each(|column| wide[column] = value(column));
+        } else {
+            (0..8).for_each(|column| wide[column] = value(column));
         }
+        *out = wide;
     } else {
-        let (out, padding) = out.split_at_mut(row.len());
-        for (out, &value) in out.iter_mut().zip(row) {
+        let (out, padding) = out.split_at_mut(dim);
+        for (out, &value) in out.iter_mut().zip(values) {
             *out = value.into();
         }
         if !padding.is_empty() {

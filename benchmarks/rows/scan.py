@@ -55,7 +55,7 @@ ROWS = [
         "scan/build against 500 faiss queries, Fashion-MNIST",
         data.fashion,
         {
-            "knnkit": c.building(c.knnkit()),
+            "knnkit": c.building(c.knnkit(algorithm="brute")),
             "faiss": five_hundred_queries,
         },
     ),

@@ -155,6 +155,8 @@ def sparse():
         contenders = {"knnkit": c.knnkit(metric), "sklearn": c.sklearn(metric, limit=200)}
         rows = partial(sparse_rows, 30_000, dim, density)
         yield Row(f"sweep/sparse, 30,000 x {dim}, {metric}", rows, contenders)
+        contenders = {name: c.building(contender, 5) for name, contender in contenders.items()}
+        yield Row(f"sweep/build and 5 queries, sparse 30,000 x {dim}, {metric}", rows, contenders)
 
 
 def within(library, X, Q):

@@ -49,7 +49,7 @@ ROWS = [
     Row(
         "trees/build, uniform 1M x 3",
         UNIFORM,
-        {"knnkit": c.building(c.knnkit()), "pykdtree": c.building(c.pykdtree())},
+        {"knnkit": c.building(c.knnkit(algorithm="kd_tree")), "pykdtree": c.building(c.pykdtree())},
     ),
     Row(
         "trees/Fashion-MNIST in 16 components",

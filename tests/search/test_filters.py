@@ -113,7 +113,7 @@ def test_sparse(metric, problem, density):
     X, Q, k, rng = problem
     X, Q = (rows * (rng.random(rows.shape) < density) for rows in (X[:700], Q))
     if (matrix := distances_or_none(Q, X, metric, {})) is not None:
-        index = knnkit.Index(scipy.sparse.csr_array(X), metric)
+        index = knnkit.Index(scipy.sparse.csr_array(X), metric, algorithm="brute")
         assert_every_search(index, scipy.sparse.csr_array(Q), matrix, k)
 
 

@@ -22,6 +22,8 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from knnkit.index import exact
+from knnkit.index.choice import choose
 from service.kinds import APPROXIMATE, CASES, KINDS, clustered, recall, take
 
 POOL = 150
@@ -302,3 +304,17 @@ def test_threads_that_add_get_their_own_ids():
     with ThreadPoolExecutor(4) as pool:
         ids = np.concatenate(list(pool.map(lambda value: index.add([value]), range(400))))
     assert index.rows(ids)[:, 0].tolist() == list(range(400))
+
+
+@pytest.mark.parametrize("name", ["float32", "sparse"])
+def test_threads_share_a_build_that_was_put_off(name, rng, monkeypatch):
+    kind, builds = KINDS[name], []
+    X, Q = kind.draw(rng, 5000), kind.draw(rng, 1)
+    monkeypatch.setattr(exact, "choose", lambda *args: builds.append(1) or choose(*args))
+    index = knnkit.Index(X, kind.metric)
+    first = index.search(Q)
+    assert not builds
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(lambda _: index.search(Q), range(60)):
+            assert_table(found, first)
+    assert builds == [1]

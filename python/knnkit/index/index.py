@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import threading
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -15,13 +14,13 @@ from .._threads import threads
 from . import file, state
 from . import keys as user_keys
 from .choice import APPROXIMATE
+from .lock import Locks
 from .progress import bar
 from .request import ids_of
 from .results import Floats, Ints
 from .searchable import Searchable, View
 from .settings import Settings
 from .snapshot import Snapshot
-
 
 # Up to this many values in the queries, and in the answer, a search takes the short way.
 _FEW_VALUES = 1 << 16
@@ -81,13 +80,8 @@ class Index(Searchable):
 
     def _begin(self, settings: Settings, snapshot: Snapshot | None = None) -> Self:
         self._settings, self._snapshot = settings, snapshot
-        self._locks: dict[int, threading.Lock] = {}
+        self._writing = Locks()
         return self
-
-    @property
-    def _writing(self) -> threading.Lock:
-        # One for each process: a forked child would wait for ever on a lock that a thread held.
-        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     @classmethod
     def empty(
@@ -159,7 +153,7 @@ class Index(Searchable):
 
     @n_jobs.setter
     def n_jobs(self, n_jobs: int | None) -> None:
-        with self._writing:
+        with self._writing.own:
             self._settings = dataclasses.replace(self._settings, n_jobs=n_jobs)
             if self._snapshot:
                 self._snapshot = dataclasses.replace(self._snapshot, settings=self._settings)
@@ -192,7 +186,7 @@ class Index(Searchable):
             The new `estimated_recall`.
         """
         k = whole_number(k, "k")
-        with self._writing:
+        with self._writing.own:
             if self._snapshot is None:
                 raise ValueError("the index has no rows to calibrate on; add some first")
             table = self._snapshot.schema.table(queries, "queries").filled()
@@ -251,7 +245,7 @@ class Index(Searchable):
         ndarray of int64
             The new rows' ids. Ids never shift, and are never used twice.
         """
-        with self._writing:
+        with self._writing.own:
             snapshot = self._snapshot
             table = snapshot.schema.table(X, "X") if snapshot else self._settings.read(X, "X")
             first = snapshot.issued if snapshot else 0
@@ -281,7 +275,7 @@ class Index(Searchable):
         ----------
         ids : int or array_like of int
         """
-        with self._writing:
+        with self._writing.own:
             snapshot = self._snapshot
             doomed = np.unique(ids_of(ids, "ids", snapshot.issued if snapshot else 0))
             if snapshot and len(doomed):
@@ -298,7 +292,7 @@ class Index(Searchable):
 
     def _compacted(self) -> Snapshot | None:
         # The index goes on from this state too, so that it answers as its saved copy does.
-        with self._writing:
+        with self._writing.own:
             self._snapshot = self._snapshot and self._snapshot.compacted()
             return self._snapshot
 

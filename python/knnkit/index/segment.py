@@ -31,6 +31,7 @@ class Recipe(NamedTuple):
     recall: float
     seed: int
     calibration: Rows | None  # the user's own queries, as points
+    most_put_off: tuple[int, int]
 
 
 class Masked(NamedTuple):
@@ -73,7 +74,9 @@ class Segment:
             asked = Chosen(searcher, algorithm, "as asked")
             return cls(rows, points, ids, Exact(metric, points, asked))
         if algorithm == "auto" or len(ids) < _LEAST_TO_APPROXIMATE or recipe.recall == 1:
-            return cls(rows, points, ids, Exact.of(metric, points, threads, progress))
+            return cls(
+                rows, points, ids, Exact.of(metric, points, recipe.most_put_off, threads, progress)
+            )
         segment = cls(rows, points, ids, Exact(metric, points))
         if segment.exact.chosen(threads).algorithm != "brute":  # a tree that prunes is as fast
             return segment

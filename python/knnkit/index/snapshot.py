@@ -16,6 +16,7 @@ from .._input import Rows, Schema, Table, concatenate, promoted
 from .._threads import threads
 from ..metrics import FittedMetric, learn
 from .choice import UnsuitableAlgorithm, obstacle
+from .exact import MOST_PUT_OFF, MOST_PUT_OFF_IN_USE
 from .keys import Keys, appended
 from .progress import Progress
 from .query import Query
@@ -98,8 +99,9 @@ class Snapshot:
     def recipe(self) -> Recipe:
         """Return how to build a segment."""
         asked, cores = self.settings, threads(self.settings.n_jobs)
+        most = MOST_PUT_OFF_IN_USE if self.segments else MOST_PUT_OFF
         return Recipe(
-            self.metric, asked.algorithm, cores, asked.recall, asked.seed, self.calibration
+            self.metric, asked.algorithm, cores, asked.recall, asked.seed, self.calibration, most
         )
 
     @property

@@ -2,6 +2,7 @@
 
 use super::Native;
 use super::finish::SAFE_SQUARES;
+use super::narrow::{Narrow, transposed};
 use crate::error::Result;
 use crate::metric::fold::{Fold, join, squared_length};
 use crate::metric::{Block, Kind, Scratch, largest};
@@ -115,7 +116,9 @@ impl Native {
             let out = &mut out[8 * number..];
             // One query does not repay a copy of the rows.
             if len == 1 {
-                rows.rows.prefetch(rows.picks.iter().copied().skip(8 * (number + 2)).take(8));
+                if let Some(later) = rows.picks.chunks(8).nth(number + 2) {
+                    rows.rows.prefetch(later.iter().copied());
+                }
                 let query = (&*loaded, squares[0]);
                 let done = match rows.rows.stored() {
                     Stored::F32(values) => self.in_place(simd, query, values, picks, out),
@@ -131,6 +134,20 @@ impl Native {
             self.measure(simd, copies, &mut row_squares.as_mut_slice()[..picks.len()]);
             let eight = Eight::of(copies, width, &[0, 1, 2, 3, 4, 5, 6, 7][..picks.len()]);
             let (eight, mut q) = (eight.expect("the copies are padded"), 0);
+            if width == 8 && len > 1 {
+                let columns = transposed(simd, copies);
+                for (q, query) in loaded.chunks_exact(8).enumerate() {
+                    let sums = self.sums(simd, Narrow(&query[..self.dim], &columns));
+                    self.store(
+                        sums,
+                        row_squares * squares[q],
+                        query,
+                        &eight,
+                        &mut out[q * stride..],
+                    );
+                }
+                continue;
+            }
             macro_rules! tiles {
                 ($queries:expr) => {
                     while len - q >= $queries {
@@ -143,7 +160,7 @@ impl Native {
                     }
                 };
             }
-            if S::WIDE && width > 8 {
+            if S::WIDE {
                 tiles!(TOGETHER);
             }
             tiles!(1);

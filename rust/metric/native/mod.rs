@@ -4,6 +4,7 @@
 
 mod dense;
 mod finish;
+mod narrow;
 mod sparse;
 mod terms;
 
