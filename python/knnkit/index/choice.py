@@ -16,7 +16,9 @@ APPROXIMATE = ("ivf", "lsh")
 
 # A kd-tree wins on any data up to the first, and is not worth trying beyond the second.
 FEW_COLUMNS, _MANY_COLUMNS = 8, 512
-# Up to this many, a tree of few rows that prunes none of them is still as fast as the scan.
+# In a table of up to this many rows, it is not worth trying beyond fewer.
+SMALL_TABLE, _MANY_SMALL_COLUMNS = 4096, 128
+# Up to this many columns, a tree of few rows that prunes none of them is still as fast as the scan.
 _ALWAYS_COLUMNS = 64
 # Fewer rows than this make too few leaves to prune.
 _FEW_ROWS = 400
@@ -77,12 +79,12 @@ def choose(metric: FittedMetric, points: Rows, threads: int, progress: Progress)
         return build("brute", "bits and categories scan faster than a tree prunes")
     if boxes and dim <= FEW_COLUMNS:
         return build(tree, f"a tree prunes well in {dim} dimensions")
+    if boxes and dim > (_MANY_COLUMNS if count > SMALL_TABLE else _MANY_SMALL_COLUMNS):
+        return build("brute", "too many columns for a tree")
     if count < _FEW_ROWS:
         if boxes:  # its leaves hold floats, which spares each query the rounding to bytes
             return build("ball_tree", "a few leaves scan few rows fastest")
         return build("brute", "too few rows for a tree")
-    if boxes and dim > _MANY_COLUMNS:
-        return build("brute", "too many columns for a tree")
 
     # The tree must visit less than this share of the rows. Under a plugin, a row costs it about
     # twice what it costs the scan.

@@ -7,7 +7,7 @@ import numpy as np
 from .._input import Rows, is_sparse
 from .._knnkit import Searcher
 from ..metrics import FittedMetric
-from .choice import FEW_COLUMNS, Chosen, choose
+from .choice import FEW_COLUMNS, SMALL_TABLE, Chosen, choose
 from .lock import Locks
 from .progress import Progress
 
@@ -15,8 +15,8 @@ from .progress import Progress
 FEW_QUERIES, _FEW_NARROW_QUERIES = 16, 64
 # Each search also waits for the rows to come from memory, as long as this many more queries take.
 _WAITING_QUERIES = 3
-# Up to this many rows, trying a tree takes longer than it could save this many queries.
-_SCANNED_ROWS, _SCANNED_QUERIES = 4096, 1000
+# In a small table, trying a tree takes longer than it could save this many queries.
+_SCANNED_QUERIES = 1000
 # The search that pays for a build stalls. These rows and values make that a tenth of a second for a
 # new index, and a few milliseconds for one that is in use.
 MOST_PUT_OFF, MOST_PUT_OFF_IN_USE = (1 << 20, 1 << 26), (1 << 15, 1 << 22)
@@ -65,7 +65,7 @@ class Exact:
         self.served += queries + _WAITING_QUERIES
         count, dim = self.points.shape
         is_early = self.served <= (FEW_QUERIES if dim > FEW_COLUMNS else _FEW_NARROW_QUERIES)
-        scans = count <= _SCANNED_ROWS and dim > FEW_COLUMNS and self.served <= _SCANNED_QUERIES
+        scans = count <= SMALL_TABLE and dim > FEW_COLUMNS and self.served <= _SCANNED_QUERIES
         if not (is_early or scans):
             return self.chosen(threads).searcher
         algorithm, interim = "direct" if is_early else "brute", self.interim

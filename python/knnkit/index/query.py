@@ -10,7 +10,7 @@ from .._input import Rows
 from .masks import narrowed
 from .progress import Progress, share
 from .request import Out, Request
-from .results import Floats, Ints, RaggedNeighbors
+from .results import Floats, Ints, RaggedNeighbors, merge
 from .segment import Recipe, Segment
 
 
@@ -49,9 +49,7 @@ class Query:
                 counts += own[1]
         if counts is not None:
             return None
-        goal = Request(request.k, request.ties)
-        lists = _knnkit.merge(parts, points.shape[0], goal, out, self.threads)
-        return None if lists is None else RaggedNeighbors(*lists)
+        return merge(parts, points.shape[0], Request(request.k, request.ties), out, self.threads)
 
     def _search(
         self,

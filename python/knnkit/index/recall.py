@@ -168,9 +168,8 @@ class Approximation:
         suspects = np.argwhere(distances < 0)  # under the inner product, a copy is not at zero
         for part in np.array_split(suspects, len(suspects) // 4096 + 1):
             query, place = part.T
-            copies[query, place] = (self.points[indices[query, place]] == queries[query]).all(
-                axis=1
-            )
+            same = self.points[indices[query, place]] == queries[query]
+            copies[query, place] = same.all(axis=1)
         return copies
 
 

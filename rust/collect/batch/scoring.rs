@@ -100,7 +100,8 @@ impl Batch<'_> {
             let best = &mut self.collectors[q].best;
             let count = best.count;
             sink.put(self.queries[q] as usize, best.finish(), count)?;
-            if best.found.len() > 1024 {
+            // Each answer may be the first to touch a huge page, which can take milliseconds.
+ if q % 16 == 15 || best.found.len() > 1024 {
                 self.search.job.check()?;
             }
         }
