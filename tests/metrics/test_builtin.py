@@ -57,7 +57,8 @@ def test_scipys_weights(name, rng):
     w = rng.random(X.shape[1]) * (np.arange(X.shape[1]) > 0)
     params = {"w": w} | ({"p": 3} if name == "minkowski" else {})
     found = pairwise_distances(Q, X, name, params)
-    np.testing.assert_allclose(found, distance.cdist(Q, X, name, **params), 1e-10, 1e-14)
+    oracle = distance.yule if name == "yule" else name  # SciPy 1.15's cdist rounds its weights
+    np.testing.assert_allclose(found, distance.cdist(Q, X, oracle, **params), 1e-10, 1e-14)
     sparse = (scipy.sparse.csr_array(rows) for rows in (Q, X))
     np.testing.assert_array_equal(pairwise_distances(*sparse, name, params), found)
     np.testing.assert_array_equal(

@@ -29,7 +29,7 @@ def called(formula, Q, X):
 
 
 def without_nan(formula):
-    return lambda a, b: np.where((value := formula(a, b)) != value, NAN, value)
+    return lambda a, b: np.where((value := formula(a, b)) != value, np.float64(NAN), value)
 
 
 def assert_like_numpy(formula, Q, X, tolerance=1e-12):

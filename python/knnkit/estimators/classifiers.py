@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
+from sklearn.utils import check_array
 
 from .. import voting
 from .._arrays import Array, Floats, Ints
@@ -214,7 +215,8 @@ class _Classifier(ClassifierMixin, Supervised):
         right = np.all([*map(targets.matches, guessed, true, self._classes())], axis=0)
         if sample_weight is None:
             return float(right.mean())
-        return float(accuracy_score(np.ones_like(right), right, sample_weight=sample_weight))
+        weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+        return float(accuracy_score(np.ones_like(right), right, sample_weight=weights))
 
     def _outcomes(self, queries: Queries, block: Block, weights: Floats) -> list[dict[str, Any]]:
         ballots, policy, outliers = block.ballots, self._vote_policy(), self._outliers()

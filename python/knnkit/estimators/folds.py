@@ -54,13 +54,13 @@ class Trial:
             if X.shape != (len(y), len(y)):
                 raise ValueError(f"Precomputed matrix must be square, but X has shape {X.shape}")
         if rows is not None:
-            X, y = _safe_indexing(X, rows), _safe_indexing(y, rows)
-        return _safe_indexing(X, train, axis=1) if is_pairwise else X, y
+            X, y = _take(X, rows), _take(y, rows)
+        return _take(X, train, axis=1) if is_pairwise else X, y
 
     def _fit(self, model: Any, train: Ints | None) -> Any:
         def own(value: Any) -> Any:
             per_row = train is not None and getattr(value, "__len__", int)() == len(self.y)
-            return _safe_indexing(value, train) if per_row else value
+            return _take(value, train) if per_row else value
 
         params = {name: own(value) for name, value in self.fit_params.items()}
         with _or_error_of(lambda: train is None or self._fit(model, None)):
@@ -134,3 +134,8 @@ def _or_error_of(on_all_rows: Callable[[], object]) -> Iterator[None]:
         except (ValueError, TypeError) as error:
             raise error from None
         raise
+
+
+def _take(data: Any, rows: Any) -> Any:
+    is_arrow = type(data).__module__.startswith("pyarrow")  # which scikit-learn 1.6 cannot index
+    return data.take(rows) if is_arrow else _safe_indexing(data, rows)

@@ -32,6 +32,9 @@ def class_weights(class_weight: Any, classes: Array, counts: Ints) -> Floats | N
     if not isinstance(class_weight, Mapping):
         raise TypeError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}")
     labels = objects(classes).tolist()
+    if classes.dtype.kind in "Mm":  # before NumPy 2.2, equal times of two types hash differently
+        times = objects(np.array(list(class_weight), classes.dtype))
+        class_weight = dict(zip(times, class_weight.values(), strict=True))
     # As in scikit-learn, a dict that covers every class may name more: a fold can lack a class.
     if (strangers := class_weight.keys() - set(labels)) and set(labels) - class_weight.keys():
         raise ValueError(f"class_weight names {list(strangers)}, not among the classes {labels}")
