@@ -55,7 +55,7 @@ class Trial:
                 raise ValueError(f"Precomputed matrix must be square, but X has shape {X.shape}")
         if rows is not None:
             X, y = _take(X, rows), _take(y, rows)
-        return _take(X, train, axis=1) if is_pairwise else X, y
+        return _safe_indexing(X, train, axis=1) if is_pairwise else X, y
 
     def _fit(self, model: Any, train: Ints | None) -> Any:
         def own(value: Any) -> Any:
