@@ -101,7 +101,7 @@ impl Batch<'_> {
             let count = best.count;
             sink.put(self.queries[q] as usize, best.finish(), count)?;
             // Each answer may be the first to touch a huge page, which can take milliseconds.
- if q % 16 == 15 || best.found.len() > 1024 {
+            if q % 16 == 15 || best.found.len() > 1024 {
                 self.search.job.check()?;
             }
         }
