@@ -2,7 +2,7 @@
 
 from .bits import PackedBits
 from .frames import is_frame
-from .rows import Rows, concatenate, is_sparse, promoted, to_floats
+from .rows import Rows, concatenate, dense, is_sparse, promoted, to_floats
 from .schema import Accepts, Schema
 from .table import Table
 
@@ -13,6 +13,7 @@ __all__ = [
     "Schema",
     "Table",
     "concatenate",
+    "dense",
     "is_frame",
     "is_sparse",
     "promoted",

@@ -23,6 +23,11 @@ def is_sparse(data: object) -> bool:
     return sparse is not None and sparse.issparse(data)
 
 
+def dense(rows: Any) -> Any:
+    """Return sparse rows as an array, and any others as they are."""
+    return rows.toarray() if is_sparse(rows) else rows
+
+
 def blocks(array: Any) -> list[slice]:
     """Divide an array into runs of rows that are quick to copy."""
     step = _COPIED_VALUES * len(array) // (array.size + 1) + 1

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Floats, Ints
-from .._input import is_sparse, to_floats
+from .._input import dense, is_sparse, to_floats
 from ..index import pairwise_distances
 from .report import CannotCheck, Finding, listed
 from .study import Study, sample
@@ -76,8 +76,7 @@ def _steps(rows: Any) -> tuple[Floats, Floats]:
 def _metric_feels(study: Study, rows: Any, wide: int, usual: int) -> bool:
     """Tell whether the metric and its parameters leave a wide column its weight."""
     size = min(_COMPARED_ROWS, _MEASURED_VALUES // study.dim + 10)
-    rows = rows[sample(rows.shape[0], size)]
-    rows = rows.toarray() if is_sparse(rows) else rows
+    rows = dense(rows[sample(rows.shape[0], size)])
 
     def distances(queries: Floats, stored: Floats) -> Floats:
         found = pairwise_distances(queries, stored, study.choice.metric, study.choice.params)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from .._arrays import Flags, Floats, Ints
-from .._input import is_sparse, to_floats
+from .._input import dense, to_floats
 from . import association
 from .report import CannotCheck, Finding, listed
 from .study import Study, sample
@@ -38,8 +38,7 @@ def irrelevant(study: Study) -> Finding | None:
     if (size := min(_ROWS, _VALUES // study.dim)) < min(study.count, 2 * _FEWEST_ROWS):
         raise CannotCheck(f"{study.dim:,} columns are too many to test one by one")
     chosen = _rows(study.target, size)
-    values = to_floats(study.rows[chosen])
-    values = values.toarray() if is_sparse(values) else values
+    values = dense(to_floats(study.rows[chosen]))
     targets = _targets(study.target, chosen)
     if not targets.size:
         raise CannotCheck("y never varies")

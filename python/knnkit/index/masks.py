@@ -22,10 +22,10 @@ def narrowed(
 
     A service tends to repeat a mask, so the latest selective one is remembered with its index.
     """
-    allowed = int(np.count_nonzero(mask))
-    is_selective = allowed <= SELECTIVE * len(mask)
     if segment.efforts(k, recipe.threads, mask) is not None:
         return None  # approximate answers must not depend on the number of queries
+    allowed = int(np.count_nonzero(mask))
+    is_selective = allowed <= SELECTIVE * len(mask)
     # A tree answers a query in less time than it takes to compare two masks.
     if _is_tree(segment) or not is_selective:
         pays = _pays(segment, allowed, queries)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._input import is_sparse
+from .._input import dense, is_sparse
 from .description import Metric
 from .gower import GOWER
 from .product import matmul
 from .routes import per_column
-from .whitening import dense, fit_mahalanobis, fit_seuclidean, whiten
+from .whitening import fit_mahalanobis, fit_seuclidean, whiten
 
 # A floor for a denominator, which makes 0 / 0 into 0 in one step fewer than `_ratio`.
 _TINY = 1e-300

@@ -5,17 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._input import is_sparse
+from .._input import dense
 from .product import matmul
 from .routes import per_column
 
 # Values in a block: bounds the temporaries, and the wait for Ctrl-C.
 _BLOCK_VALUES = 1 << 20
-
-
-def dense(rows: Any) -> Any:
-    """Return rows as an array."""
-    return rows.toarray() if is_sparse(rows) else rows
 
 
 def _shifted(X: Any) -> Iterator[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, Floats
-from .._input import is_sparse
+from .._input import dense
 from ..estimators.pipelines import last_step, transformed
 
 
@@ -29,6 +29,6 @@ def one_output(values: Array) -> Array:
     return values.ravel()
 
 
-def dense(rows: Any) -> Floats:
+def coordinates(rows: Any) -> Floats:
     """Return rows as an array of float64."""
-    return np.asarray(rows.toarray() if is_sparse(rows) else rows, np.float64)
+    return np.asarray(dense(rows), np.float64)

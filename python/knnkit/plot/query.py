@@ -14,7 +14,7 @@ from ..estimators.base import NeighborsBase
 from ..estimators.supervised import Supervised
 from ..index import Index
 from .canvas import PLAIN, Palette, axes, name_axes, over_plane
-from .models import dense, one_output, parts
+from .models import coordinates, one_output, parts
 
 # Rows beyond a neighbourhood that are drawn, on a map and in a ranking.
 _AROUND, _RUNNERS_UP = 40, 5
@@ -52,7 +52,7 @@ def neighborhood(model: Any, x: Any, *, ax: Axes | None = None) -> Axes:
     index, query = last.index_, queries.table
     sample = index.rows([0]) if isinstance(index, Index) else None
     is_map = sample is not None and sample.shape[1:] == (2,) and sample.dtype.kind in "fiu"
-    is_map = is_map and not np.isnan(dense(query.values)).any()
+    is_map = is_map and not np.isnan(coordinates(query.values)).any()
     reach = len(chosen) + (_AROUND if is_map else _RUNNERS_UP)
     distances, rows = index.search_radius(query, np.inf, reach)[0]
     if len(missed := np.setdiff1d(chosen, rows)):  # a tie policy took them from a long tie
@@ -62,7 +62,7 @@ def neighborhood(model: Any, x: Any, *, ax: Axes | None = None) -> Axes:
     limit = distances[inside].max(initial=0) if hasattr(last, "kneighbors") else last.radius
     ax, palette = axes(ax), Palette(last, [] if labels is None else [labels])
     if is_map:
-        points = dense(index.rows(rows))
+        points = coordinates(index.rows(rows))
         handles = _draw_map(ax, index, query, points, inside, limit)
         names = getattr(last, "feature_names_in_", query.names)
         name_axes(ax, names, "" if last.center_ is None else " (scaled)")
@@ -98,7 +98,7 @@ def _verdict(model: Any, queries: Any) -> tuple[Array, str]:
 def _draw_map(
     ax: Axes, index: Index, query: Table, points: Floats, inside: Array, limit: float
 ) -> list[Any]:
-    centre = dense(query.values)
+    centre = coordinates(query.values)
     spokes = [(centre[0], point) for point in points[inside]]
     ax.add_collection(LineCollection(spokes, colors="0.6", linewidths=0.8))
 

@@ -15,7 +15,7 @@ from .._messages import whole_number
 from ..estimators import targets
 from ..estimators.supervised import Supervised
 from .canvas import Palette, axes, name_axes, over_plane
-from .models import dense, one_output, parts
+from .models import coordinates, one_output, parts
 
 # More Voronoi cells than this would be a grey blur.
 _MOST_CELLS = 2000
@@ -57,7 +57,7 @@ def decision_regions(
             f"decision_regions draws 2 columns, but X has {table.shape[1]}; fit the model on two "
             "of them, or in a Pipeline after PCA(n_components=2)"
         )
-    points = dense(Schema.of(table, Accepts("decision_regions", nan=True)).rows(table))
+    points = coordinates(Schema.of(table, Accepts("decision_regions", nan=True)).rows(table))
     truth = None if y is None else one_output(targets.read(y, len(points)))
     if isinstance(last, Supervised) and getattr(last, "outlier_label", False) is None:
         last = copy.copy(last).set_params(outlier_label=_NO_DECISION)

@@ -53,7 +53,7 @@ impl Chooser {
 
     /// The `count` best centres, in order.
     pub fn ranked(&mut self, scores: Scores, count: usize) -> &[Choice] {
-        self.best(scores, Wanted::Best(count));
+        dispatch!(scores.level, simd => self.select(simd, scores, Wanted::Best(count)));
         self.keys.sort_unstable();
         self.choices(scores)
     }

@@ -8,7 +8,6 @@ mod visit;
 use std::ops::Range;
 
 use centroids::Centroids;
-
 use chooser::LEAST_SHARE;
 use cluster::{Clusters, NONE, cluster};
 
@@ -17,7 +16,6 @@ use crate::collect::{Search, Sink, Store};
 use crate::error::{Result, ensure};
 use crate::filter::{Dots, Filter, Precision};
 use crate::kernel::STRIP;
-
 use crate::metric::Norm;
 use crate::pool::Job;
 

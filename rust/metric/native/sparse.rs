@@ -133,10 +133,9 @@ impl Native {
     ) -> Result {
         let (queries, rows, by_column) = (block.queries, block.rows, &mut scratch.by_column);
         let (lanes, stride) = (queries.picks.len().next_multiple_of(8), rows.picks.len());
-        let ((query_scales, mut query_squares), (scales, mut squares)) =
+        let ((query_scales, mut query_squares), (scales, squares)) =
             (self.scales_and_squares(queries), self.scales_and_squares(rows));
         query_squares.resize(lanes, 1.0);
-        squares.resize(stride.next_multiple_of(8), 1.0);
         by_column.set(queries);
         by_column.entries.iter_mut().for_each(|entry| entry.value *= query_scales[entry.q]);
         let lines = scratch.registers.scratch(9 * lanes)?;
