@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 
 from .._arrays import Floats
-from .._input import Accepts, Schema, Table, is_sparse, to_floats
+from .._input import Accepts, Schema, Table, dense, is_sparse, to_floats
 from .._messages import unknown
 from ..metrics import Choice, Metric
 
@@ -78,7 +78,7 @@ def scaled(scale: Any, table: Table, center: Floats, spread: Floats, accepts: Ac
     """Return the table with its columns scaled, and named so: errors will quote its values."""
     rows = _numbers(table, accepts)
     with np.errstate(over="ignore"):  # the index reports an infinity, with its place
-        rows = (rows.toarray() if is_sparse(rows) else np.asarray(rows)) - center
+        rows = np.asarray(dense(rows)) - center
         rows /= spread
     what = f"{table.what} (after scale={scale!r})"
     return dataclasses.replace(table, what=what, values=rows, categories={})

@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from .._input import is_sparse
+from .._input import dense
 from .._messages import unknown
 from ..index.progress import bar
 from . import curve, results, sharing, targets
@@ -106,7 +106,7 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         if isinstance(self.error_score, str) and self.error_score != "raise":
             raise ValueError(f"error_score must be 'raise' or a number, not {self.error_score!r}")
         targets.refuse_missing(targets.read(y))  # before a splitter trips over it
-        X, y, groups = indexable(X, y.toarray() if is_sparse(y) else y, groups)
+        X, y, groups = indexable(X, dense(y), groups)
         splits = self._splits(X, y, groups)
         candidates = list(ParameterGrid(self._grid(len(y), splits)))
         families = self._families(candidates)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays import Floats, Ints
 from .._input import Table
 from .._messages import whole_number
 from .._threads import threads
@@ -17,7 +18,6 @@ from .choice import APPROXIMATE
 from .lock import Locks
 from .progress import bar
 from .request import ids_of
-from .results import Floats, Ints
 from .searchable import Searchable, View
 from .settings import Settings
 from .snapshot import Snapshot

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from .. import _knnkit, plugins
+from .._arrays import Floats
 from .._input import Table
 from .._threads import threads
 from ..metrics import Choice, learn
-from .results import Floats
 
 
 def pairwise_distances(

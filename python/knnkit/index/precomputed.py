@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import Floats, Ints
 from .._input import Accepts, Schema, Table, is_sparse
 from .._threads import threads
 from .progress import Progress
 from .request import Out, Request
-from .results import Floats, Ints, RaggedNeighbors, merge
+from .results import RaggedNeighbors, merge
 from .searchable import Plan, Searchable
 
 _ACCEPTS = Accepts(

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from .. import _knnkit
+from .._arrays import Floats, Ints
 from .._input import Rows
 from .masks import narrowed
 from .progress import Progress, share
 from .request import Out, Request
-from .results import Floats, Ints, RaggedNeighbors, merge
+from .results import RaggedNeighbors, merge
 from .segment import Recipe, Segment
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _knnkit
+from .._arrays import Floats, Ints
 from .._input import Rows
 from .._knnkit import Searcher
 from .request import Request
-from .results import Floats, Ints, Neighbors
+from .results import Neighbors
 
 # The k that a new index is calibrated for.
 USUAL_K = 10

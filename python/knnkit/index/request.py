@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays import Floats, Ints
 from .._input import is_sparse
-from .results import Floats, Ints, RaggedNeighbors
+from .results import RaggedNeighbors
 
 # Offsets, and for each query some ids: ascending, without repeats.
 IdLists = tuple[Ints, Ints]

@@ -6,12 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .. import _knnkit
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
+from .._arrays import Floats, Ints
 
 
 class Neighbors(NamedTuple):

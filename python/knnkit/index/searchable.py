@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _knnkit
+from .._arrays import Floats, Ints
 from .._messages import whole_number
 from .progress import Progress, bar, share
 from .request import Out, Request, lists_of, mask_of, part_of, radii_of
-from .results import Floats, Ints, Neighbors, RaggedNeighbors, join
+from .results import Neighbors, RaggedNeighbors, join
 
 
 class Plan(NamedTuple):

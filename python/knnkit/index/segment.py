@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays import Ints
 from .._input import Rows
 from .._knnkit import Searcher
 from ..metrics import FittedMetric
@@ -16,7 +17,6 @@ from .exact import Exact
 from .progress import Progress
 from .recall import USUAL_K, Approximation
 from .request import IdLists, kept
-from .results import Ints
 
 # With fewer rows, choosing partitions or candidates takes as long as the scan.
 _LEAST_TO_APPROXIMATE = 4000

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import Ints
 from .._input import Rows, Schema, Table, concatenate, promoted
 from .._threads import threads
 from ..metrics import FittedMetric, learn
@@ -22,7 +23,7 @@ from .progress import Progress
 from .query import Query
 from .recall import MOST_QUERIES
 from .request import Out, Request
-from .results import Ints, RaggedNeighbors
+from .results import RaggedNeighbors
 from .searchable import Plan
 from .segment import Recipe, Segment, as_array
 from .settings import Settings
