@@ -17,6 +17,7 @@ from .._messages import whole_number
 from .._threads import threads
 from ..metrics import Metric
 from ..metrics.builtin import METRICS
+from ..metrics.parameters import pack, unpack
 from . import keys as user_keys
 from .choice import Chosen
 from .exact import Exact
@@ -40,7 +41,7 @@ def describe(settings: Settings, snapshot: Snapshot | None) -> tuple[Header, Arr
     header = {
         "version": FORMAT_VERSION,
         "metrics": [_identity(choice.metric) for choice in settings.choices],
-        "params": _pack(dict(settings.choice.params), "params", arrays),
+        "params": pack(dict(settings.choice.params), "params", arrays),
         **{name: getattr(settings, name) for name in ("algorithm", "recall", "seed", "dim")},
     }
     if snapshot is None:
@@ -50,7 +51,7 @@ def describe(settings: Settings, snapshot: Snapshot | None) -> tuple[Header, Arr
         "dim": schema.dim,
         **{name: getattr(schema, name) for name in ("layout", "dtype", "names", "from_strings")},
         "vocabularies": [[column, _in_use(snapshot, column)] for column in schema.vocabularies],
-        "learned": _pack(snapshot.metric.learned, "learned", arrays),
+        "learned": pack(snapshot.metric.learned, "learned", arrays),
         "issued": snapshot.issued,
         "segments": [
             _describe_segment(segment, f"segment.{n}.", arrays, threads(settings.n_jobs))
@@ -97,32 +98,6 @@ def _describe_segment(segment: Segment, prefix: str, arrays: Arrays, cores: int)
     return described | {"first": int(segment.ids[0]), "count": len(segment.ids)}
 
 
-def _pack(value: Any, name: str, arrays: Arrays) -> Any:
-    """Move a parameter's arrays to `arrays`. Containers are tagged, so that none is ambiguous."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        arrays[name] = value
-        return {"array": name}
-    if isinstance(value, np.ndarray | np.generic):
-        return _pack(value.tolist(), name, arrays)
-    if isinstance(value, dict):
-        return {"dict": _pack([[key, item] for key, item in value.items()], name, arrays)}
-    if isinstance(value, list | tuple):
-        items = [_pack(item, f"{name}.{at}", arrays) for at, item in enumerate(value)]
-        return {"tuple": items} if isinstance(value, tuple) else items
-    return value
-
-
-def _unpack(value: Any, arrays: Arrays) -> Any:
-    if isinstance(value, list):
-        return [_unpack(item, arrays) for item in value]
-    if not isinstance(value, dict):
-        return value
-    ((tag, inner),) = value.items()
-    if tag == "array":
-        return np.array(arrays[inner], order="C")
-    return {"dict": dict, "tuple": tuple}[tag](_unpack(inner, arrays))
-
-
 def restore(
     header: Header, arrays: Arrays, metrics: list[Any], n_jobs: int | None
 ) -> tuple[Settings, Snapshot | None]:
@@ -135,7 +110,7 @@ def restore(
             header["metrics"], itertools.chain(given, itertools.repeat(None)), strict=False
         )
         found = iter([_metric(*pair) for pair in expected])
-        params = _unpack(header["params"], arrays)
+        params = unpack(header["params"], arrays)
         options = header["algorithm"], n_jobs, header["recall"], header["seed"]
         settings = Settings.of(None, params, *options, find=lambda _: next(found))
         settings = dataclasses.replace(settings, dim=whole_number(header["dim"], "dim"))
@@ -177,7 +152,7 @@ def check_version(version: int) -> None:
 
 def _restore_snapshot(settings: Settings, header: Header, arrays: Arrays) -> Snapshot:
     schema = _restore_schema(settings, header)
-    snapshot = Snapshot.knowing(settings, schema, _unpack(header["learned"], arrays))
+    snapshot = Snapshot.knowing(settings, schema, unpack(header["learned"], arrays))
     issued = whole_number(header["issued"], "issued", least=0)
     calibration = np.array(arrays["calibration"], order="C") if "calibration" in arrays else None
     snapshot = dataclasses.replace(snapshot, issued=issued, calibration=calibration)
