@@ -4,9 +4,9 @@ pub mod error;
 
 pub mod memory;
 
-mod groups;
+mod buckets;
 
-pub mod rows;
+pub mod storage;
 
 pub mod pool;
 
@@ -20,7 +20,7 @@ pub mod collect;
 
 mod filter;
 
-pub mod index;
+pub mod algorithm;
 
 #[cfg(feature = "python")]
 mod bindings;

@@ -9,7 +9,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::{Borrowed, intern};
 
-use crate::rows::{Columns, Rows, Values};
+use crate::storage::{Columns, Rows, Values};
 
 /// The values of a C-ordered, aligned array, which it keeps alive.
 ///

@@ -67,8 +67,8 @@ mod _knnkit {
     use super::routine::Routine;
     #[pymodule_export]
     use super::search::{Searcher, merge, pairwise};
-    use crate::rows::Rows;
     use crate::simd::Level;
+    use crate::storage::Rows;
 
     #[pymodule_export]
     const MAX_FORMULA_STEPS: usize = crate::metric::formula::MAX_NODES;

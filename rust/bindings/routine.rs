@@ -14,8 +14,8 @@ use crate::metric::{
     self, Block, BlockFunction, Compiled, Counts, Kind, Metric, Native, Norm, Picked, Scratch,
     Shape,
 };
-use crate::rows::Rows;
 use crate::simd::Level;
+use crate::storage::Rows;
 
 /// A metric with its parameters bound, for rows of one width.
 #[pyclass(frozen, module = "knnkit._knnkit")]

@@ -10,13 +10,13 @@ use pyo3::prelude::*;
 use super::arrays::Array;
 use super::routine::Routine;
 use super::run;
+use crate::algorithm::{self, Index, Method, Options, Structure};
 use crate::collect::{
     Goal, Lists, Mask, Merge, Ragged, Scored, Source, fill_counts, fill_table, gather_lists,
 };
 use crate::error::{Result, ensure};
-use crate::index::{self, Index, Method, Options, Structure};
 use crate::pool::Job;
-use crate::rows::Rows;
+use crate::storage::Rows;
 
 /// The package's `Request`: `k`, ties, radii, allowed rows, excluded rows, and removal stamps.
 #[derive(FromPyObject)]
@@ -118,7 +118,7 @@ impl Searcher {
     ) -> PyResult<Self> {
         let method = match algorithm {
             "direct" => Method::Direct,
-            "brute" => Method::Brute,
+            "brute" => Method::Scan,
             "kd_tree" => Method::KdTree,
             "ball_tree" => Method::BallTree,
             "ivf" => Method::Ivf { seed },
@@ -224,7 +224,7 @@ impl Searcher {
     fn held_out(py: Python<'_>, len: u32) -> Bound<'_, PyArray1<i64>> {
         PyArray1::from_iter(
             py,
-            (0..len).filter(|&row| index::is_held_out(row, len as usize)).map(i64::from),
+            (0..len).filter(|&row| algorithm::is_held_out(row, len as usize)).map(i64::from),
         )
     }
 
@@ -279,7 +279,7 @@ pub fn pairwise(
 ) -> PyResult<()> {
     out.fill(py, |out| {
         run(py, routine.threads(threads), None, |job| {
-            index::pairwise(job, &routine.metric, &queries, &rows, out)
+            algorithm::pairwise(job, &routine.metric, &queries, &rows, out)
         })
     })
 }

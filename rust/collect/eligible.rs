@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::Store;
-use super::twins::Twins;
+use super::duplicates::Duplicates;
 use crate::error::{Result, ensure};
 
 /// A list of numbers for each query.
@@ -63,9 +63,9 @@ impl Mask<'_> {
 pub struct Eligible<'a> {
     mask: Mask<'a>,
     exclude: Option<Ragged<'a>>,
-    twins: Option<&'a Twins>,
-    /// Stands in for `twins`, with the mask already applied.
-    allowed_twins: Option<Twins>,
+    duplicates: Option<&'a Duplicates>,
+    /// Stands in for `duplicates`, with the mask already applied.
+    allowed_duplicates: Option<Duplicates>,
 }
 
 impl<'a> Eligible<'a> {
@@ -79,16 +79,18 @@ impl<'a> Eligible<'a> {
         let fits = mask.allow.is_none_or(|allow| allow.len() == len)
             && mask.removed.is_none_or(|(stamps, _)| stamps.len() == len);
         ensure!(fits, "expected a mask of {len} rows");
-        let twins = store.twins.as_ref();
-        let allowed_twins = match twins {
-            Some(twins) if !mask.is_empty() => twins.restricted(|row| mask.allows(row), queries)?,
+        let duplicates = store.duplicates.as_ref();
+        let allowed_duplicates = match duplicates {
+            Some(duplicates) if !mask.is_empty() => {
+                duplicates.restricted(|row| mask.allows(row), queries)?
+            }
             _ => None,
         };
         Ok(Self {
-            mask: if allowed_twins.is_some() { Mask::default() } else { mask },
+            mask: if allowed_duplicates.is_some() { Mask::default() } else { mask },
             exclude,
-            twins,
-            allowed_twins,
+            duplicates,
+            allowed_duplicates,
         })
     }
 
@@ -104,7 +106,7 @@ impl<'a> Eligible<'a> {
     /// Whether all queries are denied some row.
     #[inline(always)]
     pub fn is_masked(&self) -> bool {
-        !self.mask.is_empty() || self.allowed_twins.is_some()
+        !self.mask.is_empty() || self.allowed_duplicates.is_some()
     }
 
     /// Whether any query is denied any row.
@@ -116,10 +118,10 @@ impl<'a> Eligible<'a> {
     /// The rows that an indexed row stands for.
     #[inline(always)]
     pub fn group<'b>(&'b self, row: &'b u32) -> &'b [u32] {
-        self.allowed_twins
+        self.allowed_duplicates
             .as_ref()
-            .or(self.twins)
-            .map_or(std::slice::from_ref(row), |twins| twins.led_by(*row))
+            .or(self.duplicates)
+            .map_or(std::slice::from_ref(row), |duplicates| duplicates.led_by(*row))
     }
 
     #[inline(always)]

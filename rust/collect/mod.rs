@@ -6,12 +6,12 @@
 mod batch;
 mod best;
 mod chosen;
+mod duplicates;
 mod eligible;
 mod merge;
 mod output;
 mod shortlist;
 mod store;
-mod twins;
 
 pub use batch::Batch;
 pub use best::{Goal, Neighbor};
@@ -24,7 +24,7 @@ pub use store::Store;
 use std::sync::atomic::AtomicUsize;
 
 use crate::pool::Job;
-use crate::rows::Rows;
+use crate::storage::Rows;
 
 /// One search: what is asked, and of which rows.
 pub struct Search<'a> {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::twins::Twins;
+use super::duplicates::Duplicates;
 use crate::error::Result;
 use crate::memory;
 use crate::metric::{Geometry, Metric, Shape, Space};
 use crate::pool::Job;
-use crate::rows::Rows;
 use crate::simd::{Level, Real};
+use crate::storage::Rows;
 
 /// A row of zeros has no direction. Its cosine distance from every row is defined as this.
 pub const BLANK_DISTANCE: f64 = 1.0;
@@ -20,7 +20,7 @@ pub struct Store {
     pub order: Vec<u32>,
     /// Rows that have no point in the space, and so no slot.
     pub blanks: Vec<u32>,
-    pub(super) twins: Option<Twins>,
+    pub(super) duplicates: Option<Duplicates>,
     /// Where filters work, if the algorithm has any.
     pub space: Option<Space>,
 }
@@ -29,14 +29,14 @@ impl Store {
     /// Gives a slot to each row or, if `grouped`, to the first of each group of identical rows.
     /// By default rows are grouped where that pays.
     pub fn new(job: &Job, rows: Rows, metric: Arc<Metric>, grouped: Option<bool>) -> Result<Self> {
-        let grouped = grouped.unwrap_or_else(|| Twins::abound(&rows));
-        let twins = grouped.then(|| Twins::find(job, &rows)).transpose()?;
+        let grouped = grouped.unwrap_or_else(|| Duplicates::abound(&rows));
+        let duplicates = grouped.then(|| Duplicates::find(job, &rows)).transpose()?;
         let mut order = memory::collect(0..rows.len() as u32)?;
-        if let Some(twins) = &twins {
-            order.retain(|&row| !twins.led_by(row).is_empty());
+        if let Some(duplicates) = &duplicates {
+            order.retain(|&row| !duplicates.led_by(row).is_empty());
             order.shrink_to_fit();
         }
-        let mut store = Self { rows, metric, order, blanks: Vec::new(), twins, space: None };
+        let mut store = Self { rows, metric, order, blanks: Vec::new(), duplicates, space: None };
         if store.geometry().is_some_and(|geometry| geometry.shape == Shape::Direction) {
             store.blanks =
                 store.order.extract_if(.., |&mut row| store.rows.is_blank(row)).collect();
@@ -45,7 +45,7 @@ impl Store {
     }
 
     pub fn is_grouped(&self) -> bool {
-        self.twins.is_some()
+        self.duplicates.is_some()
     }
 
     pub fn level(&self) -> Level {

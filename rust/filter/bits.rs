@@ -98,7 +98,7 @@ struct BitSieve<'a> {
 impl Sieve for BitSieve<'_> {
     type Kernel = BitMismatch;
     type Score = i32;
-    type Gate = ();
+    type Factors = ();
 
     #[inline(always)]
     fn strips(&self) -> &Strips<i32> {
@@ -112,7 +112,7 @@ impl Sieve for BitSieve<'_> {
     }
 
     #[inline(always)]
-    fn gate(&self, _: usize, bound: f64) -> ((), i32) {
+    fn threshold(&self, _: usize, bound: f64) -> ((), i32) {
         ((), (bound * self.unit + 0.01) as i32)
     }
 

@@ -16,8 +16,8 @@ use crate::kernel::{ByteGap, ByteMismatch, ByteOverlap, Kernel, Strips};
 use crate::memory;
 use crate::metric::{Norm, Space};
 use crate::pool::Job;
-use crate::rows::sample;
 use crate::simd::*;
+use crate::storage::sample;
 
 /// The test runs in `f32`. This share of each of its terms covers their rounding.
 const MARGIN: f64 = 1.0 / (1 << 20) as f64;
@@ -235,7 +235,7 @@ impl<K: GridKernel> Sieve for GridSieve<'_, K> {
     type Kernel = K;
     type Score = f32;
     /// The query's excess.
-    type Gate = f32;
+    type Factors = f32;
 
     #[inline(always)]
     fn strips(&self) -> &Strips<i32> {
@@ -248,7 +248,7 @@ impl<K: GridKernel> Sieve for GridSieve<'_, K> {
     }
 
     #[inline(always)]
-    fn gate(&self, q: usize, bound: f64) -> (f32, f32) {
+    fn threshold(&self, q: usize, bound: f64) -> (f32, f32) {
         let query = &self.placed[q];
         (
             query.excess as f32,

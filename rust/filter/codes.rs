@@ -43,7 +43,7 @@ impl Precision {
 /// What is known of a rounded point.
 #[derive(Clone, Copy)]
 pub struct Rounded {
-    /// Exact in `f32`.
+    /// Unfiltered in `f32`.
     pub scale: f64,
     /// At least the length of what was lost.
     pub error: f64,

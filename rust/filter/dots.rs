@@ -159,7 +159,7 @@ impl<K: Kernel<Word = i32>> Sieve for DotSieve<'_, K> {
     type Kernel = K;
     type Score = f32;
     /// The factors of the row's error and of its scaled sum.
-    type Gate = (f32, f32);
+    type Factors = (f32, f32);
 
     #[inline(always)]
     fn strips(&self) -> &Strips<i32> {
@@ -172,7 +172,7 @@ impl<K: Kernel<Word = i32>> Sieve for DotSieve<'_, K> {
     }
 
     #[inline(always)]
-    fn gate(&self, q: usize, bound: f64) -> ((f32, f32), f32) {
+    fn threshold(&self, q: usize, bound: f64) -> ((f32, f32), f32) {
         let query = &self.queries.rounded[q];
         let square = query.squared_length();
         let (of_error, of_sum, limit) = if self.rows.norm == Norm::Dot {

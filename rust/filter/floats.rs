@@ -82,7 +82,7 @@ struct Queries<T> {
     dim: usize,
     points: Vec<T>,
     /// A computed norm is off by at most its query's margin, plus `error` times itself. The
-    /// gauge's slack covers underflow.
+    /// bound map's slack covers underflow.
     margins: Vec<f64>,
     error: f64,
 }
@@ -146,7 +146,7 @@ struct FloatSieve<'a, K: Kernel, const SQUARED: bool> {
 impl<T: Real, K: Kernel<Word = T>, const SQUARED: bool> Sieve for FloatSieve<'_, K, SQUARED> {
     type Kernel = K;
     type Score = T;
-    type Gate = ();
+    type Factors = ();
 
     #[inline(always)]
     fn strips(&self) -> &Strips<T> {
@@ -159,7 +159,7 @@ impl<T: Real, K: Kernel<Word = T>, const SQUARED: bool> Sieve for FloatSieve<'_,
     }
 
     #[inline(always)]
-    fn gate(&self, q: usize, bound: f64) -> ((), T) {
+    fn threshold(&self, q: usize, bound: f64) -> ((), T) {
         let limit = bound + bound.abs() * 2.0 * self.queries.error + 2.0 * self.queries.margins[q];
         ((), T::round_from(if SQUARED { limit * limit } else { limit }))
     }

@@ -8,11 +8,11 @@ mod bits;
 mod byte_grid;
 mod codes;
 mod dots;
-mod exact;
 mod floats;
 mod inverted;
 mod prefix;
 mod sieve;
+mod unfiltered;
 
 use std::ops::Range;
 
@@ -20,10 +20,10 @@ pub use bits::Bits;
 pub use byte_grid::ByteGrid;
 pub use codes::{Codes, Precision, Rounded};
 pub use dots::Dots;
-pub use exact::Exact;
 pub use floats::Floats;
 pub use inverted::Inverted;
 pub use prefix::{PROBED_K, Prefix};
+pub use unfiltered::Unfiltered;
 
 use crate::collect::{Batch, Store};
 use crate::error::Result;

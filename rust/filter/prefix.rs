@@ -17,8 +17,8 @@ use crate::kernel::{Kernel, STRIP, Strips, with_byte_dot};
 use crate::memory::{self, Aligned};
 use crate::metric::Norm;
 use crate::pool::{Job, blocks};
-use crate::rows::sample;
 use crate::simd::*;
+use crate::storage::sample;
 
 /// Rows that the components are found from.
 const SAMPLE: usize = 1536;
@@ -164,7 +164,7 @@ impl<K: Kernel<Word = i32>> Pass for PrefixPass<'_, K> {
 impl<K: Kernel<Word = i32>> Sieve for PrefixSieve<'_, K> {
     type Kernel = K;
     type Score = f32;
-    type Gate = (f32, f32);
+    type Factors = (f32, f32);
 
     #[inline(always)]
     fn strips(&self) -> &Strips<i32> {
@@ -177,13 +177,13 @@ impl<K: Kernel<Word = i32>> Sieve for PrefixSieve<'_, K> {
     }
 
     #[inline(always)]
-    fn gate(&self, q: usize, bound: f64) -> ((f32, f32), f32) {
-        self.heads.gate(q, bound)
+    fn threshold(&self, q: usize, bound: f64) -> ((f32, f32), f32) {
+        self.heads.threshold(q, bound)
     }
 
     #[inline(always)]
-    fn scores<S: Backend>(&self, sums: i32x16<S>, slot: usize, gate: &(f32, f32)) -> f32x16<S> {
-        self.heads.scores(sums, slot, gate)
+    fn scores<S: Backend>(&self, sums: i32x16<S>, slot: usize, factors: &(f32, f32)) -> f32x16<S> {
+        self.heads.scores(sums, slot, factors)
     }
 
     #[inline(always)]

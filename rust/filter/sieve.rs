@@ -27,19 +27,19 @@ pub trait Sieve {
     /// Has as many lanes as the kernel's word.
     type Score: Word;
     /// What the test needs to know of one query and its bound.
-    type Gate: Copy;
+    type Factors: Copy;
 
     fn strips(&self) -> &Strips<Sum<Self>>;
     /// A query's code, and the value that its sums start from.
     fn query(&self, q: usize) -> (&[Sum<Self>], Sum<Self>);
     /// A row may be within `bound` only if its score is at most the one returned.
-    fn gate(&self, q: usize, bound: f64) -> (Self::Gate, Self::Score);
+    fn threshold(&self, q: usize, bound: f64) -> (Self::Factors, Self::Score);
     /// The scores of the strip that starts at `slot`.
     fn scores<S: Backend>(
         &self,
         sums: Vector<Self::Kernel, S>,
         slot: usize,
-        gate: &Self::Gate,
+        gate: &Self::Factors,
     ) -> Scores<Self, S>;
     /// A lower and an upper limit on the norm of a pair.
     fn limits<S: Backend>(&self, simd: S, sum: Sum<Self>, slot: usize, q: usize) -> (f64, f64);
@@ -132,11 +132,11 @@ impl<V: Sieve> Sweep<'_, '_, V> {
         let first = queries[0] as usize;
         let (code, start) = sieve.query(first);
         let (mut codes, mut starts, mut gates) =
-            ([code; Q], [start; Q], [sieve.gate(first, self.batch.bounds[first]); Q]);
+            ([code; Q], [start; Q], [sieve.threshold(first, self.batch.bounds[first]); Q]);
         for place in 1..Q {
             let q = *queries.get(place).unwrap_or(&queries[0]) as usize;
             (codes[place], starts[place]) = sieve.query(q);
-            gates[place] = sieve.gate(q, self.batch.bounds[q]);
+            gates[place] = sieve.threshold(q, self.batch.bounds[q]);
         }
         if self.batch.chosen.is_some() {
             // Such a query has survivors in most tiles, and was last seen long ago.
@@ -189,18 +189,18 @@ impl<V: Sieve> Sweep<'_, '_, V> {
         simd: S,
         q: usize,
         sums: &[Vector<V::Kernel, S>],
-    ) -> Result<(V::Gate, V::Score)> {
+    ) -> Result<(V::Factors, V::Score)> {
         let mut offered = !low_bits(self.slots.len());
         // Every row passes a query that has no bound yet, so the best few first give it one.
         if let Some(k @ ..=STRIP) =
             self.batch.search.goal.k.filter(|_| self.batch.bounds[q] == f64::INFINITY)
         {
-            let gate = self.sieve.gate(q, 0.0).0;
+            let gate = self.sieve.threshold(q, 0.0).0;
             offered |=
                 self.offer(simd, q, sums, (gate, self.kth_score(simd, sums, &gate, k)), offered)?;
         }
-        self.offer(simd, q, sums, self.sieve.gate(q, self.batch.bounds[q]), offered)?;
-        Ok(self.sieve.gate(q, self.batch.bounds[q]))
+        self.offer(simd, q, sums, self.sieve.threshold(q, self.batch.bounds[q]), offered)?;
+        Ok(self.sieve.threshold(q, self.batch.bounds[q]))
     }
 
     /// A score that `k` rows of the tile reach, and few more: the k-th of 16 lanes' minima.
@@ -209,7 +209,7 @@ impl<V: Sieve> Sweep<'_, '_, V> {
         &self,
         simd: S,
         sums: &[Vector<V::Kernel, S>],
-        gate: &V::Gate,
+        gate: &V::Factors,
         k: usize,
     ) -> V::Score {
         let (lanes, first) = (Sum::<V>::LANES, self.slots.start);
@@ -240,7 +240,7 @@ impl<V: Sieve> Sweep<'_, '_, V> {
         simd: S,
         q: usize,
         sums: &[Vector<V::Kernel, S>],
-        (gate, limit): (V::Gate, V::Score),
+        (gate, limit): (V::Factors, V::Score),
         offered: u64,
     ) -> Result<u64> {
         let (sieve, base, lanes, first) =

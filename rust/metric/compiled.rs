@@ -8,8 +8,8 @@ use super::{Block, Picked, Routine, Scratch};
 use crate::error::{Result, ensure};
 use crate::memory::Aligned;
 use crate::pool::blocks;
-use crate::rows::Rows;
 use crate::simd::Level;
+use crate::storage::Rows;
 
 /// Calls shrink until they take less than this, so that Ctrl-C is noticed.
 const LONGEST_CALL: Duration = Duration::from_millis(20);

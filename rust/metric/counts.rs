@@ -5,8 +5,8 @@ use super::formula::{Node, Op, validate};
 use super::{Block, Picked, Routine, Scratch};
 use crate::error::{Result, ensure};
 use crate::memory::Aligned;
-use crate::rows::Rows;
 use crate::simd::*;
+use crate::storage::Rows;
 
 /// Pairs per pass over the formula: enough to hide its dispatch, few enough for the L1 cache.
 const PAIRS: usize = 256;

@@ -14,13 +14,13 @@ pub use counts::Counts;
 pub use fold::squared_length;
 pub use geometry::{Geometry, Norm, Shape};
 pub use native::{Kind, Native};
-pub use space::{Gauge, Space, largest, magnitude, total};
+pub use space::{BoundMap, Space, largest, magnitude, total};
 
 use crate::error::{Result, ensure};
 use crate::memory::Aligned;
 use crate::pool::Job;
-use crate::rows::Rows;
 use crate::simd::*;
+use crate::storage::Rows;
 
 /// Blocks are sized by their rows, so sparse queries with more entries than this are taken in parts.
 const MOST_ENTRIES: usize = 1 << 16;

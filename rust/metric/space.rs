@@ -10,8 +10,8 @@ use super::{Geometry, Norm, Shape};
 use crate::error::Result;
 use crate::memory;
 use crate::pool::{Job, blocks};
-use crate::rows::{Rows, sample};
 use crate::simd::*;
+use crate::storage::{Rows, sample};
 
 /// Rows that the centre and the scale are estimated from.
 const SAMPLE: usize = 128;
@@ -36,7 +36,7 @@ pub struct Space {
 ///
 /// A *bound* is in the norm's units. No row whose norm exceeds a query's bound can be returned.
 #[derive(Clone, Copy)]
-pub struct Gauge {
+pub struct BoundMap {
     /// Spans are multiplied by this, after `offset` is taken off.
     unit: f64,
     offset: f64,
@@ -48,7 +48,7 @@ pub struct Gauge {
     ceiling: f64,
 }
 
-impl Gauge {
+impl BoundMap {
     /// For bounds that are distances already.
     pub const IDENTITY: Self = Self {
         unit: 1.0,
@@ -215,7 +215,7 @@ impl Space {
         }
     }
 
-    /// Writes a query's point, and returns its gauge.
+    /// Writes a query's point, and returns its bound map.
     #[inline(always)]
     pub fn probe<S: Backend>(
         &self,
@@ -223,9 +223,9 @@ impl Space {
         queries: &Rows,
         query: u32,
         point: &mut [f64],
-    ) -> Gauge {
+    ) -> BoundMap {
         let error = reference_error(self.dim);
-        let plain = Gauge { growth: 1.0 + error, ..Gauge::IDENTITY };
+        let plain = BoundMap { growth: 1.0 + error, ..BoundMap::IDENTITY };
         if self.geometry.norm == Norm::Dot {
             // Only rows are centred: q.r = q.(r - centre) + q.centre.
             queries.load(&[query], self.width(), point);
@@ -235,9 +235,9 @@ impl Space {
             multiply(point, own_scale);
             let unit = own_scale * self.scale;
             return if (1e-250..1e250).contains(&unit) {
-                Gauge { unit, offset, slack: 16.0 * error * total(simd, point), ..plain }
+                BoundMap { unit, offset, slack: 16.0 * error * total(simd, point), ..plain }
             } else {
-                Gauge { slack: f64::INFINITY, ..plain }
+                BoundMap { slack: f64::INFINITY, ..plain }
             };
         }
         if self.geometry.norm == Norm::Mismatch {
@@ -258,7 +258,7 @@ impl Space {
         let length = total(simd, point);
         let distortion = self.geometry.distortion;
         let ceiling = (self.reach / 2.0 - length).min(overflow * self.scale / distortion);
-        Gauge {
+        BoundMap {
             unit: self.scale,
             offset: 0.0,
             growth: 1.0 + error + 8.0 * self.precision,

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use crate::algorithm::{Index, Method, Options};
 use crate::collect::{Goal, Lists, gather_lists};
-use crate::index::{Index, Method, Options};
 use crate::metric::formula::{Formula, Node};
 use crate::metric::{Kind, Metric, Native, Routine};
 use crate::pool::Job;
-use crate::rows::{Rows, Values};
 use crate::simd::Level;
+use crate::storage::{Rows, Values};
 
 const KINDS: [Kind; 6] = [
     Kind::Euclidean,
@@ -97,10 +97,10 @@ proptest! {
         let [rows, queries] = [len, 13].map(|len| (0..len * dim).map(|_| value()).collect::<Vec<_>>());
         let expected = nearest(&rows, &queries, dim, k, |a, b| distance(kind, a, b));
         let methods: &[Method] = match kind {
-            Kind::InnerProduct => &[Method::Brute, Method::Ivf { seed }],
-            Kind::HammingCount => &[Method::Brute, Method::BallTree],
-            Kind::Manhattan | Kind::Chebyshev => &[Method::Brute, Method::BallTree, Method::KdTree],
-            _ => &[Method::Brute, Method::BallTree, Method::KdTree, Method::Ivf { seed }, Method::Lsh { seed }],
+            Kind::InnerProduct => &[Method::Scan, Method::Ivf { seed }],
+            Kind::HammingCount => &[Method::Scan, Method::BallTree],
+            Kind::Manhattan | Kind::Chebyshev => &[Method::Scan, Method::BallTree, Method::KdTree],
+            _ => &[Method::Scan, Method::BallTree, Method::KdTree, Method::Ivf { seed }, Method::Lsh { seed }],
         };
         let data = [dense(&rows, dim, narrow), dense(&queries, dim, narrow)];
         for level in Level::available() {
@@ -120,7 +120,7 @@ proptest! {
         let data = codes.map(|codes| Rows::bits(Arc::new(codes), 8 * bytes).unwrap());
         for level in Level::available() {
             let native = Native::new(Kind::HammingCount, 8 * bytes, &[], &[]).unwrap();
-            prop_assert_eq!(&search(level, native, Method::Brute, &data, k), &expected);
+            prop_assert_eq!(&search(level, native, Method::Scan, &data, k), &expected);
         }
     }
 
@@ -138,7 +138,7 @@ proptest! {
         for level in Level::available() {
             let node = |(name, args): (_, &[usize])| Node::new(name, args, if args.is_empty() { columns.clone() } else { Vec::new() }).unwrap();
             let formula = Formula::new(steps.map(node).into(), dim).unwrap();
-            prop_assert_eq!(&search(level, formula, Method::Brute, &data, 5), &expected);
+            prop_assert_eq!(&search(level, formula, Method::Scan, &data, 5), &expected);
         }
     }
 }

@@ -8,7 +8,7 @@ use super::shortlist::Shortlist;
 use super::{Chosen, Search};
 use crate::error::Result;
 use crate::memory::{self, Aligned};
-use crate::metric::{Gauge, Scratch};
+use crate::metric::{BoundMap, Scratch};
 use crate::simd::dispatch;
 
 /// Room in a shortlist besides four candidates per neighbour. A full one is scored, never cut.
@@ -22,7 +22,7 @@ const BATCH_BYTES: usize = 128 << 20;
 struct Collector {
     best: Best,
     shortlist: Shortlist,
-    gauge: Gauge,
+    bound_map: BoundMap,
     /// When counting: rows with an upper limit below this count without being scored.
     certain: f64,
     /// Work on rows that turned out too far, in false alarms.
@@ -93,7 +93,7 @@ impl<'a> Batch<'a> {
         self.collectors.resize_with(len.max(self.collectors.len()), || Collector {
             best: Best::default(),
             shortlist: Shortlist::default(),
-            gauge: Gauge::IDENTITY,
+            bound_map: BoundMap::IDENTITY,
             certain: f64::NEG_INFINITY,
             wasted: 0,
         });
@@ -104,7 +104,7 @@ impl<'a> Batch<'a> {
                 let points = self.points.scratch(queries.len() * space.width())?;
                 let each = points.chunks_exact_mut(space.width()).zip(collectors).zip(queries);
                 dispatch!(store.level(), simd => for ((point, collector), &query) in each {
-                    collector.gauge = space.probe(simd, self.search.queries, query, point);
+                    collector.bound_map = space.probe(simd, self.search.queries, query, point);
                 });
                 visit(points);
             }
@@ -121,7 +121,7 @@ impl<'a> Batch<'a> {
         collector.shortlist.reset(goal.k);
         collector.wasted = 0;
         if let (true, Some(space)) = (goal.counting, &store.space) {
-            collector.certain = collector.gauge.inner(space.geometry.span(goal.radius(query)));
+            collector.certain = collector.bound_map.inner(space.geometry.span(goal.radius(query)));
         }
         self.bounds[q] = f64::INFINITY;
         self.tighten(q);
@@ -143,14 +143,14 @@ impl<'a> Batch<'a> {
     /// Starts to fetch what an offer to this query touches.
     #[inline(always)]
     pub fn prefetch(&self, q: usize) {
-        let Collector { shortlist, gauge, .. } = &self.collectors[q];
-        memory::prefetch(std::slice::from_ref(gauge));
+        let Collector { shortlist, bound_map, .. } = &self.collectors[q];
+        memory::prefetch(std::slice::from_ref(bound_map));
         shortlist.prefetch();
         self.chosen.iter().for_each(|chosen| chosen.prefetch(q));
     }
 
-    pub fn gauge(&self, q: usize) -> &Gauge {
-        &self.collectors[q].gauge
+    pub fn bound_map(&self, q: usize) -> &BoundMap {
+        &self.collectors[q].bound_map
     }
 
     /// The greatest distance that the query can still return.
@@ -166,7 +166,7 @@ impl<'a> Batch<'a> {
 
     /// Brings the bound down to the limit on distances.
     fn tighten(&mut self, q: usize) {
-        let Collector { best, gauge, .. } = &mut self.collectors[q];
+        let Collector { best, bound_map, .. } = &mut self.collectors[q];
         best.trim_if_due();
         let span = self
             .search
@@ -175,7 +175,7 @@ impl<'a> Batch<'a> {
             .as_ref()
             .map_or(best.limit(), |space| space.geometry.span(best.limit()));
         if best.limit() < f64::INFINITY {
-            self.bounds[q] = self.bounds[q].min(gauge.outer(span));
+            self.bounds[q] = self.bounds[q].min(bound_map.outer(span));
         }
     }
 }

@@ -39,7 +39,7 @@ impl Batch<'_> {
                 collector.shortlist.push(simd, Candidate { lower, upper, row });
             }
         }
-        collector.shortlist.tighten(&mut self.bounds[q], |upper| collector.gauge.widen(upper));
+        collector.shortlist.tighten(&mut self.bounds[q], |upper| collector.bound_map.widen(upper));
         if collector.shortlist.candidates.len() >= self.capacity { self.relieve(q) } else { Ok(()) }
     }
 

@@ -6,7 +6,7 @@ use super::query::Query;
 use super::{Inverted, Posting, RUN, TILE};
 use crate::collect::{Batch, Search, Store};
 use crate::error::Result;
-use crate::filter::{Exact, Filter, Pass};
+use crate::filter::{Filter, Pass, Unfiltered};
 use crate::memory::{self, Aligned};
 use crate::metric::Norm;
 use crate::pool::blocks;
@@ -17,7 +17,7 @@ const WALK_SHARE: usize = 64;
 
 impl Filter for Inverted {
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
-        let (overlaps, exact) = (Aligned::zeroed(RUN)?, Exact.begin(batch)?);
+        let (overlaps, exact) = (Aligned::zeroed(RUN)?, Unfiltered.begin(batch)?);
         let seen = memory::zeroed(self.lengths.len().div_ceil(64))?;
         Ok(match self.geometry.norm {
             Norm::L1 => Box::new(Accumulator::<true> { index: self, overlaps, seen, exact }),
@@ -111,7 +111,7 @@ impl<const MANHATTAN: bool> Accumulator<'_, MANHATTAN> {
     ) -> Result {
         self.scatter(run, query);
         let (lengths, dense) = (&*self.index.lengths, &*self.index.dense);
-        let mut gate = query.gate(batch.bounds[q]);
+        let mut threshold = query.threshold(batch.bounds[q]);
         for (slots, overlaps) in blocks(run.clone(), TILE).zip(self.overlaps.chunks_exact_mut(TILE))
         {
             let mut sums = [splat(simd, 0f32); TILE / 16];
@@ -134,7 +134,7 @@ impl<const MANHATTAN: bool> Accumulator<'_, MANHATTAN> {
             for at in 0..sums.len() {
                 sums[at] =
                     sums[at].mul_add(-2.0, load(simd, &lengths[16 * at..]) * query.share as f32);
-                passed |= sums[at].simd_le(gate).to_bitmask() << (16 * at);
+                passed |= sums[at].simd_le(threshold).to_bitmask() << (16 * at);
             }
             if passed != 0 {
                 let scores = sums;
@@ -142,7 +142,7 @@ impl<const MANHATTAN: bool> Accumulator<'_, MANHATTAN> {
                     query.limits(slots.start + at, scores[at / 16][at % 16], lengths[at])
                 };
                 batch.offer_limits(simd, q, passed & low_bits(slots.len()), limits)?;
-                gate = query.gate(batch.bounds[q]);
+                threshold = query.threshold(batch.bounds[q]);
             }
         }
         Ok(())
@@ -197,7 +197,7 @@ impl<const MANHATTAN: bool> Accumulator<'_, MANHATTAN> {
         }
         for slot in index.by_length.iter().map(|&slot| slot as usize).filter(apart) {
             let score = score(&query, slot, 0.0);
-            if score > query.gate(batch.bounds[q]) {
+            if score > query.threshold(batch.bounds[q]) {
                 break;
             }
             batch.offer_limits(simd, q, 1, |_| query.limits(slot, score, index.lengths[slot]))?;

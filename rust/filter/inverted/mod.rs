@@ -16,8 +16,8 @@ use crate::error::Result;
 use crate::memory::{self, Aligned};
 use crate::metric::{Geometry, Norm, Shape, magnitude};
 use crate::pool::Job;
-use crate::rows::Rows;
 use crate::simd::math;
+use crate::storage::Rows;
 
 /// Slots whose overlaps are summed together.
 const RUN: usize = 4096;

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::{Column, Inverted};
 use crate::metric::{Geometry, Norm, Shape};
-use crate::rows::Rows;
 use crate::simd::math;
+use crate::storage::Rows;
 
 /// Covers underflow in `f32`, where the largest stored value is near one.
 const FLOOR: f64 = 1e-30;
@@ -27,7 +27,7 @@ pub struct Query {
 impl Query {
     /// The highest score, `share * length_r - 2 overlap`, of a row that may be within `bound`.
     #[inline(always)]
-    pub fn gate(&self, bound: f64) -> f32 {
+    pub fn threshold(&self, bound: f64) -> f32 {
         let norm = if self.rooted { (bound * self.unit).powi(2) } else { bound * self.unit };
         let limit = norm - self.share * self.length + FLOOR;
         (limit + limit.abs() * 1e-6) as f32

@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::op::Each;
 use crate::error::Result;
 use crate::metric::{Block, Routine, Scratch};
-use crate::rows::Rows;
 use crate::simd::*;
+use crate::storage::Rows;
 
 /// A register holds a multiple of this many rows, or queries, side by side.
 pub const LEAST_LANES: usize = 16;

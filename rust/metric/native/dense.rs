@@ -6,8 +6,8 @@ use super::narrow::{Narrow, transposed};
 use crate::error::Result;
 use crate::metric::fold::{Fold, join, squared_length};
 use crate::metric::{Block, Kind, Scratch, largest};
-use crate::rows::Stored;
 use crate::simd::*;
+use crate::storage::Stored;
 
 /// Queries that meet eight rows at once where there are 32 registers, so that loads are shared.
 const TOGETHER: usize = 3;

@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::metric::by_column::ByColumn;
 use crate::metric::fold::{Fold, join, total};
 use crate::metric::{Block, Picked, Scratch};
-use crate::rows::Rows;
 use crate::simd::*;
+use crate::storage::Rows;
 
 /// Every pair of a block.
 struct Sweep<'a> {

@@ -2,10 +2,10 @@
 
 use super::centroids::Centroids;
 use super::chooser::{Choice, Chooser, Wanted};
+use crate::algorithm::is_held_out;
 use crate::collect::Store;
 use crate::error::Result;
 use crate::filter::{Codes, Precision};
-use crate::index::is_held_out;
 use crate::memory::{self, Aligned};
 use crate::pool::Job;
 use crate::simd::dispatch;

@@ -12,8 +12,8 @@ use crate::error::{Result, ensure};
 use crate::memory::{self, Aligned};
 use crate::metric::{Kind, Metric, Native, Norm, squared_length};
 use crate::pool::{Job, blocks};
-use crate::rows::{Rows, sample};
 use crate::simd::*;
+use crate::storage::{Rows, sample};
 
 /// Bits per column. More need fewer candidates, and take longer to scan.
 const BITS_PER_COLUMN: f64 = 1.5;
@@ -142,7 +142,7 @@ impl Lsh {
             job,
             Rows::bits(Arc::new(codes), bits)?,
             hamming.into(),
-            Method::Brute,
+            Method::Scan,
             None,
         )?;
         Ok(Self { planes, seed, codes })

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Brute, bearable};
+use super::{Scan, bearable};
 use crate::collect::{Batch, Eligible, Goal, Mask, Search, Store};
 use crate::error::{Error, Result};
 use crate::filter::{
-    Bits, ByteGrid, Dots, Exact, Filter, Floats, Inverted, PROBED_K, Precision, Prefix,
+    Bits, ByteGrid, Dots, Filter, Floats, Inverted, PROBED_K, Precision, Prefix, Unfiltered,
 };
 use crate::metric::Norm;
 use crate::pool::Job;
-use crate::rows::sample;
 use crate::simd::math::median;
+use crate::storage::sample;
 
 /// Up to this many columns, floats are as fast as bytes and prune better.
 const FEW_COLUMNS: usize = 8;
@@ -27,13 +27,13 @@ const LEAST_FOR_PREFIX: usize = 12_000;
 /// Projecting a row onto one component takes as long as the prefix saves this many queries on it.
 const QUERIES_PER_COMPONENT: usize = 30;
 
-impl Brute {
+impl Scan {
     pub fn new(job: &Job, store: &mut Store) -> Result<Self> {
         if store.rows.is_sparse() {
             let filter: Arc<dyn Filter> =
                 match store.geometry().filter(|geometry| Inverted::serves(geometry)) {
                     Some(geometry) => Arc::new(Inverted::build(job, store, geometry)?),
-                    None => Arc::new(Exact),
+                    None => Arc::new(Unfiltered),
                 };
             return Ok(Self::of(vec![filter]));
         }
@@ -68,7 +68,7 @@ impl Brute {
             }
             filters.push(Arc::new(Floats::<f64>::streaming()));
         } else {
-            filters.push(Arc::new(Exact));
+            filters.push(Arc::new(Unfiltered));
         }
         Ok(Self { prefixable, ..Self::of(filters) })
     }

@@ -4,10 +4,10 @@ use fearless_simd::f32x8;
 
 use super::chooser::{Scores, TILE};
 use super::cluster::Clusters;
+use crate::algorithm::is_held_out;
 use crate::collect::Store;
 use crate::error::Result;
 use crate::filter::{Codes, Precision, Rounded};
-use crate::index::is_held_out;
 use crate::kernel::{Kernel, STRIP, Strips, tile, with_byte_dot};
 use crate::memory::{self, Aligned};
 use crate::metric::squared_length;

@@ -10,16 +10,16 @@ use bytemuck::{Pod, Zeroable};
 
 use super::build::{Partition, Subtree, restore, split_all};
 use super::{GROUP, Gaps, Nodes, Tree};
+use crate::algorithm::Structure;
 use crate::collect::{Batch, Search, Store};
 use crate::error::{Result, ensure};
-use crate::filter::{Bits, ByteGrid, Exact, Filter, Floats};
-use crate::index::Structure;
+use crate::filter::{Bits, ByteGrid, Filter, Floats, Unfiltered};
 use crate::memory;
 use crate::metric::{Block, Metric, Norm, Scratch};
 use crate::pool::Job;
-use crate::rows::Rows;
 use crate::simd::math::sort_key;
 use crate::simd::*;
+use crate::storage::Rows;
 
 /// Rows that a node's pivots are chosen among. More give tighter balls and a slower build.
 const CANDIDATES: usize = 16;
@@ -39,14 +39,14 @@ pub struct Balls(Vec<Node>);
 
 /// Measures from a few stored rows to many others.
 #[derive(Default)]
-pub struct Ruler {
+pub struct PivotDistances {
     scratch: Scratch,
     tile: Vec<f64>,
     /// Per pivot, the lengths to the others.
     lengths: Vec<f64>,
 }
 
-impl Ruler {
+impl PivotDistances {
     fn measure(
         &mut self,
         job: &Job,
@@ -121,7 +121,7 @@ fn leaf_filter(job: &Job, store: &mut Store) -> Result<Box<dyn Filter>> {
     let narrow = store.rows.is_narrow();
     if narrow { store.fit_space::<f32>(job, false) } else { store.fit_space::<f64>(job, false) }?;
     Ok(match &store.space {
-        None => Box::new(Exact),
+        None => Box::new(Unfiltered),
         Some(space) if space.geometry.norm == Norm::Mismatch => {
             Box::new(ByteGrid::build(job, store, space)?)
         }
@@ -135,13 +135,13 @@ fn split(
     metric: &Metric,
     rows: &Rows,
     subtree: &mut Subtree<(), Node>,
-    (ruler, partition): &mut (Ruler, Partition),
+    (pivot_distances, partition): &mut (PivotDistances, Partition),
 ) -> Result {
     let (len, middle) = (subtree.order.len(), subtree.middle());
     let count = CANDIDATES.min(len.isqrt());
     let candidates: Vec<_> =
         (0..count).map(|at| subtree.order[(2 * at + 1) * len / (2 * count)]).collect();
-    let among = ruler.measure(job, metric, (rows, &candidates), (rows, &candidates))?;
+    let among = pivot_distances.measure(job, metric, (rows, &candidates), (rows, &candidates))?;
     // The two that leave the candidates nearest to a pivot.
     let spread = |&(a, b): &(usize, usize)| {
         sort_key(
@@ -156,8 +156,8 @@ fn split(
         (0..count).flat_map(|a| (0..a).map(move |b| (a, b))).min_by_key(spread).unwrap_or((0, 0));
     let pivots = [candidates[a], candidates[b]];
 
-    ruler.measure(job, metric, (rows, &pivots), (rows, subtree.order))?;
-    let (to_left, to_right) = ruler.lengths[..2 * len].split_at_mut(len);
+    pivot_distances.measure(job, metric, (rows, &pivots), (rows, subtree.order))?;
+    let (to_left, to_right) = pivot_distances.lengths[..2 * len].split_at_mut(len);
     for (key, (to_left, to_right)) in
         partition.resize(len)?.iter_mut().zip(to_left.iter().zip(&*to_right))
     {
@@ -191,18 +191,18 @@ impl Balls {
         node: usize,
         search: &Search,
         queries: &[u32],
-        ruler: &'a mut Ruler,
+        pivot_distances: &'a mut PivotDistances,
     ) -> Result<(&'a [f64], &'a [f64])> {
         let Search { job, store, .. } = search;
         let pivots = self.0[node].pivots.map(|pivot| pivot as u32);
-        Ok(ruler
+        Ok(pivot_distances
             .measure(job, &store.metric, (&store.rows, &pivots), (search.queries, queries))?
             .split_at(queries.len()))
     }
 }
 
 impl Nodes for Balls {
-    type Context = Ruler;
+    type Context = PivotDistances;
 
     fn homes(
         &self,
@@ -211,7 +211,7 @@ impl Nodes for Balls {
         leaves: usize,
         homes: &mut [u32],
     ) -> Result {
-        let mut ruler = Ruler::default();
+        let mut pivot_distances = PivotDistances::default();
         let mut stack =
             vec![(0..leaves, memory::collect(queries.start as u32..queries.end as u32)?)];
         while let Some((leaves, picks)) = stack.pop() {
@@ -223,7 +223,7 @@ impl Nodes for Balls {
                 continue;
             }
             let node = leaves.start.midpoint(leaves.end);
-            let (to_left, to_right) = self.measure(node, search, &picks, &mut ruler)?;
+            let (to_left, to_right) = self.measure(node, search, &picks, &mut pivot_distances)?;
             let mut sides = [Vec::new(), Vec::new()];
             for (at, &query) in picks.iter().enumerate() {
                 sides[usize::from(to_left[at] - to_right[at] > self.0[node].cut)].push(query);
@@ -233,7 +233,7 @@ impl Nodes for Balls {
         Ok(())
     }
 
-    fn prepare(&self, _: &Batch, _: &mut Ruler) -> Result {
+    fn prepare(&self, _: &Batch, _: &mut PivotDistances) -> Result {
         Ok(())
     }
 
@@ -244,25 +244,29 @@ impl Nodes for Balls {
         node: usize,
         active: u64,
         batch: &mut Batch,
-        ruler: &mut Ruler,
+        pivot_distances: &mut PivotDistances,
         gaps: &mut [Gaps; 2],
     ) -> Result<u64> {
         let mut picks = [0; GROUP];
         picks.iter_mut().zip(set_bits(active)).for_each(|(pick, q)| *pick = batch.queries[q]);
-        let (to_left, to_right) =
-            self.measure(node, batch.search, &picks[..active.count_ones() as usize], ruler)?;
+        let (to_left, to_right) = self.measure(
+            node,
+            batch.search,
+            &picks[..active.count_ones() as usize],
+            pivot_distances,
+        )?;
         let (Node { radii, cut, .. }, store) = (self.0[node], batch.search.store);
         let unit = store.space.as_ref().map_or(1.0, |space| space.geometry.unit);
         let mut leftward = 0;
         for (q, (&to_left, &to_right)) in set_bits(active).zip(to_left.iter().zip(to_right)) {
-            let (beyond_cut, gauge) = ((to_left - to_right - cut) / 2.0, batch.gauge(q));
+            let (beyond_cut, bound_map) = ((to_left - to_right - cut) / 2.0, batch.bound_map(q));
             for (side, (to_pivot, to_cut)) in
                 [(to_left, beyond_cut), (to_right, -beyond_cut)].into_iter().enumerate()
             {
                 let margin = 4.0 * store.metric.tolerance * (to_left + to_right + radii[side]);
                 let gap = (to_pivot - radii[side]).max(to_cut) - margin;
                 // An infinite length makes this NaN, and so no gap.
-                gaps[side][q] = (gauge.convert(gap * unit) - 4.0 * gauge.slack).max(0.0);
+                gaps[side][q] = (bound_map.convert(gap * unit) - 4.0 * bound_map.slack).max(0.0);
             }
             leftward |= u64::from(beyond_cut <= 0.0) << q;
         }

@@ -1,8 +1,8 @@
 //! Splitting slots at medians, in parallel. Splits go by position, so ties cannot unbalance them.
 
+use crate::algorithm::{Structure, adopt_order};
 use crate::collect::Store;
 use crate::error::{Result, ensure};
-use crate::index::{Structure, adopt_order};
 use crate::kernel::STRIP;
 use crate::memory;
 use crate::pool::Job;

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::build::{Partition, Subtree, restore, split_all};
 use super::{GROUP, Gaps, Nodes, Tree};
+use crate::algorithm::Structure;
 use crate::collect::{Batch, Search, Store};
 use crate::error::{Result, ensure};
 use crate::filter::Floats;
-use crate::index::Structure;
 use crate::kernel::{STRIP, Strips};
 use crate::memory::{self, Aligned};
 use crate::metric::Norm;

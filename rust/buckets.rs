@@ -3,13 +3,13 @@
 use crate::error::Result;
 use crate::memory;
 
-pub struct Groups {
+pub struct Buckets {
     /// Group `i` is `members[starts[i]..starts[i + 1]]`.
     starts: Vec<u32>,
     members: Vec<u32>,
 }
 
-impl Groups {
+impl Buckets {
     /// From pairs of a group, below `len`, and a member. Members keep their order.
     pub fn new(len: usize, pairs: impl Iterator<Item = (u32, u32)> + Clone) -> Result<Self> {
         let mut starts: Vec<u32> = memory::zeroed(len + 2)?;

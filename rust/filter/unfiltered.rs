@@ -9,7 +9,7 @@ use crate::metric::Block;
 use crate::pool::blocks;
 use crate::simd::dispatch;
 
-pub struct Exact;
+pub struct Unfiltered;
 
 #[derive(Default)]
 struct Blocks {
@@ -19,7 +19,7 @@ struct Blocks {
     distances: Vec<f64>,
 }
 
-impl Filter for Exact {
+impl Filter for Unfiltered {
     fn begin<'a>(&'a self, _: &Batch) -> Result<Box<dyn Pass + 'a>> {
         Ok(Box::new(Blocks::default()))
     }

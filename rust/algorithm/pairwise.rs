@@ -4,7 +4,7 @@ use super::{check_alike, threads_for};
 use crate::error::{Result, ensure};
 use crate::metric::{Block, Metric, Scratch};
 use crate::pool::{Job, blocks};
-use crate::rows::Rows;
+use crate::storage::Rows;
 
 /// Fills `out`, query by query.
 pub fn pairwise(

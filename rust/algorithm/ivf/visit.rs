@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::chooser::{Choice, Chooser, Wanted};
 use super::cluster::NONE;
 use super::{Ivf, MOST_VISITS};
+use crate::buckets::Buckets;
 use crate::collect::{Batch, Chosen, Search, Sink};
 use crate::error::Result;
 use crate::filter::{Codes, Pass};
-use crate::groups::Groups;
 use crate::kernel::STRIP;
 use crate::memory;
 use crate::metric::Norm;
@@ -73,7 +73,7 @@ impl Ivf {
         // Queries with one best partition share most of the others, and many of their neighbours.
         let homes = numbered(queries)
             .map(|query| (routes.of(query).first().map_or(0, |&home| home), query));
-        let sorted = Groups::new(self.partitions.len().max(1), homes)?;
+        let sorted = Buckets::new(self.partitions.len().max(1), homes)?;
         for some in sorted.members().chunks(size) {
             let codes = self.start(&mut batch, some.iter().copied())?;
             self.visit(&mut batch, codes, &routes, sink)?;
@@ -169,7 +169,8 @@ impl Ivf {
                 pass.scan(self.partitions[number as usize].clone(), &[0], batch)
             });
         }
-        let (visitors, mut work) = (Groups::new(self.partitions.len(), visits.iter().copied())?, 0);
+        let (visitors, mut work) =
+            (Buckets::new(self.partitions.len(), visits.iter().copied())?, 0);
         for (slots, queries) in self.partitions.iter().zip(visitors.iter()) {
             if queries.is_empty() {
                 continue;

@@ -1,26 +1,26 @@
-//! Groups of identical rows. Only a group's first row is indexed and scored.
+//! Buckets of identical rows. Only a group's first row is indexed and scored.
 
 use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashSet, HashTable};
 
+use crate::buckets::Buckets;
 use crate::error::{Error, Result};
-use crate::groups::Groups;
 use crate::memory;
 use crate::pool::{Job, blocks};
-use crate::rows::{Rows, sample};
+use crate::storage::{Rows, sample};
 
-/// A sample of `4 sqrt(n)` rows shows eight repeats when a typical row has one twin.
+/// A sample of `4 sqrt(n)` rows shows eight repeats when a typical row has one duplicate.
 const SAMPLE_PER_ROOT: usize = 4;
 const TELLING_REPEATS: usize = 8;
 
-pub struct Twins {
+pub struct Duplicates {
     /// By the row that leads each, ascending.
-    groups: Groups,
+    groups: Buckets,
     largest: usize,
 }
 
-impl Twins {
+impl Duplicates {
     /// Whether a sample shows enough repeats to pay for hashing every row.
     pub fn abound(rows: &Rows) -> bool {
         let picks = sample(rows.len(), SAMPLE_PER_ROOT * rows.len().isqrt());
@@ -55,7 +55,7 @@ impl Twins {
                 leaders[row] = firsts.entry(spread(&own), same, spread).or_insert(own).get().1;
             }
         }
-        let groups = Groups::new(len, leaders.iter().copied().zip(0..))?;
+        let groups = Buckets::new(len, leaders.iter().copied().zip(0..))?;
         Ok(Self { largest: groups.iter().map(<[u32]>::len).fold(0, usize::max), groups })
     }
 
@@ -77,6 +77,6 @@ impl Twins {
         for (members, leader) in self.groups.iter().zip(0..) {
             pairs.extend(members.iter().filter(|&&row| allows(row)).map(|&row| (leader, row)));
         }
-        Ok(Some(Self { groups: Groups::new(len, pairs.iter().copied())?, largest: self.largest }))
+        Ok(Some(Self { groups: Buckets::new(len, pairs.iter().copied())?, largest: self.largest }))
     }
 }

@@ -1,9 +1,9 @@
 //! Algorithms: which slots each query meets, and how the work is divided.
 
-mod brute;
 mod ivf;
 mod lsh;
 mod pairwise;
+mod scan;
 mod tree;
 
 use std::ops::Range;
@@ -16,7 +16,7 @@ use crate::error::{Result, ensure};
 use crate::memory;
 use crate::metric::Metric;
 use crate::pool::Job;
-use crate::rows::Rows;
+use crate::storage::Rows;
 
 /// Work below this many cycles is not worth waking another thread for.
 const WORTH_A_THREAD: f64 = 2e5;
@@ -34,7 +34,7 @@ pub fn is_held_out(row: u32, len: usize) -> bool {
 pub enum Method {
     /// The reference routine on every row, which takes no time to build.
     Direct,
-    Brute,
+    Scan,
     KdTree,
     BallTree,
     Ivf {
@@ -114,8 +114,8 @@ impl Index {
         };
         let mut store = Store::new(job, rows, metric, grouped)?;
         let algorithm: Box<dyn Algorithm> = match method {
-            Method::Direct => Box::new(brute::Brute::direct()),
-            Method::Brute => Box::new(brute::Brute::new(job, &mut store)?),
+            Method::Direct => Box::new(scan::Scan::direct()),
+            Method::Scan => Box::new(scan::Scan::new(job, &mut store)?),
             Method::KdTree => Box::new(tree::kd::build(job, &mut store, saved)?),
             Method::BallTree => Box::new(tree::ball::build(job, &mut store, saved)?),
             Method::Ivf { seed } => Box::new(ivf::Ivf::new(job, &mut store, seed, saved)?),

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Algorithm, Structure, even_block, threads_for};
 use crate::collect::{Batch, Goal, Search, Sink, Store, merge_parts};
 use crate::error::Result;
-use crate::filter::{Dots, Exact, Filter, Pass, Prefix};
+use crate::filter::{Dots, Filter, Pass, Prefix, Unfiltered};
 use crate::pool::blocks;
 
 /// Slots before the first look at how a filter prunes. Each later stretch doubles the total.
@@ -23,7 +23,7 @@ const PAIRS_PER_SCORE: f64 = 32.0;
 /// A finer filter packs rows as it goes, which fewer queries than this do not repay.
 const WORTH_PACKING: usize = 6;
 
-pub struct Brute {
+pub struct Scan {
     filters: Vec<Arc<dyn Filter>>,
     /// The first filter, while a prefix may yet go before it, and the size of that prefix.
     prefixable: Option<(Arc<Dots>, usize)>,
@@ -39,9 +39,9 @@ struct Stage<'a> {
     pass: Option<Box<dyn Pass + 'a>>,
 }
 
-impl Brute {
+impl Scan {
     pub fn direct() -> Self {
-        Self::of(vec![Arc::new(Exact)])
+        Self::of(vec![Arc::new(Unfiltered)])
     }
 
     fn of(filters: Vec<Arc<dyn Filter>>) -> Self {
@@ -132,7 +132,7 @@ fn bearable(stretch: usize, len: usize, pairs_per_score: f64) -> f64 {
     (stretch as f64 * len as f64).sqrt() / pairs_per_score
 }
 
-impl Algorithm for Brute {
+impl Algorithm for Scan {
     fn adapt(&self, search: &Search) -> Result {
         self.consider_prefix(search)
     }
