@@ -6,13 +6,28 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+# Other libraries' words for what knnkit calls otherwise.
+_SYNONYMS = {
+    "angular": "cosine",
+    "dot": "inner_product",
+    "dot_product": "inner_product",
+    "ip": "inner_product",
+    "edit": "levenshtein",
+    "geodesic": "great_circle",
+    "taxicab": "manhattan",
+}
+# How alike two names must be, from 0 to 1, for one to pass as a misspelling of the other.
+_ALIKE = 0.65
+
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that `name` is not a known `kind`, and what was probably meant."""
     import difflib
 
     known = sorted(known)
-    close = difflib.get_close_matches(str(name).lower(), known, n=1, cutoff=0.5)
+    word = str(name).lower()
+    word = _SYNONYMS[word] if _SYNONYMS.get(word) in known else word
+    close = difflib.get_close_matches(word, known, n=1, cutoff=_ALIKE)
     guess = f"; did you mean {close[0]!r}?" if close else "."
     choices = f"Choose from: {', '.join(known)}" if known else "There are none"
     return f"unknown {kind} {name!r}{guess} {choices}"

@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from checks import assert_every_search
+from knnkit._input import Accepts, Schema, Table
 
 STRINGS = {
     "list": list,
@@ -87,6 +88,23 @@ def test_categories_that_come_later(rng):
     matrix = (table[:8, None] != table).sum(-1).astype(float)
     assert_every_search(index, table[:8], matrix, 3)
     assert index.rows(index.ids).tolist() == table.tolist()
+
+
+def test_unused_categories_are_forgotten():
+    def batch(number):
+        return Table.of([[f"u{number}.{at}", "a"] for at in range(100)], "X", text=True)
+
+    schema = first = Schema.of(batch(0), Accepts("metric", text=True))
+    live = [schema.rows(batch(number), own=True) for number in range(10)]
+    oldest = live[0]
+    for number in range(10, 100):
+        live = [*live[1:], schema.rows(batch(number), own=True)]
+        schema = schema.after_removal(100, 1000, live)
+        assert len(schema.vocabularies[0].categories) <= 1250
+    assert schema.original(live[-1])[7].tolist() == ["u99.7", "a"]
+    assert not np.isin(schema.rows(batch(0))[:, 0], np.vstack(live)[:, 0]).any()
+    # A search that began before the removals still reads its rows.
+    np.testing.assert_array_equal(first.rows(batch(0)), oldest)
 
 
 @pytest.mark.parametrize(

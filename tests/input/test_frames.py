@@ -23,6 +23,12 @@ def arrow(frame):
     return pa.Table.from_pandas(frame, preserve_index=False)
 
 
+def with_views(table):
+    texts = (pa.string(), pa.large_string())
+    fields = [f.with_type(pa.string_view()) if f.type in texts else f for f in table.schema]
+    return table.cast(pa.schema(fields))
+
+
 def polars_enums(frame):
     frame = pl.from_pandas(frame)
     texts = frame.select(pl.col(pl.String))
@@ -45,6 +51,10 @@ LIBRARIES = {
     "polars enum": polars_enums,
     "Arrow": arrow,
     "Arrow dictionary": lambda frame: arrow(with_text_as("category")(frame)),
+    "Arrow views": lambda frame: with_views(arrow(frame)),
+    "pandas Arrow views": lambda frame: with_views(arrow(frame)).to_pandas(
+        types_mapper=pd.ArrowDtype, ignore_metadata=True
+    ),
     "Arrow batch": lambda frame: pa.RecordBatch.from_pandas(frame, preserve_index=False),
     "Arrow in chunks": lambda frame: pa.concat_tables([arrow(frame)[:1], arrow(frame)[1:]]),
     "array of objects": lambda frame: frame.to_numpy(object),
@@ -88,9 +98,12 @@ def test_numbers(convert, dtypes, rng):
 def test_gower(convert, count, missing, rng):
     frame, numbers = mixed(rng, count + 12, missing)
     X, Q = convert(frame[12:]), convert(frame[:12])
-    matrix = knnkit.pairwise_distances(Q, X, "gower")
+    # An Enum is ordered, unless it is said not to be.
+    has_enums = convert is polars_enums
+    params = {"categorical": ["colour", "home"]} if has_enums else {}
+    matrix = knnkit.pairwise_distances(Q, X, "gower", params)
     np.testing.assert_allclose(matrix, oracle.gower(numbers[:12], numbers[12:], (2, 3, 4)), 1e-12)
-    index = knnkit.Index(X, "gower")
+    index = knnkit.Index(X, "gower", params)
     assert_every_search(index, Q, matrix, 5)
     for row in range(12):  # alone, a missing value has no type to go by
         for one in (convert(frame[row : row + 1]), frame.iloc[row], frame.iloc[row].tolist()):
@@ -148,8 +161,9 @@ def test_columns_must_match(make):
 def test_other_columns(make):
     prices = make({"price": [decimal.Decimal("1.50"), decimal.Decimal("4.25")], "n": [1, 1]})
     assert knnkit.pairwise_distances(prices)[0, 1] == 2.75
-    with pytest.raises(TypeError, match="column 'day' of X has type"):
-        knnkit.Index(make({"n": [1], "day": np.array(["2020-01-01"], "M8[ms]")}), "gower")
+    for metric in ("euclidean", "hamming"):
+        with pytest.raises(TypeError, match="column 'day' of X has type"):
+            knnkit.Index(make({"n": [1], "day": np.array(["2020-01-01"], "M8[ms]")}), metric)
     with pytest.raises(TypeError, match="column 'tags' of X"):
         knnkit.Index(make({"n": [1], "tags": [[1, 2]]}), "gower")
     with pytest.raises(ValueError, match="no rows"):
@@ -173,6 +187,45 @@ def test_series_of_vectors(rng):
     expected = knnkit.pairwise_distances(X)
     for column in (pd.Series(list(X)), pl.Series(X), pl.Series(X.tolist()), pa.array(X.tolist())):
         np.testing.assert_array_equal(knnkit.pairwise_distances(column), expected)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pd.DataFrame,
+        pl.DataFrame,
+        pa.table,
+        lambda columns: pl.DataFrame(columns).cast(pl.Array(pl.Float64, 3)).to_arrow(),
+        lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
+    ],
+)
+def test_a_frame_of_one_vector_column(make, rng):
+    X = rng.random((20, 3))
+    frame = make({"embedding": X.tolist()})
+    np.testing.assert_array_equal(knnkit.pairwise_distances(frame), knnkit.pairwise_distances(X))
+    model = knnkit.KNeighborsRegressor(1).fit(frame, X[:, 0])
+    np.testing.assert_array_equal(model.predict(frame), X[:, 0])
+    for row in (0, 2):
+        holed = make({"embedding": [None if at == row else x for at, x in enumerate(X.tolist())]})
+        with pytest.raises(ValueError, match=f"row {row} of X is missing"):
+            knnkit.Index(holed)
+
+
+def test_sparse_columns_stay_sparse(rng):
+    frame = pd.get_dummies(pd.Series(rng.integers(0, 30, 200)), prefix="shop", sparse=True)
+    for X in (frame, frame.assign(price=rng.random(200), tame=True)):
+        index, dense = knnkit.Index(X, "manhattan"), X.to_numpy(float)
+        assert index.rows(index.ids).nnz == np.count_nonzero(dense)
+        matrix = knnkit.pairwise_distances(dense[:9], dense, "manhattan")
+        for queries in (X[:9], dense[:9]):
+            assert_every_search(index, queries, matrix, 3)
+        found = knnkit.pairwise_distances(X[:9], X, "gower")
+        np.testing.assert_allclose(found, knnkit.pairwise_distances(dense[:9], dense, "gower"))
+    with pytest.raises(ValueError, match="another order"):
+        index.search(X[X.columns[::-1]], 1)
+    holed = frame.assign(price=pd.arrays.SparseArray([np.nan] + [0.0] * 199, fill_value=0.0))
+    with pytest.raises(ValueError, match="row 0, column 'price' of X is NaN"):
+        knnkit.Index(holed)
 
 
 def test_numbered_categories_are_categories_only_where_the_metric_has_them():

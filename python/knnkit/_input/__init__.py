@@ -2,12 +2,14 @@
 
 from .bits import PackedBits
 from .frames import is_frame
+from .labels import Labelled
 from .rows import Rows, concatenate, dense, is_sparse, promoted, to_floats
 from .schema import Accepts, Schema
 from .table import Table
 
 __all__ = [
     "Accepts",
+    "Labelled",
     "PackedBits",
     "Rows",
     "Schema",

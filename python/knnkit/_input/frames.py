@@ -1,18 +1,24 @@
 """Data frames. Columns of plain numbers are read together, and the others one by one."""
 
 import abc
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import columns
-from .columns import Array, Categories, Column
+from .._arrays import Array
+from . import columns, times
+from .columns import Column, Columns, Part
+from .times import Times
+
+if TYPE_CHECKING:
+    import narwhals as nw
+    from scipy.sparse import csc_array
 
 # Shorter columns are factorised sooner by Python than by a call into their library.
 _SHORT = 500
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: object) -> bool:
     """Tell whether `data` is a data frame of any library."""
     return hasattr(type(data), "columns") and not isinstance(data, np.ndarray)
 
@@ -40,25 +46,56 @@ class Frame(abc.ABC):
         """Return columns of plain numbers in a type that they share."""
 
     @abc.abstractmethod
-    def _column(self, number: int) -> Column:
+    def _column(self, number: int) -> Column | Times:
         """Return any column exactly."""
+
+    @abc.abstractmethod
+    def vectors(self) -> Array | None:
+        """Return the cells of its only column, if they are vectors."""
+
+    def sparse(self) -> "csc_array | None":
+        """Return it as a sparse matrix, if it holds numbers, mostly in sparse columns."""
+        return None
 
     def _name(self, number: int) -> str:
         return f"column {self.names[number]!r} of {self.what}"
 
-    def _from_array(self, array: Array, number: int) -> Column:
+    def _from_array(self, array: Array, number: int) -> Column | Times:
         return columns.of_array(array, lambda row: f"row {row}, {self._name(number)}")
 
-    def read(self, text: bool) -> tuple[Array, Categories]:
-        """Return the values, and the categories that they stand for."""
-        kinds, parts = self.kinds, list[tuple[Any, Column]]()
+    def _from_narwhals(self, native: object, number: int) -> Column | Times:
+        """Read a column of polars or Arrow."""
+        import narwhals as nw
+
+        series: nw.Series[Any] = nw.from_native(native, series_only=True)
+        dtype = series.dtype
+        if dtype.is_nested():
+            raise columns.unsupported(self._name(number), dtype)
+        if dtype in (nw.Date, nw.Datetime, nw.Duration):
+            return times.of_array(series.to_numpy(), bool(getattr(dtype, "time_zone", None)))
+        if dtype == nw.String:
+            return _factorized(series)
+        if isinstance(dtype, nw.Enum):
+            return _factorized(series).declared(list(dtype.categories))
+        if dtype == nw.Categorical:
+            is_ordered = series.implementation.is_pyarrow() and nw.is_ordered_categorical(series)
+            levels = series.to_native().combine_chunks().dictionary if is_ordered else None
+            return _factorized(series).declared(None if levels is None else levels.to_pylist())
+        is_plain = type(dtype).__name__ in _KINDS or dtype == nw.UInt64
+        if dtype.is_float() or (is_plain and not series.null_count()):
+            return self._from_array(series.to_numpy(), number)
+        return self._from_array(np.fromiter(series.to_list(), object, len(series)), number)
+
+    def read(self, text: bool) -> Columns:
+        """Return the values, and what they stand for."""
+        kinds, parts = self.kinds, list[Part]()
         for family in ("fiu", "b") if text else ("fiub",):
             numbers = [number for number, kind in enumerate(kinds) if kind in family]
             block = self._exact_block(numbers)
             if block is None:
                 parts += [(number, self._column(number)) for number in numbers]
             elif len(numbers) == len(kinds):
-                return block, {}
+                return Columns(block, {}, {})
             else:
                 parts.append((numbers, Column(block)))
         parts += [(number, self._column(number)) for number, k in enumerate(kinds) if k == "O"]
@@ -86,9 +123,33 @@ class _Pandas(Frame):
         dtype = np.result_type(*{self.types[number] for number in numbers})
         return np.asarray((self.frame if whole else self.frame.take(numbers, 1)).to_numpy(dtype))
 
-    def _column(self, number: int) -> Column:
+    def vectors(self) -> Array | None:
+        if len(self.types) != 1 or self.types[0].type not in (np.object_, list):
+            return None
+        cells = np.asarray(self.frame.iloc[:, 0])
+        return cells if columns.holds_vectors(cells) else None
+
+    def sparse(self) -> "csc_array | None":
+        if 2 * self.kinds.count("O") <= len(self.kinds):
+            return None
+        are_sparse = [t.kind in "fiub" and getattr(t, "fill_value", 1) == 0 for t in self.types]
+        if sum(are_sparse) != self.kinds.count("O"):
+            return None
+        from scipy.sparse import csc_array
+
+        rows, values = [], []
+        for (_, series), is_sparse in zip(self.frame.items(), are_sparse, strict=True):
+            array = series.array if is_sparse else series.to_numpy()
+            rows.append(array.sp_index.to_int_index().indices if is_sparse else array.nonzero()[0])
+            values.append(array.sp_values if is_sparse else array[rows[-1]])
+        if any(map(columns.has_huge_integers, values)):
+            return None
+        starts = np.cumsum([0, *map(len, rows)])
+        return csc_array((np.concatenate(values), np.concatenate(rows), starts), self.shape)
+
+    def _column(self, number: int) -> Column | Times:
         dtype, array = self.types[number], self.frame.iloc[:, number].array
-        if dtype.kind in "cmM":
+        if dtype.kind == "c":
             raise columns.unsupported(self._name(number), dtype)
         if dtype.kind in "fiub" and hasattr(dtype, "numpy_dtype"):  # nullable, or Arrow's
             if not array.isna().any():
@@ -96,14 +157,38 @@ class _Pandas(Frame):
             floats = array.to_numpy(np.result_type(dtype.numpy_dtype, np.float32), na_value=np.nan)
             if dtype.kind == "f" or (dtype.kind != "b" and not columns.is_huge(floats)):
                 return Column(floats)
-        elif dtype.type is str or dtype.name.startswith(("category", "dictionary")):
-            if len(array) < _SHORT:
-                return columns.factorized(array.tolist())
-            codes, distinct = array.factorize()
-            return columns.coded(codes + 1, [None, *distinct.tolist()])
-        elif dtype.kind in "fiub":
+        elif hasattr(dtype, "pyarrow_dtype"):
+            return self._from_narwhals(array.__arrow_array__(), number)
+        elif dtype.name == "category":
+            levels = dtype.categories.tolist() if dtype.ordered else None
+            return self._factorized(array).declared(levels)
+        elif dtype.type is str:
+            return self._factorized(array)
+        elif hasattr(dtype, "tz"):
+            return times.of_array(array.to_numpy(dtype.base), zoned=True)
+        elif dtype.kind in "fiubmM":
             return self._from_array(np.asarray(array), number)
         return self._from_array(array.to_numpy(object), number)
+
+    @staticmethod
+    def _factorized(array: Any) -> Column:
+        if len(array) < _SHORT:
+            return columns.factorized(array.tolist())
+        codes, distinct = array.factorize()
+        return columns.coded(codes + 1, [None, *distinct.tolist()])
+
+
+def _factorized(series: "nw.Series[Any]") -> Column:
+    import narwhals as nw
+
+    if len(series) < _SHORT or series.null_count() == len(series):
+        return columns.factorized(series.to_list())
+    if "string_view" in str(getattr(series.to_native(), "type", "")):
+        return columns.factorized(series.to_list())  # Arrow cannot look such values up
+    distinct = series.drop_nulls().unique(maintain_order=True).to_list()
+    places = range(1, len(distinct) + 1)
+    codes = series.replace_strict(distinct, places, default=0, return_dtype=nw.Int64)
+    return columns.coded(codes.to_numpy(), [None, *distinct])
 
 
 def _narwhals(frame: Any, what: str) -> Any:
@@ -132,27 +217,17 @@ class _Columnar(Frame):
         self.frame, self.what, self.shape = frame, what, frame.shape
         self.names = tuple(map(str, frame.columns))
         types = frame.dtypes if hasattr(frame, "dtypes") else frame.schema.dtypes()
-        self.kinds = [_KINDS.get(type(dtype).__name__, "O") for dtype in types]
+        self.types = [type(dtype).__name__ for dtype in types]
+        self.kinds = [_KINDS.get(name, "O") for name in self.types]
 
     def _block(self, numbers: list[int]) -> Array:
         whole = len(numbers) == self.shape[1]
         return np.asarray((self.frame if whole else self.frame[:, numbers]).to_numpy())
 
-    def _column(self, number: int) -> Column:
-        import narwhals as nw
+    def vectors(self) -> Array | None:
+        if self.types not in (["List"], ["Array"]):
+            return None
+        return np.asarray(self.frame.get_column(self.names[0]).to_numpy())
 
-        series = nw.from_native(self.frame.get_column(self.names[number]), series_only=True)
-        dtype = series.dtype
-        if dtype.is_temporal() or dtype.is_nested():
-            raise columns.unsupported(self._name(number), dtype)
-        if dtype in (nw.String, nw.Categorical, nw.Enum):
-            if len(series) < _SHORT or series.null_count() == len(series):
-                return columns.factorized(series.to_list())
-            distinct = series.drop_nulls().unique(maintain_order=True).to_list()
-            places = range(1, len(distinct) + 1)
-            codes = series.replace_strict(distinct, places, default=0, return_dtype=nw.Int64)
-            return columns.coded(codes.to_numpy(), [None, *distinct])
-        exact = self.kinds[number] != "O" or dtype == nw.UInt64
-        if exact and (dtype.is_float() or not series.null_count()):
-            return self._from_array(series.to_numpy(), number)
-        return self._from_array(np.fromiter(series.to_list(), object, len(series)), number)
+    def _column(self, number: int) -> Column | Times:
+        return self._from_narwhals(self.frame.get_column(self.names[number]), number)

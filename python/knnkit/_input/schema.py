@@ -2,21 +2,27 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .. import _knnkit
+from .._arrays import Array, Flags
 from .._threads import threads
-from . import categories
+from . import categories, labels, text, times
 from .bits import PackedBits
 from .categories import Vocabulary
-from .columns import Array, HugeIntegers, has_huge_integers
-from .rows import Rows, blocks, is_sparse
+from .columns import Declared, HugeIntegers, has_huge_integers
+from .labels import Names
+from .rows import Rows, blocks, dense, is_sparse
 from .sparse import canonical, has_repeats
 from .table import Table
+from .times import Time
+
+Order: TypeAlias = tuple[int, ...]
 
 _WORTH_THREADS = 8 << 20  # bytes to copy
 _STORED = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
@@ -24,6 +30,10 @@ _STORED = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
 _QUERY_VALUES = 1 << 23
 # Assumed for a sparse row that is not at hand.
 _USUAL_ENTRIES = 128
+# Unused categories are looked for each time that this share of the rows has been removed.
+_REMOVED_SHARE = 0.25
+# Up to this many categories in a column take too little memory to be worth that.
+_FEW_CATEGORIES = 256
 
 
 class Accepts(NamedTuple):
@@ -35,6 +45,10 @@ class Accepts(NamedTuple):
     bits: Literal["never", "booleans", "always"] = "never"
     ordered: bool = True  # whether it needs the columns of a sparse row in order
     nan_remedy: str = "impute it, or use metric='nan_euclidean' or 'gower'"
+    mixed: bool = False  # whether it treats numbers and categories differently
+    categorical: object = None  # for such a metric, the columns that the user calls categories
+    binary: bool = False  # whether it takes only 0 and 1
+    column_order: Callable[[Names], Sequence[int] | None] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,34 +59,60 @@ class Schema:
     dim: int
     layout: str  # "dense", "bits" or "sparse"
     dtype: str  # of the rows as they were given
-    names: tuple[str, ...] | None = None
+    names: Names | None = None
     from_strings: bool = False
     vocabularies: dict[int, Vocabulary] = dataclasses.field(default_factory=dict)
+    times: dict[int, Time] = dataclasses.field(default_factory=dict)
+    order: Order | None = None  # which given column each stored one is, if they were reordered
+    removed: int = 0  # rows removed since unused categories were last forgotten
 
     @classmethod
     def of(cls, table: Table, accepts: Accepts) -> "Schema":
         """Choose the form for an index's first rows."""
-        values, dim = table.values, table.shape[1]
+        values, names, dim = table.values, table.names, table.shape[1]
         if dim == 0:
             raise ValueError(f"{table.what} has no columns (shape {table.shape}); it needs one")
+        if table.labels:
+            labels.check_order(table.labels, labels.numbered(dim), table.what)
         dtype = "bool" if isinstance(values, PackedBits) else values.dtype.name
         packs = accepts.bits == "always" or (accepts.bits == "booleans" and dtype == "bool")
-        layout = "sparse" if is_sparse(values) else "bits" if packs else "dense"
-        coded = _coded_columns(table, accepts) if accepts.text and layout == "dense" else []
+        # A frame is a mixed table even if its columns are sparse.
+        stays_sparse = is_sparse(values) and not (accepts.mixed and names)
+        layout = "sparse" if stays_sparse else "bits" if packs else "dense"
+        vocabularies = _vocabularies(table, accepts) if accepts.text and layout == "dense" else {}
         dtype = "object" if table.categories else dtype
-        vocabularies: dict[int, Vocabulary] = {column: {} for column in coded}
-        return cls(accepts, dim, layout, dtype, table.names, table.from_strings, vocabularies)
+        kinds, order = table.times if accepts.mixed else {}, _order(accepts, names)
+        return cls(
+            accepts, dim, layout, dtype, names, table.from_strings, vocabularies, kinds, order
+        )
 
-    def table(self, data: Any, what: str, *, single: bool = True) -> Table:
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether an array of finite numbers is a set of rows as it stands."""
+        is_recoded = self.vocabularies or self.times or self.from_strings or self.order
+        return self.layout == "dense" and not (is_recoded or self.accepts.binary)
+
+    @property
+    def categorical(self) -> Flags:
+        """Which columns hold categories that have no order."""
+        flags = labels.chosen(self.accepts.categorical, "categorical", self.names, self.dim)
+        flags[[at for at, known in self.vocabularies.items() if not known.ordered]] = True
+        return flags | self.from_strings
+
+    def table(self, data: object, what: str, *, single: bool = True) -> Table:
         """Read more rows or queries. With `single`, 1-D input is one row."""
         single &= self.dim > 1 or not self.from_strings  # else characters are whole strings
-        text, strings = self.accepts.text, self.from_strings or not self.vocabularies
-        return self.conforming(Table.of(data, what, text=text, strings=strings, single=single))
+        strings = self.from_strings or not (self.vocabularies or self.times)
+        table = Table.of(data, what, text=self.accepts.text, strings=strings, single=single)
+        return self.conforming(table)
 
     def conforming(self, table: Table) -> Table:
         """Return the table, if its columns are the rows'."""
-        if table.names != self.names and table.names and self.names:
-            _check_names(table, self.names)
+        if table.names != self.names and table.names and not _order(self.accepts, table.names):
+            labels.check_names(table.names, self.names or labels.numbered(self.dim), table.what)
+        elif table.labels and table.labels != self.names:
+            labels.check_order(table.labels, self.names or (), table.what)
+            labels.check_order(table.labels, labels.numbered(self.dim), table.what)
         if table.shape[1] != self.dim:
             raise ValueError(self._wrong_width(table))
         if table.from_strings and not self.from_strings:
@@ -97,21 +137,45 @@ class Schema:
     @contextlib.contextmanager
     def tentatively(self) -> Iterator[None]:
         """Forget the categories that are learned in the block, if it fails."""
-        sizes = [len(vocabulary) for vocabulary in self.vocabularies.values()]
+        before = [(vocabulary, vocabulary.issued) for vocabulary in self.vocabularies.values()]
         try:
             yield
         except BaseException:
-            for vocabulary, size in zip(self.vocabularies.values(), sizes, strict=True):
-                while len(vocabulary) > size:
-                    vocabulary.popitem()
+            for vocabulary, issued in before:
+                vocabulary.roll_back(issued)
             raise
+
+    def pruned(self, parts: Iterable[Array]) -> "Schema":
+        """Return a schema with only the categories in these parts, which hold every live row.
+
+        This schema is left as it is, for searches that still use it. No code changes.
+        """
+        if not self.vocabularies:
+            return self
+        numbers = list(self.vocabularies)
+        used = np.concatenate([np.empty((0, len(numbers))), *(part[:, numbers] for part in parts)])
+        kept = {at: self.vocabularies[at].keeping(c) for at, c in zip(numbers, used.T, strict=True)}
+        return dataclasses.replace(self, vocabularies=kept, removed=0)
+
+    def after_removal(self, removed: int, live: int, parts: Iterable[Array]) -> "Schema":
+        """Return the schema to go on with, once `removed` rows have gone and `live` remain.
+
+        Now and then it is `pruned`, at a constant cost for each removed row. Only then does it
+        iterate over `parts`.
+        """
+        if all(len(known.categories) <= _FEW_CATEGORIES for known in self.vocabularies.values()):
+            return self
+        if self.removed + removed < _REMOVED_SHARE * live:
+            return dataclasses.replace(self, removed=self.removed + removed)
+        return self.pruned(parts)
 
     def reads_in_place(self, queries: Table | None) -> bool:
         """Tell whether dense queries, or stored rows, can be searched without a temporary."""
         if queries is None:
             return True
         is_array = type(queries.values) is np.ndarray and not queries.categories
-        return is_array and _is_stored(queries.values) and not self.accepts.nan
+        is_reordered = self.order or (queries.names and self.accepts.column_order)
+        return is_array and _is_stored(queries.values) and not (self.accepts.nan or is_reordered)
 
     def step(self, queries: Table | None) -> int:
         """Return how many queries, or stored rows, to convert at once."""
@@ -124,6 +188,15 @@ class Schema:
 
     def rows(self, table: Table, *, own: bool = False) -> Rows:
         """Convert and check a table. With `own`, copy the rows and learn their categories."""
+        if table.times != self.times:
+            self._check_times(table)
+        rows = self._converted(table, own)
+        if self.accepts.column_order is None:
+            return rows
+        order = _order(self.accepts, table.names) if table.names != self.names else None
+        return _reordered(rows, order or self.order)
+
+    def _converted(self, table: Table, own: bool) -> Rows:
         values = table.values
         if isinstance(values, PackedBits):
             if self.layout == "bits":
@@ -139,13 +212,33 @@ class Schema:
         if self.layout == "bits" and values.dtype == np.bool_:
             return PackedBits(np.packbits(values, axis=1), self.dim)
         rows = _stored(values, own, table.place)
-        if rows.dtype != np.uint8:
-            self._check_finite(rows, table.place)
+        self._check_values(rows, table.place)
         if self.layout == "sparse":
             import scipy.sparse
 
             return scipy.sparse.csr_array(rows)
         return rows if self.layout == "dense" else self._pack(rows, table)
+
+    def _check_times(self, table: Table) -> None:
+        """Refuse a column that holds dates or durations in only one of the table and the rows."""
+        for at in sorted({*table.times, *self.times}):
+            given, stored = table.times.get(at), self.times.get(at)
+            if given == stored or (self.accepts.mixed and at in self.vocabularies):
+                continue
+            column = f"{table.column(at)} of {table.what}"
+            if not self.accepts.mixed:
+                dtype = "timedelta64" if given is Time.DURATIONS else "datetime64"
+                raise TypeError(
+                    f"{column} has type {dtype}; convert it to numbers, or use metric='gower'"
+                )
+            places, items = dataclasses.replace(table, values=dense(table.values)).listed(at)
+            known = np.array([item is not None for item in items], np.bool_)[places]
+            if known.any():
+                row = int(known.argmax())
+                raise ValueError(
+                    f"{table.place(row, at)} is {items[places[row]]!r}, but the stored rows have "
+                    f"{stored or 'numbers'} there; convert the column to those"
+                )
 
     def _recoded(self, table: Table, *, grow: bool) -> Array:
         """Return dense values with their categories as the stored rows have them."""
@@ -162,7 +255,7 @@ class Schema:
             elif at not in self.vocabularies:
                 columns[at] = categories.as_numbers(table, at, remedy)
         for at, vocabulary in self.vocabularies.items():
-            columns[at] = categories.encode(table, at, vocabulary, grow=grow)
+            columns[at] = vocabulary.encode(table, at, grow=grow)
         dtype = np.result_type(*{column.dtype for column in columns.values()})
         if len(columns) == self.dim:
             values = np.empty(table.shape, dtype, order="F")
@@ -182,10 +275,21 @@ class Schema:
             return table.place(row, matrix.indices[entry])
 
         data = _stored(matrix.data, own and matrix is table.values, place)
-        self._check_finite(data, place)
+        self._check_values(data, place)
         if data is matrix.data and matrix.indices.flags.carray and matrix.indptr.flags.carray:
             return matrix
         return type(matrix)((data, matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
+
+    def _check_values(self, values: Array, place: Callable[..., str]) -> None:
+        if values.dtype != np.uint8:
+            self._check_finite(values, place)
+        if self.accepts.binary:
+            _check_binary(
+                values,
+                place,
+                f"{self.accepts.label} takes only 0 and 1; use metric='jaccard' to count every "
+                "other value as 1, or 'braycurtis' to compare counts",
+            )
 
     def _check_finite(self, values: Array, place: Callable[..., str]) -> None:
         if not values.size or math.isfinite(_knnkit.magnitude(values, 1)):
@@ -198,22 +302,23 @@ class Schema:
             raise ValueError(f"{place(*at)} is infinity; replace it with a finite number")
 
     def _pack(self, rows: Array, table: Table) -> PackedBits:
-        bits = rows != 0
-        if self.accepts.bits != "always" and (other := bits != rows).any():
-            raise ValueError(
-                f"{table.place(*_first(other))} is {rows[_first(other)]}, but the stored rows are "
-                "bits; pass booleans, or build the index from integers"
-            )
-        return PackedBits(np.packbits(bits, axis=1), self.dim)
+        if self.accepts.bits != "always":
+            remedy = "the stored rows are bits; pass booleans, or build the index from integers"
+            _check_binary(rows, table.place, remedy)
+        return PackedBits(np.packbits(rows != 0, axis=1), self.dim)
 
     def original(self, rows: Rows) -> Any:
         """Return stored rows as the user would know them."""
+        if self.order:
+            rows = _reordered(rows, tuple(np.argsort(self.order)))
         if self.from_strings:
             return np.ascontiguousarray(rows, np.uint32).view(f"U{self.dim}")[:, 0]
-        if self.vocabularies:
+        if self.vocabularies or self.times:
             table = rows.astype(object)
             for column, vocabulary in self.vocabularies.items():
-                table[:, column] = categories.decode(rows[:, column], vocabulary)
+                table[:, column] = vocabulary.decode(rows[:, column])
+            for column, kind in self.times.items():
+                table[:, column] = [times.to_object(float(x), kind) for x in rows[:, column]]
             return table
         if self.layout == "bits":
             return rows.unpack()
@@ -224,12 +329,53 @@ class Schema:
         return rows
 
 
-def _first(flags: Array) -> tuple[Any, ...]:
+def _first(flags: Array) -> tuple[np.intp, ...]:
     return np.unravel_index(flags.argmax(), flags.shape)
 
 
+def _check_binary(values: Array, place: Callable[..., str], remedy: str) -> None:
+    if (other := (values != 0) & (values != 1)).any():
+        raise ValueError(f"{place(*_first(other))} is {values[_first(other)]}, but {remedy}")
+
+
+def _order(accepts: Accepts, names: Names | None) -> Order | None:
+    """Return the order in which the metric wants these columns, if their names tell it."""
+    order = accepts.column_order(names) if names and accepts.column_order else None
+    return None if order is None else tuple(order)
+
+
+def _reordered(rows: Rows, order: Order | None) -> Rows:
+    if order is None or order == tuple(range(len(order))):
+        return rows
+    if isinstance(rows, PackedBits):
+        return PackedBits(np.packbits(rows.unpack()[:, order], axis=1), rows.n_bits)
+    return canonical(rows[:, order]) if is_sparse(rows) else rows.take(order, axis=1)
+
+
+def _vocabularies(table: Table, accepts: Accepts) -> dict[int, Vocabulary]:
+    """Return a new vocabulary for each column that is to be stored as codes."""
+    coded = _coded_columns(table, accepts)
+    vocabularies = {at: Vocabulary() for at in coded}
+    if not accepts.mixed:
+        return vocabularies
+    declared = labels.chosen(accepts.categorical, "categorical", table.names, table.shape[1])
+    for at, items in table.categories.items():
+        if declared[at] or at not in vocabularies:
+            continue
+        if isinstance(items, Declared):
+            if items.levels is not None:
+                vocabularies[at] = Vocabulary.of_levels(items.levels)
+        elif misread := text.misread(table, at):
+            name = table.names[at] if table.names else at
+            raise ValueError(
+                f"{table.place(misread.row, at)} is the text {misread.cell!r}, in a column that is "
+                f"mostly {misread.holds}; {misread.remedy}. If it does hold categories, pass "
+                f"metric_params={{'categorical': [{name!r}]}}"
+            )
+    return vocabularies
+
+
 def _coded_columns(table: Table, accepts: Accepts) -> list[int]:
-    """Return the columns that are stored as codes, for a metric that takes categories."""
     values, every = table.values, range(table.shape[1])
     if isinstance(values, PackedBits) or values.dtype == np.bool_:
         return list(every)
@@ -272,16 +418,3 @@ def _stored(values: Array, own: bool, place: Callable[..., str]) -> Array:
             cell = place(block.start + row, *column)
             raise ValueError(f"{cell} {categories.inexact(given[changed][0])}")
     return rows
-
-
-def _check_names(table: Table, expected: tuple[str, ...]) -> None:
-    names = table.names or ()
-    if sorted(names) == sorted(expected):
-        moved = [name for name, other in zip(names, expected, strict=True) if name != other]
-        problem = f"are in another order, starting with {moved[:5]}"
-    elif any(side == tuple(map(str, range(len(side)))) for side in (names, expected)):
-        return  # a frame whose columns were never named
-    else:
-        unexpected, missing = set(names) - set(expected), set(expected) - set(names)
-        problem = f"differ: unexpected {sorted(unexpected)[:5]}, missing {sorted(missing)[:5]}"
-    raise ValueError(f"the columns of {table.what} {problem}; select the stored rows' columns")

@@ -2,17 +2,21 @@
 
 import dataclasses
 import numbers
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from . import columns
+from .._arrays import Array
+from . import columns, times
 from .bits import PackedBits
-from .columns import Array, Categories
+from .columns import BOOLEANS, Categories
 from .frames import Frame, is_frame
+from .labels import Names
 from .rows import is_sparse
 from .sparse import as_csr
+from .times import Time
 
 
 @dataclasses.dataclass(slots=True)
@@ -22,10 +26,13 @@ class Table:
     what: str
     values: Any  # an array of numbers, PackedBits, or a CSR array
     shape: tuple[int, int]
-    names: tuple[str, ...] | None = None
+    names: Names | None = None
     from_strings: bool = False  # each row was a string, and each value is a code point
     first: int = 0  # the number of its first row, if it is part of a larger table
     categories: Categories = dataclasses.field(default_factory=dict)
+    times: dict[int, Time] = dataclasses.field(default_factory=dict)  # held as microseconds
+    # A Series' labels that are not text. They may be column names, or only a run of row numbers.
+    labels: Names | None = None
 
     @classmethod
     def of(
@@ -45,23 +52,47 @@ class Table:
         if is_sparse(data):
             return _from_sparse(data, what, single)
         if is_frame(data):
-            frame = Frame.of(data, what)
-            values, categories = frame.read(text)
-            return cls(what, values, frame.shape, frame.names, categories=categories)
+            return _from_frame(Frame.of(data, what), text)
         array = _as_array(data, what)
         if text and strings and array.ndim <= 1 and array.dtype.kind in "OSUT" and array.size:
             items = array.ravel().tolist()
             if isinstance(items[0], str | bytes) and not (single and _is_one_row(items)):
                 return _from_strings(items, what)
         table = _from_array(array, what, text, single)
-        if array.ndim == 1 and hasattr(data, "iloc") and data.index.inferred_type == "string":
-            table.names = tuple(data.index)  # one row of a pandas frame
+        if array.ndim == 1 and hasattr(data, "iloc"):  # one row of a pandas frame
+            labels = tuple(map(str, data.index.tolist()))
+            if data.index.inferred_type == "string":
+                table.names = labels
+            else:
+                table.labels = labels
+        return table
+
+    @classmethod
+    def first_rows(cls, data: object, what: str, dim: int, *, text: bool) -> "Table":
+        """Read rows of which only the width is known. 1-D input is one row, or else strings."""
+        table = cls.of(data, what, text=text, single=True)
+        if text and dim == 1 and table.shape[0] == 1 and len(table.categories) > 1:
+            table = cls.of(data, what, text=text)  # strings of one character each
+        if table.shape[1] != dim:
+            raise ValueError(f"{what} has {table.shape[1]} columns, but the index has {dim}")
         return table
 
     @property
-    def is_labelled(self) -> bool:
-        """Whether there is more to it than numbers: names, categories or characters."""
-        return bool(self.names or self.categories or self.from_strings)
+    def is_plain(self) -> bool:
+        """Whether it is an array of numbers and nothing more."""
+        return type(self.values) is np.ndarray and not (
+            self.names or self.categories or self.from_strings or self.times or self.labels
+        )
+
+    def listed(self, column: int) -> tuple[Array, list[object]]:
+        """Return a column as places in a list of its values, in which None is a missing value."""
+        values = self.values[:, column]
+        if column in self.categories or values.dtype == np.bool_:
+            return values.astype(np.intp), self.categories.get(column, BOOLEANS)
+        distinct, places = np.unique(values, return_inverse=True)
+        if column in self.times:
+            return places, [times.to_object(x, self.times[column]) for x in distinct.tolist()]
+        return places, [None if item != item else item for item in distinct.tolist()]
 
     def filled(self) -> "Table":
         """Return the table, if it has rows."""
@@ -73,7 +104,7 @@ class Table:
         """Name a column."""
         return f"column {number if self.names is None else repr(self.names[number])}"
 
-    def place(self, row: Any, column: Any) -> str:
+    def place(self, row: int, column: int) -> str:
         """Name a cell."""
         return f"row {self.first + row}, {self.column(column)} of {self.what}"
 
@@ -85,6 +116,15 @@ class Table:
         return dataclasses.replace(
             self, values=values, shape=values.shape, first=self.first + start
         )
+
+
+def _from_frame(frame: Frame, text: bool) -> Table:
+    if (vectors := frame.vectors()) is not None:
+        return Table.of(vectors, frame.what, text=text)
+    if (matrix := frame.sparse()) is not None:
+        return Table(frame.what, as_csr(matrix), frame.shape, frame.names)
+    values, categories, times = frame.read(text)
+    return Table(frame.what, values, frame.shape, frame.names, categories=categories, times=times)
 
 
 def _as_array(data: Any, what: str) -> Array:
@@ -100,13 +140,17 @@ def _as_array(data: Any, what: str) -> Array:
         return np.array(data, object)  # a cell holds a sequence, and will be named
     if array.dtype.kind in "SU" and not isinstance(data, np.ndarray):
         return np.asarray(data, dtype=object)  # NumPy would turn numbers beside text into text
-    if array.dtype == object and array.ndim == 1 and array.size and np.ndim(array[0]) == 1:
-        return _as_array(array.tolist(), what)  # a column whose cells are vectors
-    return array
+    return _as_array(array.tolist(), what) if columns.holds_vectors(array) else array
 
 
-def _check_lengths(rows: Any, what: str) -> None:
-    lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
+def _check_lengths(rows: Iterable[Any], what: str) -> None:
+    lengths = []
+    for row, cells in enumerate(rows):
+        if not hasattr(cells, "__len__") and columns.is_missing(cells):
+            raise ValueError(
+                f"row {row} of {what} is missing ({cells!r}); drop that row, or fill it in"
+            ) from None
+        lengths.append(len(cells) if hasattr(cells, "__len__") else 1)
     for row, length in enumerate(lengths):
         if length != lengths[0]:
             raise ValueError(
@@ -147,13 +191,13 @@ def _from_array(array: Array, what: str, text: bool, single: bool) -> Table:
     return table if array.dtype.kind in "fiub" else _from_columns(table, table.values.T, text)
 
 
-def _from_columns(table: Table, arrays: Any, text: bool) -> Table:
+def _from_columns(table: Table, arrays: Iterable[Array], text: bool) -> Table:
     parts = []
     for number, array in enumerate(arrays):
-        if array.dtype.kind not in "fiubOSUT" or array.ndim > 1:
+        if array.dtype.kind not in "fiubmMOSUT" or array.ndim > 1:
             raise columns.unsupported(f"{table.column(number)} of {table.what}", array.dtype)
         parts.append((number, columns.of_array(array, partial(table.place, column=number))))
-    table.values, table.categories = columns.side_by_side(parts, table.shape, text)
+    table.values, table.categories, table.times = columns.side_by_side(parts, table.shape, text)
     return table
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from .. import _knnkit, plugins
 from .._input import PackedBits, Rows, Schema
+from .._input import saved as saved_schema
 from .._messages import whole_number
 from .._threads import threads
 from ..metrics import Metric
@@ -48,9 +49,7 @@ def describe(settings: Settings, snapshot: Snapshot | None) -> tuple[Header, Arr
         return header, arrays
     schema = snapshot.schema
     header |= {
-        "dim": schema.dim,
-        **{name: getattr(schema, name) for name in ("layout", "dtype", "names", "from_strings")},
-        "vocabularies": [[column, _in_use(snapshot, column)] for column in schema.vocabularies],
+        **saved_schema.describe(schema.pruned(segment.rows for segment in snapshot.segments)),
         "learned": pack(snapshot.metric.learned, "learned", arrays),
         "issued": snapshot.issued,
         "segments": [
@@ -68,13 +67,6 @@ def describe(settings: Settings, snapshot: Snapshot | None) -> tuple[Header, Arr
 def _identity(metric: Metric) -> Header:
     # A user's function may be called "cosine" too, and the built-in one must not stand in for it.
     return {"name": metric.name, "version": metric.version, "built_in": metric in METRICS}
-
-
-def _in_use(snapshot: Snapshot, column: int) -> list[Any]:
-    """Return a column's categories, with None for those that only removed rows had."""
-    used = {code for s in snapshot.segments for code in np.unique(s.rows[:, column]).tolist()}
-    categories = list(snapshot.schema.vocabularies[column])
-    return [category if code in used else None for code, category in enumerate(categories)]
 
 
 def _describe_segment(segment: Segment, prefix: str, arrays: Arrays, cores: int) -> Header:
@@ -151,7 +143,7 @@ def check_version(version: int) -> None:
 
 
 def _restore_snapshot(settings: Settings, header: Header, arrays: Arrays) -> Snapshot:
-    schema = _restore_schema(settings, header)
+    schema = saved_schema.restore(header, settings.choice.accepts)
     snapshot = Snapshot.knowing(settings, schema, unpack(header["learned"], arrays))
     issued = whole_number(header["issued"], "issued", least=0)
     calibration = np.array(arrays["calibration"], order="C") if "calibration" in arrays else None
@@ -169,20 +161,6 @@ def _restore_snapshot(settings: Settings, header: Header, arrays: Arrays) -> Sna
     return dataclasses.replace(
         snapshot, keys=user_keys.restored(arrays["keys"], snapshot.ids, issued)
     )
-
-
-def _restore_schema(settings: Settings, header: Header) -> Schema:
-    # A category that is gone keeps its code, under a key that no value equals.
-    vocabularies = {
-        column: {(code,) if item is None else item: code for code, item in enumerate(categories)}
-        for column, categories in header["vocabularies"]
-    }
-    names, dim = header["names"] and tuple(header["names"]), settings.dim
-    _require(header["layout"] in ("dense", "bits", "sparse"), "its layout is unknown")
-    _require(names is None or len(names) == dim, "its names do not match its columns")
-    _require(all(column in range(dim) for column in vocabularies), "its categories are misplaced")
-    form = header["layout"], np.dtype(header["dtype"]).name, names, header["from_strings"]
-    return Schema(settings.choice.accepts, dim, *form, vocabularies)
 
 
 def _restore_segment(described: Header, arrays: Arrays, schema: Schema, recipe: Recipe) -> Segment:

@@ -9,10 +9,15 @@ from typing import Any
 import numpy as np
 
 from .._description import ORIGINS, Keywords
-from .._input import Accepts
+from .._input import Accepts, Labelled
 from .._messages import blame, unknown
 from . import routes
 from .description import Metric
+
+_ALLOW_NAN = (
+    "impute it or, if your function can take NaN, describe it with allow_nan=True, as in "
+    "Metric.from_callable(name, function, allow_nan=True)"
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,7 +49,14 @@ class Choice:
         if isinstance(route, routes.Transform):
             with blame(metric.label):
                 base = cls.of(route.base, route.base_params, find)
-        return cls(metric, variant, {name: own_copy(value) for name, value in params.items()}, base)
+        return cls(metric, variant, {name: _kept(value) for name, value in params.items()}, base)
+
+    def aligned(self, names: tuple[str, ...] | None, dim: int) -> dict[str, Any]:
+        """Return the parameters, with each Series or frame as an array in the columns' order."""
+        return {
+            name: value.aligned(name, names, dim) if isinstance(value, Labelled) else value
+            for name, value in self.params.items()
+        }
 
     def declares(self, name: str, params: Mapping[str, Any]) -> bool:
         """Return a declared property, for these parameters."""
@@ -55,6 +67,7 @@ class Choice:
         defaults = {
             k: v for k, v in self.variant.route.keywords.defaults.items() if v is not required
         }
+        params = {k: v.values if isinstance(v, Labelled) else v for k, v in params.items()}
         with blame(self.metric.label):
             return bool(declared(**Keywords.of(declared, 0).pick({**defaults, **params})))
 
@@ -71,7 +84,18 @@ class Choice:
     def accepts(self) -> Accepts:
         """What the metric can take."""
         metric = self.variant
-        accepts = Accepts(metric.label, self.declares("allow_nan", self.params), metric.categorical)
+        accepts = Accepts(
+            metric.label,
+            self.declares("allow_nan", self.params),
+            metric.categorical,
+            binary=metric.binary,
+            column_order=metric.column_order,
+        )
+        if "categorical" in fit_keywords(metric).defaults:
+            declared = self.params.get("categorical")
+            accepts = accepts._replace(mixed=metric.categorical, categorical=declared)
+        if self.metric not in ORIGINS:
+            accepts = accepts._replace(nan_remedy=_ALLOW_NAN)
         if isinstance(metric.route, routes.Counts):
             return accepts._replace(bits="always")
         if isinstance(metric.route, routes.Kernel) and metric.categorical:
@@ -87,6 +111,11 @@ def _plain(metric: Metric) -> Choice:
 def fit_keywords(metric: Metric) -> Keywords:
     """Return the parameters of a metric's `fit`."""
     return Keywords.of(metric.fit, 1) if metric.fit else Keywords({}, False)
+
+
+def _kept(value: object) -> object:
+    """Return a copy of a user's parameter, with its labels if it has any."""
+    return value if isinstance(value, Labelled) else Labelled.of(value) or own_copy(value)
 
 
 def own_copy(value: Any) -> Any:

@@ -23,8 +23,10 @@ class Metric(Description):
     fit : callable, optional
         ``fit(X, **params)`` is called once, on the first stored rows as float64. It returns a dict
         of arrays, which the metric then receives as parameters, and which is saved with the index.
-        It is also given ``columns`` (their names, or None) and ``categorical`` (a boolean for each)
-        if it names those parameters. Users can then add to ``categorical`` in ``metric_params``.
+        It is also given ``columns`` (their names, or None), ``source_dtype`` (the rows' type as
+        given) and ``categorical`` (a boolean for each column) if it names those parameters. With
+        the last, the metric reads mixed tables as Gower's does, and users can add to it in
+        ``metric_params``.
     version : str or int
         Saved with an index. Loading refuses a file that another version made.
     triangle : bool or callable
@@ -39,6 +41,14 @@ class Metric(Description):
         The relative error in its distances that the ball tree allows for.
     check : callable, optional
         ``check(rows)`` returns None, or the number of a row that the metric cannot take and why.
+    check_added : callable, optional
+        ``check_added(rows, **params)`` does the same for rows that are added after `fit`, and gets
+        what that learned. It can refuse rows that the fitted metric would not tell apart.
+    binary : bool
+        Whether to refuse values other than 0 and 1.
+    column_order : callable, optional
+        ``column_order(names)`` gets a frame's column names. It returns their positions in the order
+        that the metric needs, or None to take them as they come.
     variants : dict, optional
         Maps a parameter's name to the `Metric` that stands in when that parameter is given. So a
         fast form can serve the common case, and a general one the rest.
@@ -66,6 +76,9 @@ class Metric(Description):
     categorical: bool = False
     tolerance: float = 2e-6
     check: Callable[[Any], tuple[int, str] | None] | None = None
+    check_added: Callable[..., tuple[int, str] | None] | None = None
+    binary: bool = False
+    column_order: Callable[[tuple[str, ...]], Sequence[int] | None] | None = None
     variants: Mapping[str, "Metric"] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:

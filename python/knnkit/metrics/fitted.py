@@ -1,14 +1,15 @@
 """A metric with its parameters, and with what it has learned from the rows."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from .._description import Keywords
 from .._input import Rows, Schema, Table, concatenate, is_sparse, to_floats
 from .._knnkit import Routine, simd_level
-from .._messages import blame, unknown
+from .._messages import blame
 from . import routes
 from .choice import Choice, fit_keywords, own_copy
 
@@ -17,20 +18,7 @@ _TRANSFORM_VALUES = 1 << 21
 # Saved beside what a transform learned, so that loading need not call it on invented rows.
 _BASE_FORM = "base rows"
 
-
-def _marked(schema: Schema, params: Mapping[str, Any]) -> Any:
-    """Return which columns the user calls categorical: by name, by number, or with booleans."""
-    marked = np.zeros(schema.dim, np.bool_)
-    given = np.atleast_1d([] if params.get("categorical") is None else params["categorical"])
-    if given.dtype == np.bool_:
-        return routes.per_column(given, "categorical", schema.dim) != 0
-    places: dict[Any, int] = {at: at for at in range(schema.dim)}
-    places |= {name: at for at, name in enumerate(schema.names or ())}
-    for column in given.tolist():
-        if column not in places:
-            raise ValueError(unknown("column", column, schema.names or map(str, places)))
-        marked[places[column]] = True
-    return marked
+Check = Callable[[Rows], tuple[int, str] | None]
 
 
 def _read_only(rows: Rows) -> Any:
@@ -57,13 +45,18 @@ class FittedMetric:
     ) -> None:
         self.choice, self.metric = choice, choice.variant
         metric, route = self.metric, self.metric.route
-        self.check(rows, what)
-        own = learned[0] if learned else self._learn(schema, rows)
+        self._check(metric.check, rows, what, 0)
+        with blame(metric.label):
+            given = choice.aligned(schema.names, schema.dim)
+        own = learned[0] if learned else self._learn(schema, rows, given)
         self.learned = [own]
-        self.params = {**choice.params, **own}
+        self.params = {**given, **own}
         form = self.params.pop(_BASE_FORM, None)
         if missing := route.keywords.missing(self.params):
             raise ValueError(f"{metric.label} needs metric_params for: {', '.join(missing)}")
+        self._check_added = metric.check_added and functools.partial(
+            metric.check_added, **Keywords.of(metric.check_added, 1).pick(self.params)
+        )
         self.triangle = choice.declares("triangle", self.params)
         self.allow_negative = choice.declares("allow_negative", self.params)
         self.base: FittedMetric | None = None
@@ -88,17 +81,18 @@ class FittedMetric:
         self.triangle |= self.base.triangle
         self.allow_negative |= self.base.allow_negative
 
-    def _learn(self, schema: Schema, rows: Rows) -> dict[str, Any]:
-        metric, given = self.metric, self.choice.params
+    def _learn(self, schema: Schema, rows: Rows, given: dict[str, Any]) -> dict[str, Any]:
+        metric = self.metric
         if metric.fit is None:
             return {}
         keywords = fit_keywords(metric)
         arguments = keywords.pick(given)
         if "columns" in keywords.defaults:
             arguments["columns"] = schema.names
+        if "source_dtype" in keywords.defaults:
+            arguments["source_dtype"] = np.dtype(schema.dtype)
         if "categorical" in keywords.defaults:
-            coded = np.isin(np.arange(schema.dim), list(schema.vocabularies))
-            arguments["categorical"] = coded | schema.from_strings | _marked(schema, given)
+            arguments["categorical"] = schema.categorical
         with blame(metric.label):
             learned = metric.fit(to_floats(rows), **arguments)
         if not isinstance(learned, Mapping):
@@ -108,11 +102,15 @@ class FittedMetric:
         return {name: own_copy(learned[name]) for name in kept}
 
     def check(self, rows: Rows, what: str, first: int = 0) -> None:
-        """Refuse rows outside the metric's domain."""
-        if self.metric.check is None or rows.shape[0] == 0:
+        """Refuse rows that cannot be stored: outside the metric's domain, or what it learned."""
+        self._check(self.metric.check, rows, what, first)
+        self._check(self._check_added, rows, what, first)
+
+    def _check(self, check: Check | None, rows: Rows, what: str, first: int) -> None:
+        if check is None or rows.shape[0] == 0:
             return
         with blame(self.metric.label):
-            problem = self.metric.check(_read_only(rows))
+            problem = check(_read_only(rows))
         if problem:
             row, reason = problem
             raise ValueError(
@@ -122,8 +120,13 @@ class FittedMetric:
     def queries(self, schema: Schema, table: Table) -> Rows:
         """Return the points of a table that is not to be stored."""
         rows = schema.rows(table)
-        self.check(rows, table.what, table.first)
+        self._check(self.metric.check, rows, table.what, table.first)
         return self.points(rows, table.first)
+
+    def step(self, schema: Schema, queries: Table | None) -> int:
+        """Return how many queries, or stored rows, to turn into points at once."""
+        step = schema.step(queries)
+        return min(step, self.base.step(self._base_schema, None)) if self.base else step
 
     def points(self, rows: Rows, first: int = 0) -> Rows:
         """Return what the routine compares: the rows themselves, or their transforms."""
@@ -134,7 +137,9 @@ class FittedMetric:
             return self.base.points(
                 schema.rows(Table.of(np.empty((0, schema.dim)), "", text=False))
             )
-        step = max(_TRANSFORM_VALUES // rows.shape[1], 1)
+        stays_sparse = is_sparse(rows) and schema.layout == "sparse"
+        width = rows.nnz // count + 1 if stays_sparse else max(rows.shape[1], schema.dim)
+        step = max(_TRANSFORM_VALUES // width, 1)
         parts = []
         for start in range(0, count, step):
             table = self._transform(
@@ -142,7 +147,7 @@ class FittedMetric:
             )
             table.first = first + start
             parts.append(schema.rows(schema.conforming(table), own=True))
-            self.base.check(parts[-1], table.what, table.first)
+            self.base._check(self.base.metric.check, parts[-1], table.what, table.first)
         return self.base.points(concatenate(parts), first)
 
     def _transform(self, rows: Any) -> Table:
@@ -158,7 +163,7 @@ class FittedMetric:
 def learn(choice: Choice, table: Table, *, own: bool) -> tuple[Schema, Rows, FittedMetric]:
     """Return a table's form, its rows (with `own`, a copy), and the metric fitted to them."""
     values, dim = table.values, table.shape[1]
-    if choice.is_fixed and type(values) is np.ndarray and dim and not table.is_labelled:
+    if choice.is_fixed and dim and table.is_plain:
         schema, metric = _fixed(choice, dim, values.dtype, simd_level())
         rows = schema.rows(table, own=own)
         metric.check(rows, table.what)

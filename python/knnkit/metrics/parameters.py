@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array
+from .._input import Labelled
 
 
 def pack(value: Any, name: str, arrays: dict[str, Array]) -> Any:
@@ -14,6 +15,8 @@ def pack(value: Any, name: str, arrays: dict[str, Array]) -> Any:
         return {"array": name}
     if isinstance(value, np.ndarray | np.generic):
         return pack(value.tolist(), name, arrays)
+    if isinstance(value, Labelled):
+        return {"labelled": pack([value.values, value.axes], name, arrays)}
     if isinstance(value, dict):
         return {"dict": pack([[key, item] for key, item in value.items()], name, arrays)}
     if isinstance(value, list | tuple):
@@ -31,4 +34,6 @@ def unpack(value: Any, arrays: dict[str, Array]) -> Any:
     ((tag, inner),) = value.items()
     if tag == "array":
         return np.array(arrays[inner], order="C")
+    if tag == "labelled":
+        return Labelled(*unpack(inner, arrays))
     return {"dict": dict, "tuple": tuple}[tag](unpack(inner, arrays))

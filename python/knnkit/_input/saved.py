@@ -1,0 +1,76 @@
+"""A schema as fields of a saved index's header, which docs/files.md specifies."""
+
+from typing import Any
+
+import numpy as np
+
+from .categories import Vocabulary
+from .schema import Accepts, Schema
+from .times import Time
+
+Header = dict[str, Any]
+
+
+def describe(schema: Schema) -> Header:
+    """Return plain values that JSON can hold."""
+    return {
+        **{name: getattr(schema, name) for name in ("dim", "layout", "dtype", "names")},
+        "from_strings": schema.from_strings,
+        "categories": [
+            {
+                "column": column,
+                "codes": list(vocabulary.categories),
+                "values": list(vocabulary.categories.values()),
+                "issued": vocabulary.issued,
+                "ordered": vocabulary.ordered,
+            }
+            for column, vocabulary in schema.vocabularies.items()
+        ],
+        "times": [[column, kind.value] for column, kind in schema.times.items()],
+        "order": schema.order,
+    }
+
+
+def restore(header: Header, accepts: Accepts) -> Schema:
+    """Undo `describe`, or read the same fields of format 1."""
+    if "vocabularies" in header:
+        header = _migrated(header)
+    dim, layout = header["dim"], header["layout"]
+    names, order = (header[name] and tuple(header[name]) for name in ("names", "order"))
+    vocabularies = {
+        saved["column"]: Vocabulary(
+            dict(zip(saved["codes"], saved["values"], strict=True)),
+            saved["issued"],
+            saved["ordered"],
+        )
+        for saved in header["categories"]
+    }
+    times = {column: Time(kind) for column, kind in header["times"]}
+    _require(layout in ("dense", "bits", "sparse"), "its layout is unknown")
+    _require(names is None or len(names) == dim, "its names do not match its columns")
+    _require(order is None or sorted(order) == list(range(dim)), "its columns are misplaced")
+    _require(
+        all(at in range(dim) for at in (*vocabularies, *times)), "its categories are misplaced"
+    )
+    dtype, from_strings = np.dtype(header["dtype"]).name, header["from_strings"]
+    return Schema(accepts, dim, layout, dtype, names, from_strings, vocabularies, times, order)
+
+
+def _migrated(header: Header) -> Header:
+    """Convert format 1, which lists a column's categories by code, with None for those gone."""
+    categories = [
+        {
+            "column": column,
+            "codes": [code for code, value in enumerate(values) if value is not None],
+            "values": [value for value in values if value is not None],
+            "issued": len(values),
+            "ordered": False,
+        }
+        for column, values in header["vocabularies"]
+    ]
+    return header | {"categories": categories, "times": [], "order": None}
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise ValueError(f"the saved index is damaged: {problem}")
