@@ -12,6 +12,17 @@ Flags = NDArray[np.bool_]
 Seeds = NDArray[np.uint64]
 
 
+def read_only(value: Any) -> Any:
+    """Return a value for a plugin: arrays as read-only views, in copies of any list or dict."""
+    if isinstance(value, np.ndarray):
+        view = value.view()
+        view.flags.writeable = False
+        return view
+    if type(value) is dict:
+        return {key: read_only(item) for key, item in value.items()}
+    return type(value)(map(read_only, value)) if type(value) in (list, tuple) else value
+
+
 def scramble(values: Array) -> Seeds:
     """Hash an array of integers, by the finaliser of SplitMix64. It is the same on any machine."""
     bits: Seeds = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)

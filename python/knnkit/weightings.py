@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._arrays import Floats, Ints
+from ._arrays import Floats, Ints, read_only
 from ._description import Description, Keywords
 from ._messages import blame, unknown
 
@@ -71,10 +71,11 @@ class Weighting(Description):
             raise ValueError(f"{self.label} needs weight_params for: {', '.join(missing)}")
         if self.validate and params:
             with blame(self.label):
-                self.validate(**params)
+                self.validate(**read_only(dict(params)))
 
     def weigh(self, distances: Floats, indices: Ints, params: Mapping[str, Any]) -> Floats:
         """Call the function on a table of neighbours, and check what it returns."""
+        params = {name: read_only(value) for name, value in params.items()}
         if "indices" in self._keywords.defaults:
             params = {**params, "indices": indices.copy()}
         with blame(self.label), np.errstate(divide="ignore", over="ignore", under="ignore"):
@@ -129,8 +130,10 @@ def _gaussian(distances: Floats, sigma: float | None = None) -> Floats:
     return np.exp(np.where(distances > nearest, exponent / -2, 0)) * finite
 
 
+UNIFORM = Weighting("uniform", lambda distances: np.ones(distances.shape), pointwise=True)
+
 WEIGHTINGS = [
-    Weighting("uniform", lambda distances: np.ones(distances.shape), pointwise=True),
+    UNIFORM,
     Weighting(
         "distance", _inverse_distance, pointwise=True, allow_negative=False, validate=_check_epsilon
     ),

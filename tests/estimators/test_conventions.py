@@ -1,6 +1,7 @@
 """scikit-learn's own checks, and the conventions that they leave out."""
 
 import inspect
+import re
 import subprocess
 import sys
 
@@ -68,9 +69,12 @@ def test_parameters_and_methods_include_scikit_learns(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_every_parameter_is_documented(name):
+def test_parameters_are_documented_in_the_order_of_the_signature(name):
     cls = getattr(knnkit, name)
-    assert [p for p in cls().get_params() if f"\n{p} : " not in cls.__doc__] == []
+    section = cls.__doc__.partition("Attributes")[0]
+    assert re.findall(r"^(\w+) : ", section, re.MULTILINE) == list(
+        inspect.signature(cls).parameters
+    )
 
 
 def test_scikit_learn_loads_on_first_use():

@@ -271,3 +271,38 @@ def test_an_error_about_a_scaled_value_says_so(scale):
     model = Classifier(metric="cosine", scale=scale).fit(X * 1e-300, Y)
     with pytest.raises(ValueError, match=r"column 1 of X \(after scale.* is infinity"):
         model.predict([[0, 1e300]])
+
+
+@pytest.mark.parametrize("name", ["query_radius", "data", "to_pylist", "toarray", "sparse", "loc"])
+def test_a_column_may_be_named_like_a_method(name):
+    frame = pd.DataFrame({name: [0.0, 1, 5], "other": [0, 0, 1]})
+    assert_array_equal(Classifier(1).fit(frame, frame).predict(frame), frame)
+    y = pd.Series([0, 1, 2], index=[name, "a", "b"])
+    assert_array_equal(Regressor(1).fit(frame, y).predict(frame), y)
+
+
+@pytest.mark.parametrize(
+    ("metric", "params", "reason"),
+    [
+        ("haversine", None, "latitudes"),
+        (knnkit.Metric.from_transform("degrees", np.radians, "haversine"), None, "latitudes"),
+        ("nan_euclidean", {"missing_values": -1}, "-1 for a missing value"),
+    ],
+)
+def test_values_with_a_fixed_meaning_are_not_scaled(metric, params, reason):
+    model = Regressor(1, metric=metric, metric_params=params, scale="minmax")
+    with pytest.raises(ValueError, match=f"{reason}.*use scale=None"):
+        model.fit([[0.1, 0.2], [0.3, 0.9]], [1, 2])
+
+
+def test_scale_multiplies_a_labelled_scale_by_name():
+    frame = pd.DataFrame({"a": [0.0, 2], "b": [0.0, 2]})
+    params = {"scale": pd.Series({"b": 10, "a": 1})}
+    model = Regressor(1, metric_params=params, scale="standard").fit(frame, [1, 2])
+    assert model.kneighbors(pd.DataFrame({"a": [-1.0], "b": [0.0]}))[0] == 1
+
+
+def test_dates_have_no_scale():
+    frame = pd.DataFrame({"a": [0.0, 2], "day": pd.to_datetime(["2020", "2021"])})
+    with pytest.raises(ValueError, match="'day' of X holds times"):
+        Regressor(1, metric="gower", scale="minmax").fit(frame, [1, 2])

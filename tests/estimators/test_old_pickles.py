@@ -40,6 +40,12 @@ def test_old_pickles_answer_as_a_new_fit_does(version):
         assert_allclose(answer(old), answer(clone(model).fit(X, Y)))
 
 
+def test_format_1_keeps_its_random_choice_among_many_ties():
+    model, queries, said = pickle.loads((FIXTURES / "version-1-random-ties.pickle").read_bytes())
+    assert_allclose(model.predict(queries), said)
+    assert_allclose(pickle.loads(pickle.dumps(model)).predict(queries), said)
+
+
 if __name__ == "__main__":
     with open(FIXTURES / f"version-{VERSION}.pickle", "xb") as file:
         pickle.dump([model.fit(X, Y) for model in MODELS], file, protocol=4)

@@ -186,3 +186,41 @@ def test_a_pickle_has_a_version_and_only_public_classes():
     assert {name for name in names if name[0].isupper()} == {"KNeighborsClassifier", "Index"}
     with pytest.raises(ValueError, match=r"format 99.*upgrade"):
         Classifier().__setstate__(model.__getstate__() | {"version": 99})
+
+
+@pytest.mark.parametrize("field", ["classes", "counts", "candidates", "offsets"])
+def test_a_vote_policy_cannot_write_to_the_model(field):
+    policy = VoteTies("mine", lambda ties: getattr(ties, field).fill(0), vectorized=True)
+    model = Classifier(2, vote_ties=policy).fit(X, [0, 1, 2, 3, 0])
+    with pytest.raises(ValueError, match=r"'mine'.*read-only"):
+        model.predict([[0]])
+    assert model.classes_.tolist() == [0, 1, 2, 3]
+    assert model.classes_.flags.writeable
+
+
+def test_a_weighting_cannot_write_to_its_parameters():
+    def spoil(distances, trust):
+        trust[0][:] = 0
+
+    model = Classifier(2, weights=spoil, weight_params={"trust": [np.ones(5)]}).fit(X, Y)
+    with pytest.raises(ValueError, match=r"'spoil'.*read-only"):
+        model.predict([[0]])
+
+
+def test_a_fitted_model_carries_only_the_plugins_that_it_names():
+    table = np.zeros(100_000)
+
+    class Plugin:
+        @knnkit.hookimpl
+        def knnkit_weightings(self):
+            return [Weighting("small", np.exp), Weighting("large", lambda d: d + table[0])]
+
+    knnkit.plugins.register(plugin := Plugin())
+    try:
+        model = Regressor(1, weights="small")
+        search = knnkit.KNeighborsSearchCV(Regressor(1, weights="small"), {}, cv=2)
+        for own in (model, search):
+            assert len(pickle.dumps(own.fit(X, range(5)))) < table.nbytes / 10
+            assert list(own.__getstate__()["plugins"]) == [("weighting", "small")]
+    finally:
+        knnkit.plugins.unregister(plugin)

@@ -1,23 +1,35 @@
 """KNeighborsSearchCV against GridSearchCV."""
 
 import pickle
+import warnings
 
+import imblearn.pipeline
+import joblib
 import knnkit
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn
+from imblearn.over_sampling import SMOTE
 from knnkit import KNeighborsClassifier as Classifier
 from knnkit import KNeighborsRegressor as Regressor
 from knnkit import KNeighborsSearchCV as Search
+from knnkit.estimators.pipelines import check_blind_to_y
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn import metrics, model_selection, neighbors
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.exceptions import FitFailedWarning
+from sklearn.feature_selection import SelectKBest
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler, TargetEncoder
+from sklearn.random_projection import SparseRandomProjection
+
+pytestmark = pytest.mark.filterwarnings("ignore:The best k")
 
 _rng = np.random.default_rng(0)
 X = _rng.integers(0, 6, (90, 3)) * [1, 1, 20]  # with many ties
@@ -323,3 +335,75 @@ def test_other_forms_of_data():
 def test_a_new_fit_leaves_no_old_model():
     search = Search(Classifier()).fit(X, Y).set_params(refit=False).fit(X, Y)
     assert not hasattr(search, "best_estimator_")
+
+
+@pytest.mark.parametrize(
+    ("step", "problem"),
+    [
+        (SelectKBest(k=2), "learns from y"),
+        (make_pipeline(PCA(), SelectKBest(k=2)), "learns from y"),
+        (make_column_transformer((TargetEncoder(), [0])), "learns from y"),
+        (SelectKBest(lambda X, y=None: X.std(0) if y is None else -X.std(0), k=1), "learns from y"),
+        (SMOTE(), "resamples"),
+    ],
+)
+def test_leave_one_out_refuses_a_step_that_would_see_the_answers(step, problem):
+    model = imblearn.pipeline.Pipeline([("early", step), ("knn", Classifier())])
+    if not hasattr(step, "fit_resample"):
+        model = Pipeline(model.steps)
+    with pytest.raises(ValueError, match=f"step 'early' {problem}.*use folds"):
+        Search(model, cv="loo").fit(X, Y)
+    blind = clone(model).set_params(early="passthrough")
+    with pytest.raises(ValueError, match=problem):
+        Search(blind, {"early": [step]}, cv="loo").fit(X, Y)
+    assert Search(model, cv=3).fit(X, Y).best_score_ > 0
+
+
+def test_leave_one_out_takes_steps_that_are_random_or_sparse_or_work_in_place():
+    rows = X.astype(float)
+    steps = (OneHotEncoder(), SparseRandomProjection(5, dense_output=True), Classifier())
+    assert Search(make_pipeline(*steps), cv="loo").fit(rows, Y).best_score_ > 0
+    check_blind_to_y(make_pipeline(StandardScaler(copy=False), Classifier()), rows, Y)
+    assert_array_equal(rows, X)
+
+
+def test_vote_weight_is_split_with_the_folds():
+    assert_like_grid_search(Classifier(), GRID, fit={"vote_weight": abs(TARGET)})
+    model, fit = (
+        make_pipeline(PCA(), Regressor()),
+        {"kneighborsregressor__vote_weight": 1 + X[:, 0]},
+    )
+    assert_like_grid_search(model, {"kneighborsregressor__n_neighbors": [2, 5]}, y=TARGET, fit=fit)
+
+
+@pytest.mark.parametrize("scorers", ["default", "one", "several"])
+def test_routed_metadata(scorers):
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = Classifier().set_fit_request(vote_weight="trust")
+        model.set_score_request(sample_weight=True)
+        scorer = metrics.get_scorer("f1_macro").set_score_request(sample_weight=True)
+        plain = metrics.get_scorer("accuracy").set_score_request(sample_weight=False)
+        options = {
+            "default": {},
+            "one": {"scoring": scorer},
+            "several": {"scoring": {"f1": scorer, "plain": plain}, "refit": "f1"},
+        }[scorers]
+        fit = {"sample_weight": abs(TARGET), "trust": 1 + X[:, 1], "groups": np.arange(90) // 10}
+        assert_like_grid_search(model, GRID, fit=fit, cv=model_selection.GroupKFold(3), **options)
+
+
+@pytest.mark.parametrize("backend", ["multiprocessing", "threading"])
+def test_joblib_backends(backend):
+    expected = Search(Classifier()).fit(X, Y).cv_results_["mean_test_score"]
+    with joblib.parallel_config(backend):
+        search = Search(Classifier(), n_jobs=2, progress=True).fit(X, Y)
+    assert_array_equal(search.cv_results_["mean_test_score"], expected)
+
+
+def test_it_says_when_the_best_k_is_the_last():
+    search = Search(Classifier(), {"n_neighbors": [7, 3, 5]}, scoring=lambda m, X, y: m.n_neighbors)
+    with pytest.warns(UserWarning, match="best k, 7, is the largest"):
+        search.fit(X, Y)
+    with warnings.catch_warnings(action="error"):
+        search.set_params(scoring=lambda m, X, y: m.n_neighbors == 5).fit(X, Y)
+        search.set_params(param_grid={"p": [1, 2]}).fit(X, Y)

@@ -24,7 +24,7 @@ COST = _rng.integers(1, 4, (4, 4)) * (1 - np.eye(4, dtype=int))
 @pytest.fixture(params=["one block", "many blocks and classes"])
 def any_blocks(request, monkeypatch):
     if request.param == "many blocks and classes":
-        for name, size in {"_SEARCHED": 50, "_VOTING": 30, "_USUAL_COUNT": 7}.items():
+        for name, size in {"_SEARCHED": 50, "_VOTING": 30}.items():
             monkeypatch.setattr(blocks, name, size)
         monkeypatch.setattr(knnkit.voting.classes, "CLASSES_PER_VOTE", 0)
 

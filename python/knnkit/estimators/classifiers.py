@@ -3,78 +3,73 @@
 import dataclasses
 import functools
 import warnings
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import sklearn.neighbors
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
 from sklearn.utils import check_array
 
 from .. import voting
-from .._arrays import Array, Floats, Ints
+from .._arrays import Array, Ints
 from .._description import Description
-from ..ties import VoteTies
-from ..voting import NO_DECISION, Electorate
-from . import stakes, targets
-from .base import documented
-from .neighborhoods import KVoters, RadiusNeighbors
-from .queries import Block, Queries
+from .._input import is_sparse
+from ..ties import DistanceTies, VoteTies
+from ..voting import NO_DECISION, Output
+from . import class_options, targets
+from .docstrings import documented
+from .mixins import KNeighborsMixin, RadiusNeighborsMixin
+from .neighborhood import Reach, Votes
+from .queries import Queries
 from .supervised import Supervised
+
+_ATTRIBUTES = """
+classes_ : ndarray, or a list with one for each output
+    The labels, ascending.
+outputs_2d_ : bool
+    Whether there are several outputs.
+outlier_label_ : list or None
+    The outlier label of each output.
+"""
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class _Classifier(ClassifierMixin, Supervised):
-    _parameters_doc: ClassVar[str] = """
-    vote_ties : str or VoteTies, default="smallest"
-        Which class wins a tied vote: the ``"smallest"`` or ``"largest"`` label, the one with the
-        ``"nearest"`` member, the most frequent in training (``"prior"``), a ``"random"`` one,
-        none (``"abstain"``), or a plugin's choice.
-    class_weight : "balanced" or dict, optional
-        Multiplies each class's votes. ``"balanced"`` is the inverse of its frequency.
-    cost : array_like of shape (classes, classes), optional
-        ``cost[true, predicted]`` in the order of `classes_`. Predicts the least expected cost.
-    outlier_label : label or "most_frequent", optional
-        The prediction for a query with no neighbour, no weight or an abstention, which is otherwise
-        an error. It may be of another type than the labels. With several outputs, this and the
-        two parameters before it may be lists with an entry for each.
-    """
-    _attributes_doc: ClassVar[str] = """
-    classes_ : ndarray, or a list with one for each output
-        The labels, ascending.
-    outputs_2d_ : bool
-        Whether there are several outputs.
-    outlier_label_ : list or None
-        The outlier label of each output.
-    """
-
     vote_ties: str | VoteTies = "smallest"
     class_weight: Any = None
     cost: Any = None
     outlier_label: Any = None
 
-    def _learn(self, y: Array) -> dict[str, Any]:
+    def _learn(self, y: Any) -> dict[str, Any]:
         if y.shape[1:] == (1,):
             warnings.warn(
                 "A column-vector y was passed when a 1d array was expected; pass y.ravel()",
                 DataConversionWarning,
                 stacklevel=3,
             )
-        classes, codes = zip(*map(targets.encode, y.reshape(len(y), -1).T), strict=True)
+        codes: Any
+        if is_sparse(y):
+            (classes, counts), codes = targets.sparse_classes(y), y
+        else:
+            classes, codes = zip(*map(targets.encode, y.reshape(len(y), -1).T), strict=True)
+            counts = [np.bincount(own) for own in codes]
         return {
             "classes_": list(classes) if classes[1:] else classes[0],
             "outputs_2d_": len(classes) > 1,
-            "_codes": codes,
-            "_counts": [np.bincount(own) for own in codes],
+            "_codes": codes,  # for each output, each row's place in its classes; or a sparse y
+            "_counts": counts,
         }
 
     def _check(self) -> list[Description]:
-        self._electorates()
+        self._outputs()
         self._outliers()
         return [*super()._check(), self._vote_policy()]
 
     def _vote_policy(self) -> VoteTies:
-        return self._find(VoteTies, "vote_ties", self.vote_ties)
+        return self._neighborhood.find(VoteTies, "vote_ties", self.vote_ties)
 
     def _classes(self) -> list[Array]:
         return self.classes_ if self.outputs_2d_ else [self.classes_]
@@ -83,18 +78,32 @@ class _Classifier(ClassifierMixin, Supervised):
         classes = max(map(len, self._counts))
         return classes if self.cost is not None else min(classes // voting.CLASSES_PER_VOTE, voters)
 
-    def _electorates(self) -> list[Electorate]:
-        class_weight, cost, count = self.class_weight, self.cost, len(self._codes)
-        outputs = zip(self._classes(), self._counts, self._codes, strict=True)
+    def _row_codes(self) -> Sequence[voting.Codes]:
+        if is_sparse(self._codes):
+            return targets.sparse_codes(self._codes, self._classes())
+        return tuple(self._codes)
+
+    def _outputs(self) -> list[Output]:
+        """Check ``class_weight`` and ``cost``, and return them with each output's labels."""
+        class_weight, cost, count = self.class_weight, self.cost, len(self._counts)
+        labels = zip(self._classes(), self._counts, self._row_codes(), strict=True)
         if class_weight is None and cost is None:
-            return [Electorate(*output, None, None) for output in outputs]
+            return [Output(*own, None, None) for own in labels]
         listed = count > 1 and isinstance(class_weight, list | tuple)
-        factors = stakes.per_output(class_weight, "class_weight", count, listed)
-        listed = count > 1 and stakes.lists_matrices(cost)
-        matrices = stakes.per_output(cost, "cost", count, listed)
+        factors = class_options.per_output(class_weight, "class_weight", count, listed)
+        listed = count > 1 and class_options.lists_matrices(cost)
+        matrices = class_options.per_output(cost, "cost", count, listed)
         return [
-            Electorate(*own, stakes.class_weights(factor, *own[:2]), stakes.costs(matrix, own[0]))
-            for own, factor, matrix in zip(outputs, factors, matrices, strict=True)
+            Output(
+                classes,
+                counts,
+                codes,
+                class_options.class_weights(factor, classes, counts),
+                class_options.costs(matrix, classes),
+            )
+            for (classes, counts, codes), factor, matrix in zip(
+                labels, factors, matrices, strict=True
+            )
         ]
 
     def _outliers(self) -> list[Any] | None:
@@ -102,13 +111,13 @@ class _Classifier(ClassifierMixin, Supervised):
         if label is None:
             return None
         listed = isinstance(label, list | tuple) or np.ndim(label) > 0
-        labels = stakes.per_output(label, "outlier_label", len(self._codes), listed)
-        return list(map(stakes.outlier, labels, self._classes(), self._counts))
+        labels = class_options.per_output(label, "outlier_label", len(self._counts), listed)
+        return list(map(class_options.outlier, labels, self._classes(), self._counts))
 
     @property
     def outlier_label_(self) -> list[Any] | None:
         """The outlier label of each output."""
-        return self._outliers() if self._codes else None
+        return self._outliers() if self._counts else None
 
     def _with_outlier(self, output: int, queries: Queries, undecided: Array) -> Array:
         """Return an output's classes and then its outlier label, which some queries need."""
@@ -120,13 +129,11 @@ class _Classifier(ClassifierMixin, Supervised):
                 "or only zero weights, or a tied vote in which vote_ties chose to abstain; set "
                 "outlier_label, or use a larger radius or max_distance"
             )
-        return stakes.with_outlier(self._classes()[output], labels[output])
+        return class_options.with_outlier(self._classes()[output], labels[output])
 
     def _labels(self, rows: Ints) -> Array:
-        outputs = [
-            own[codes[rows]] for own, codes in zip(self._classes(), self._codes, strict=True)
-        ]
-        return _side_by_side(outputs)
+        outputs = zip(self._classes(), self._row_codes(), strict=True)
+        return _side_by_side([classes[codes.take(rows)] for classes, codes in outputs])
 
     def predict(self, X: Any) -> Array:
         """Predict labels.
@@ -146,19 +153,20 @@ class _Classifier(ClassifierMixin, Supervised):
             If a query has no decision, and there is no ``outlier_label``.
         """
         queries = self._queries(X)
-        electorates, policy = self._electorates(), self._vote_policy()
-        winners = [np.empty(queries.count, np.int64) for _ in electorates]
-        for (where, ballots, _), weights in self._votes(queries):
+        outputs, policy = self._outputs(), self._vote_policy()
+        winners = np.empty((len(outputs), queries.count), np.int64)
+        for where, ballots, weights, _ in self._votes(queries):
             seed = functools.partial(queries.seeds, where)
-            for own, electorate in zip(winners, electorates, strict=True):
-                votes = voting.tally(ballots, weights, electorate)
-                own[where] = voting.elect(votes, ballots, weights, electorate, policy, seed)[0]
-        outputs = []
-        for output, (own, classes) in enumerate(zip(winners, self._classes(), strict=True)):
-            if own[own.argmin()] == NO_DECISION:  # which, as an index, is the last place
-                classes = self._with_outlier(output, queries, own == NO_DECISION)
-            outputs.append(classes.take(own))
-        return _side_by_side(outputs)
+            for at, output in enumerate(outputs):
+                tally = voting.tally(ballots, weights, output)
+                winners[at][where] = voting.elect(tally, ballots, weights, output, policy, seed)[0]
+        labels = []
+        for at, classes in enumerate(self._classes()):
+            places = winners[at]
+            if places[places.argmin()] == NO_DECISION:  # which, as an index, is the last place
+                classes = self._with_outlier(at, queries, places == NO_DECISION)
+            labels.append(classes.take(places))
+        return _side_by_side(labels)
 
     def predict_proba(self, X: Any) -> Any:
         """Return each class's share of the vote, with ``class_weight`` and without ``cost``.
@@ -175,18 +183,18 @@ class _Classifier(ClassifierMixin, Supervised):
         -------
         ndarray of shape (queries, classes), or a list with one for each output
         """
-        queries, electorates = self._queries(X), self._electorates()
-        tables = [np.zeros((queries.count, len(own.classes))) for own in electorates]
+        queries, outputs = self._queries(X), self._outputs()
+        tables = [np.zeros((queries.count, len(output.classes))) for output in outputs]
         silent = np.empty((len(tables), queries.count), np.bool_)
-        for (where, ballots, _), weights in self._votes(queries):
-            for output, electorate in enumerate(electorates):
-                votes = voting.tally(ballots, weights, electorate)
-                voting.share_out(votes, tables[output], where)
-                silent[output, where] = votes.most == 0
-        for output in np.flatnonzero(silent.any(axis=1)).tolist():
-            *classes, label = targets.objects(self._with_outlier(output, queries, silent[output]))
+        for where, ballots, weights, _ in self._votes(queries):
+            for at, output in enumerate(outputs):
+                tally = voting.tally(ballots, weights, output)
+                voting.share_out(tally, tables[at], where)
+                silent[at, where] = tally.most == 0
+        for at in np.flatnonzero(silent.any(axis=1)).tolist():
+            *classes, label = targets.objects(self._with_outlier(at, queries, silent[at]))
             certain = [own in {label} for own in classes]  # == need not give a bool, as for pd.NA
-            tables[output][silent[output]] = certain
+            tables[at][silent[at]] = certain
             if not any(certain):
                 warnings.warn(
                     f"Outlier label {label} is not in training classes, so the probabilities of "
@@ -206,6 +214,7 @@ class _Classifier(ClassifierMixin, Supervised):
         y : array_like
             The true labels.
         sample_weight : array_like of shape (queries,), optional
+            How much each query counts.
         """
         predicted = self.predict(X)
         truth = targets.read(y, len(predicted))
@@ -218,18 +227,19 @@ class _Classifier(ClassifierMixin, Supervised):
         weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
         return float(accuracy_score(np.ones_like(right), right, sample_weight=weights))
 
-    def _outcomes(self, queries: Queries, block: Block, weights: Floats) -> list[dict[str, Any]]:
-        ballots, policy, outliers = block.ballots, self._vote_policy(), self._outliers()
-        seed = functools.partial(queries.seeds, block.where)
+    def _outcomes(self, queries: Queries, votes: Votes) -> list[dict[str, Any]]:
+        where, ballots, weights, _ = votes
+        policy, outliers = self._vote_policy(), self._outliers()
+        seed = functools.partial(queries.seeds, where)
         totals: list[list[dict[Any, float]]] = []
         predictions, tied = [], set()
-        for output, electorate in enumerate(self._electorates()):
-            votes = voting.tally(ballots, weights, electorate)
-            winners, ties = voting.elect(votes, ballots, weights, electorate, policy, seed)
-            labels = [*targets.objects(electorate.classes), outliers and outliers[output]]
+        for at, output in enumerate(self._outputs()):
+            tally = voting.tally(ballots, weights, output)
+            winners, ties = voting.elect(tally, ballots, weights, output, policy, seed)
+            labels = [*targets.objects(output.classes), outliers and outliers[at]]
             predictions.append([labels[winner] for winner in winners])
             totals.append([{} for _ in winners])
-            for query, place, total in zip(*votes.cells(votes.totals), strict=True):
+            for query, place, total in zip(*tally.cells(tally.totals), strict=True):
                 totals[-1][query][labels[place]] = float(total)
             tied.update(ties.tolist())
 
@@ -242,7 +252,7 @@ class _Classifier(ClassifierMixin, Supervised):
                 "totals": of(totals, at),
                 "vote_tie": policy.name if at in tied else None,
             }
-            for at in range(len(block.where))
+            for at in range(len(where))
         ]
 
     def __sklearn_tags__(self) -> Any:
@@ -256,9 +266,9 @@ def _side_by_side(outputs: list[Array]) -> Array:
     return targets.side_by_side(outputs) if outputs[1:] else outputs[0]
 
 
-@documented
+@documented(_ATTRIBUTES)
 @dataclasses.dataclass(eq=False, repr=False)
-class KNeighborsClassifier(_Classifier, KVoters):
+class KNeighborsClassifier(_Classifier, KNeighborsMixin):
     """Predict the class that wins a vote of the k nearest training rows.
 
     {parameters and attributes}
@@ -271,10 +281,22 @@ class KNeighborsClassifier(_Classifier, KVoters):
     ['b']
     """
 
+    n_neighbors: int = 5
+    _: dataclasses.KW_ONLY
+    distance_ties: str | DistanceTies = "first"
+    max_distance: float | None = None
 
-@documented
+    def _reach(self) -> Reach:
+        return self._nearest(self.max_distance)
+
+
+# imbalanced-learn's samplers take a classifier only if it is an instance of scikit-learn's class.
+sklearn.neighbors.KNeighborsClassifier.register(KNeighborsClassifier)
+
+
+@documented(_ATTRIBUTES)
 @dataclasses.dataclass(eq=False, repr=False)
-class RadiusNeighborsClassifier(_Classifier, RadiusNeighbors):
+class RadiusNeighborsClassifier(_Classifier, RadiusNeighborsMixin):
     """Predict the class that wins a vote of the training rows within a radius.
 
     {parameters and attributes}
@@ -286,3 +308,8 @@ class RadiusNeighborsClassifier(_Classifier, RadiusNeighbors):
     >>> model.fit([[0], [1], [5]], ["a", "a", "b"]).predict([[4], [9]]).tolist()
     ['b', 'unknown']
     """
+
+    radius: float = 1.0
+
+    def _reach(self) -> Reach:
+        return self._within()

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.utils import _safe_indexing, get_tags
 
 from .._arrays import Ints
+from .._input import dense
 from . import sharing
 from .pipelines import transformed
 from .sharing import Params
@@ -33,13 +34,15 @@ class Trial:
     X: Any
     y: Any
     fit_params: Params
+    score_params: Params
     scorer: Callable[..., Any]
     with_train: bool
     raises: bool
+    count: int  # of rows
 
-    def _attempt(self, action: Callable[..., Any], *arguments: Any) -> Any:
+    def _attempt(self, action: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:
-            return action(*arguments)
+            return action(*arguments, **options)
         except Exception as error:
             if self.raises:
                 raise
@@ -50,19 +53,22 @@ class Trial:
         X, y = self.X, self.y
         is_pairwise = train is not None and get_tags(model).input_tags.pairwise
         if is_pairwise:
-            X = X if hasattr(X, "shape") else np.asarray(X)
-            if X.shape != (len(y), len(y)):
+            X = X if hasattr(type(X), "shape") else np.asarray(X)
+            if X.shape != (self.count, self.count):
                 raise ValueError(f"Precomputed matrix must be square, but X has shape {X.shape}")
         if rows is not None:
             X, y = _take(X, rows), _take(y, rows)
         return _safe_indexing(X, train, axis=1) if is_pairwise else X, y
 
-    def _fit(self, model: Any, train: Ints | None) -> Any:
-        def own(value: Any) -> Any:
-            per_row = train is not None and getattr(value, "__len__", int)() == len(self.y)
-            return _take(value, train) if per_row else value
+    def _select(self, params: Params, rows: Ints | None) -> Params:
+        """Return arguments for some rows: any that has an entry for each row is indexed."""
+        return {
+            name: _take(value, rows) if rows is not None and _length(value) == self.count else value
+            for name, value in params.items()
+        }
 
-        params = {name: own(value) for name, value in self.fit_params.items()}
+    def _fit(self, model: Any, train: Ints | None) -> Any:
+        params = self._select(self.fit_params, train)
         with _or_error_of(lambda: train is None or self._fit(model, None)):
             return clone(model).fit(*self._rows(model, train, train), **params)
 
@@ -91,6 +97,7 @@ class Trial:
         start = time.perf_counter()
         sides = {"test": test, "train": train} if self.with_train else {"test": test}
         parts = {side: self._rows(model, rows, train) for side, rows in sides.items()}
+        options = {side: self._select(self.score_params, rows) for side, rows in sides.items()}
         fitted = self._attempt(self._fit, model, train)
         fit_time = (time.perf_counter() - start) / len(votes)
         if isinstance(fitted, Exception):
@@ -108,7 +115,8 @@ class Trial:
             if isinstance(found := queries(side), Exception):
                 return found
             X, y = parts[side]
-            return self._attempt(self.scorer, sharing.answering(candidate, X, found), X, y)
+            model = sharing.answering(candidate, X, found)
+            return self._attempt(self.scorer, model, X, dense(y), **options[side])
 
         def outcome(candidate: Any) -> Outcome:
             if isinstance(candidate, Exception):
@@ -134,6 +142,12 @@ def _or_error_of(on_all_rows: Callable[[], object]) -> Iterator[None]:
         except (ValueError, TypeError) as error:
             raise error from None
         raise
+
+
+def _length(value: Any) -> int | None:
+    if hasattr(type(value), "shape"):
+        return value.shape[0] if value.shape else None
+    return len(value) if isinstance(value, Sized) and not isinstance(value, str | dict) else None
 
 
 def _take(data: Any, rows: Any) -> Any:

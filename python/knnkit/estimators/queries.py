@@ -8,19 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import voting
-from .._arrays import Array, Flags, Ints, Seeds
+from .._arrays import Array, Flags, Floats, Ints, Seeds
 from .._input import Table, is_sparse
 from ..index import Index, Neighbors, Precomputed, RaggedNeighbors
 from ..ties import DistanceTies
 from ..voting import Ballots
+from .duplicates import FEW_TIES, SHORTLISTS, Duplicates
 from .seeds import seeds_of
 
 # Neighbours that one search may return: more makes fuller batches, and takes 16 bytes each.
 _SEARCHED = 1 << 21
 # Neighbours and class totals that vote together, few enough to stay in the cache.
 _VOTING = 1 << 17
-# A radius search stops at this many rows per query, at least. The rest are counted first.
-_USUAL_COUNT = 1 << 9
+# How many times as many queries a radius search takes as have been answered before it.
+_GROWTH = 4
 
 # The values that a vote keeps for each query, if no query has more than so many neighbours.
 Width = Callable[[int], int]
@@ -42,6 +43,7 @@ class Queries:
     table: Table | None
     count: int
     seed: int
+    duplicates: Callable[[], Duplicates]
     # For messages, each query's row in the user's X, if the queries are a selection from it.
     numbers: Ints | None = None
     _kept: Neighbors | None = None
@@ -60,7 +62,7 @@ class Queries:
 
     def keep(self, depth: int) -> None:
         """Find up to `depth` neighbours now, for votes at several k to share."""
-        self._kept = self.index.search(self.table, self._reach(1, depth))
+        self._kept = self.index.search(self.table, self._depth(1, depth))
 
     def stored(self, rows: Ints) -> Table:
         """Return stored rows as queries."""
@@ -86,7 +88,7 @@ class Queries:
         """Return the random numbers of the queries ``where[chosen]``."""
         return seeds_of(self._rows(where[chosen]), self.seed)
 
-    def _reach(self, k: int, wanted: int) -> int:
+    def _depth(self, k: int, wanted: int) -> int:
         """Return as many of `wanted` neighbours as every query is sure to have, and at least k."""
         if wanted <= k:
             return k
@@ -97,9 +99,30 @@ class Queries:
                 available = np.diff(graph.indptr).min() - (self.table is None)
         return max(k, min(wanted, int(available)))
 
+    def _check_k(self, k: int) -> None:
+        if k > self.available:
+            raise ValueError(
+                f"Expected n_neighbors {'<' if self.table is None else '<='} n_samples_fit, but "
+                f"n_neighbors = {k}, n_samples_fit = {len(self.index)}; ask for fewer "
+                "neighbours, or fit on more rows"
+            )
+
+    def search(self, k: int, policy: DistanceTies, label: Callable[[Ints], Array]) -> Neighbors:
+        """Return the `k` nearest rows. If the policy keeps more than that, the lowest stay."""
+        self._check_k(k)
+        if policy.lowest_first:
+            return self.index.search(self.table, k)
+        found = Neighbors(np.empty((self.count, k)), np.empty((self.count, k), np.int64))
+        for where, ballots, _ in self.nearest(k, np.inf, policy, label):
+            places = ballots.starts[:, None] + np.arange(k)
+            found.distances[where] = ballots.distances[places]
+            found.indices[where] = ballots.indices[places]
+        return found
+
     def _tables(self, k: int, wanted: int) -> Iterator[tuple[Ints, Neighbors]]:
         """Yield queries and their `k` nearest rows, or up to `wanted` if there are that many."""
-        wanted = self._reach(k, wanted)
+        self._check_k(k)
+        wanted = self._depth(k, wanted)
         if self._kept is not None and self._kept.indices.shape[1] >= wanted:
             yield np.arange(self.count), self._kept
             return
@@ -111,7 +134,7 @@ class Queries:
     def nearest(
         self,
         k: int,
-        limit: float | None,
+        limit: float,
         policy: DistanceTies | None,
         label: Callable[[Ints], Array],
         width: Width = lambda _: 0,
@@ -123,69 +146,96 @@ class Queries:
         step = _VOTING // (k + width(k)) or 1
         for where, (distances, indices) in self._tables(k, k + (policy is not None)):
             if policy is not None:
-                tied = self._tied(distances, k, limit)
-                for crowd in self.within(distances[tied, k - 1], width, where[tied]):
+                tied = self._tied(distances, k) & (distances[:, k - 1] <= limit)
+                for crowd in self._candidates(
+                    where[tied], distances[tied, k - 1], k, policy, width
+                ):
                     seed = functools.partial(self.seeds, crowd.where)
                     ballots = voting.settle(crowd.ballots, k, policy, label, seed)
                     yield Block(crowd.where, ballots, crowd.ballots.counts > k)
                 where, distances, indices = where[~tied], distances[~tied, :k], indices[~tied, :k]
             for start in range(0, len(where), step):
                 own = slice(start, start + step)
-                counts = np.full(len(where[own]), k)
+                counts, furthest = np.full(len(where[own]), k), distances[own, k - 1]
                 ballots = Ballots.of(counts, distances[own, :k].ravel(), indices[own, :k].ravel())
-                if limit is not None:
+                if furthest[furthest.argmax()] > limit:
                     ballots = ballots.keep(ballots.distances <= limit)
                 yield Block(where[own], ballots)
 
-    def _tied(self, distances: Any, k: int, limit: float | None) -> Flags:
+    def _tied(self, distances: Floats, k: int) -> Flags:
         """Tell which queries may have more rows at the k-th distance than places for them."""
-        last = distances[:, k - 1]
-        if distances.shape[1] > k:
-            tied: Flags = last == distances[:, k]
-        else:
-            tied = np.full(len(last), k < self.available)
-        return tied if limit is None else tied & (last <= limit)
+        if distances.shape[1] == k:
+            return np.full(len(distances), k < self.available)
+        tied: Flags = distances[:, k - 1] == distances[:, k]
+        return tied
 
-    def within(self, radius: Any, width: Width, where: Ints | None = None) -> Iterator[Block]:
-        """Yield the rows within a radius of each query, or of those that `where` names."""
+    def _candidates(
+        self, where: Ints, radii: Floats, k: int, policy: DistanceTies, width: Width
+    ) -> Iterator[Block]:
+        """Yield the rows up to each query's k-th distance, or as many as the policy needs."""
+        if not len(where):
+            return
+        if policy not in SHORTLISTS or isinstance(self.index, Precomputed):
+            yield from self.within(radii, width, where)
+            return
+        # One more than k shows that there was a tie, and one more again may be the query itself.
+        duplicates, length = self.duplicates(), k + 2
+
+        def listed(groups: int) -> int:
+            return width(k) + min(groups * length, len(self.index)) + FEW_TIES
+
+        for found in self.within(radii, listed, where, duplicates.lowest):
+            seed = functools.partial(self.seeds, found.where)
+            ballots = duplicates.expand(found.ballots, SHORTLISTS[policy], length, seed)
+            if self.table is None:
+                ballots = ballots.keep(ballots.indices != found.where[ballots.owners])
+            yield Block(found.where, ballots)
+
+    def within(
+        self, radius: float | Floats, width: Width, where: Ints | None = None, allow: Any = None
+    ) -> Iterator[Block]:
+        """Yield the rows within a radius of each query, or of those that `where` names.
+
+        The first batch is small enough for every row to be a neighbour. Later ones are sized by the
+        neighbours found so far, which predict them well because the queries are shuffled.
+        """
         where = np.arange(self.count) if where is None else where
-        most = max(_SEARCHED // max(len(where), 1), _USUAL_COUNT)
-        cap, step = most if most < len(self.index) else None, _SEARCHED // most
-
-        def radii(own: Any) -> Any:
-            return radius[own] if np.ndim(radius) else radius
-
-        for start in range(0, len(where), step):
-            own = slice(start, start + step)
-            found = self._ask(self.index.search_radius, where[own], radii(own), cap)
-            yield from _blocks(where[own], found, width, cap)
-            if cap is None or not len(full := start + np.flatnonzero(found.counts == cap)):
-                continue
+        size = safe = max(_SEARCHED // len(self.index), 1)
+        if len(where) <= safe:
+            yield from _blocks(where, self._search_radius(where, radius, allow), width)
+            return
+        order = np.random.default_rng(0).permutation(len(where))
+        done = neighbors = 0
+        while done < len(order):
+            batch = np.sort(order[done : done + size])
+            radii = radius[batch] if isinstance(radius, np.ndarray) else radius
+            found = self._search_radius(where[batch], radii, allow)
+            done, neighbors = done + len(batch), neighbors + len(found.indices)
+            size = max(min(_GROWTH * done, _SEARCHED * done // (neighbors + done)), safe)
+            yield from _blocks(where[batch], found, width)
             del found
-            counts = self._ask(self.index.count_radius, where[full], radii(full))
-            for run in _runs(counts, _SEARCHED):
-                found = self._ask(self.index.search_radius, where[full[run]], radii(full[run]))
-                yield from _blocks(where[full[run]], found, width, None)
+
+    def _search_radius(self, where: Ints, radii: float | Floats, allow: Any) -> RaggedNeighbors:
+        if allow is not None:  # a row that stands for its duplicates must not leave itself out
+            return self.index.search_radius(self._rows(where), radii, allow=allow)
+        try:
+            found: RaggedNeighbors = self._ask(self.index.search_radius, where, radii)
+        except (ValueError, TypeError):
+            if len(where) < self.count:  # have a bad value reported by its row in the whole table
+                self.index.count_radius(self.table, 0)
+            raise
+        return found
 
 
-def _runs(sizes: Ints, budget: int) -> Iterator[slice]:
-    """Split items into runs whose sizes add up to the budget at most, or that have one item."""
+def _blocks(where: Ints, found: RaggedNeighbors, width: Width) -> Iterator[Block]:
+    """Split a result into runs of queries that are small enough to vote together."""
+    counts = found.counts
+    sizes = counts + width(counts.max(initial=0))
     ends, start = sizes.cumsum(), 0
     while start < len(ends):
-        stop = int(ends.searchsorted(ends[start] - sizes[start] + budget, "right"))
-        yield slice(start, start := max(stop, start + 1))
-
-
-def _blocks(where: Ints, found: RaggedNeighbors, width: Width, cap: int | None) -> Iterator[Block]:
-    """Split a result into blocks, without the queries whose neighbours were cut off at `cap`."""
-    counts = found.counts
-    for run in _runs(counts + width(counts.max(initial=0)), _VOTING):
-        own = slice(found.offsets[run.start], found.offsets[run.stop])
-        block, sizes = where[run], counts[run]
-        distances, indices = found.distances[own], found.indices[own]
-        if cap is not None and not (whole := sizes < cap).all():
-            kept = whole.repeat(sizes)
-            block, sizes = block[whole], sizes[whole]
-            distances, indices = distances[kept], indices[kept]
-        if len(block):
-            yield Block(block, Ballots.of(sizes, distances, indices))
+        stop = int(ends.searchsorted(ends[start] - sizes[start] + _VOTING, "right"))
+        stop = max(stop, start + 1)
+        own = slice(found.offsets[start], found.offsets[stop])
+        ballots = Ballots.of(counts[start:stop], found.distances[own], found.indices[own])
+        yield Block(where[start:stop], ballots)
+        start = stop

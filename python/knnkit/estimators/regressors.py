@@ -1,56 +1,48 @@
 """Regressors."""
 
 import dataclasses
+import math
 import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
 from .. import voting
-from .._arrays import Array, Floats, Ints
+from .._arrays import Array, Ints
 from .._description import Description
+from .._input import dense
 from .._messages import unknown
-from ..voting import Ballots
+from ..ties import DistanceTies
 from . import targets
-from .base import documented
-from .neighborhoods import KVoters, RadiusNeighbors
-from .queries import Block, Queries
+from .docstrings import documented
+from .mixins import KNeighborsMixin, RadiusNeighborsMixin
+from .neighborhood import Reach, Votes
+from .queries import Queries
 from .supervised import Supervised
-
-Statistic = Callable[[Ballots, Floats, Floats], Floats]
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class _Regressor(RegressorMixin, Supervised):
-    _parameters_doc: ClassVar[str] = """
-    aggregate : {"mean", "median"}, default="mean"
-        How the neighbours' targets are combined. Both take the weights into account.
-    """
-
     aggregate: str = "mean"
 
-    if TYPE_CHECKING:
-        _y: Floats
-
-    def _learn(self, y: Array) -> dict[str, Any]:
+    def _learn(self, y: Any) -> dict[str, Any]:
         return {"_y": targets.numbers(y)}
 
     def _check(self) -> list[Description]:
         self._aggregate()
         return super()._check()
 
-    def _aggregate(self) -> Statistic:
+    def _aggregate(self) -> voting.Statistic:
         if not isinstance(self.aggregate, str) or self.aggregate not in voting.AGGREGATES:
             raise ValueError(unknown("aggregate", self.aggregate, voting.AGGREGATES))
         return voting.AGGREGATES[self.aggregate]
 
     def _labels(self, rows: Ints) -> Array:
-        return self._y[rows]
+        return np.reshape(dense(self._y[rows.ravel()]), rows.shape + self._y.shape[1:])
 
     def _width(self, voters: int) -> int:
-        return self._y.size // len(self._y)
+        return math.prod(self._y.shape[1:])
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predict targets. A query with no neighbour, or no weight, gets NaN and a warning.
@@ -71,7 +63,7 @@ class _Regressor(RegressorMixin, Supervised):
         queries, aggregate = self._queries(X), self._aggregate()
         values = np.empty((queries.count, *self._y.shape[1:]))
         spreads = np.empty(values.shape if return_std else 0)
-        for (where, ballots, _), weights in self._votes(queries):
+        for where, ballots, weights, _ in self._votes(queries):
             values[where] = aggregate(ballots, weights, self._y)
             if return_std:
                 spreads[where] = voting.spread(ballots, weights, self._y)
@@ -85,15 +77,15 @@ class _Regressor(RegressorMixin, Supervised):
             )
         return (values, spreads) if return_std else values
 
-    def _outcomes(self, queries: Queries, block: Block, weights: Floats) -> list[dict[str, Any]]:
-        values = self._aggregate()(block.ballots, weights, self._y).tolist()
-        spreads = voting.spread(block.ballots, weights, self._y).tolist()
+    def _outcomes(self, queries: Queries, votes: Votes) -> list[dict[str, Any]]:
+        values = self._aggregate()(votes.ballots, votes.weights, self._y).tolist()
+        spreads = voting.spread(votes.ballots, votes.weights, self._y).tolist()
         return [{"prediction": y, "std": std} for y, std in zip(values, spreads, strict=True)]
 
 
-@documented
+@documented()
 @dataclasses.dataclass(eq=False, repr=False)
-class KNeighborsRegressor(_Regressor, KVoters):
+class KNeighborsRegressor(_Regressor, KNeighborsMixin):
     """Predict the average target of the k nearest training rows.
 
     {parameters and attributes}
@@ -106,10 +98,18 @@ class KNeighborsRegressor(_Regressor, KVoters):
     [15.0]
     """
 
+    n_neighbors: int = 5
+    _: dataclasses.KW_ONLY
+    distance_ties: str | DistanceTies = "first"
+    max_distance: float | None = None
 
-@documented
+    def _reach(self) -> Reach:
+        return self._nearest(self.max_distance)
+
+
+@documented()
 @dataclasses.dataclass(eq=False, repr=False)
-class RadiusNeighborsRegressor(_Regressor, RadiusNeighbors):
+class RadiusNeighborsRegressor(_Regressor, RadiusNeighborsMixin):
     """Predict the average target of the training rows within a radius.
 
     {parameters and attributes}
@@ -121,3 +121,8 @@ class RadiusNeighborsRegressor(_Regressor, RadiusNeighbors):
     >>> model.predict([[0.2]]).tolist()
     [15.0]
     """
+
+    radius: float = 1.0
+
+    def _reach(self) -> Reach:
+        return self._within()

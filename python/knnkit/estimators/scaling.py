@@ -9,7 +9,7 @@ from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 from .._arrays import Floats
 from .._input import Accepts, Schema, Table, dense, is_sparse, to_floats
 from .._messages import unknown
-from ..metrics import Choice, Metric
+from ..metrics import Choice, routes
 
 
 def _standard(rows: Any) -> tuple[Any, Any]:
@@ -37,20 +37,24 @@ def apply(scale: Any, table: Table, choice: Choice) -> tuple[Table, dict[str, An
     params = dict(choice.params)
     if scale is None:
         return table, params, None, None
-    center, spread = _learn(scale, table, choice.metric, accepts := choice.accepts)
+    center, spread = _learn(scale, table, choice)
     if center is None:
-        params["scale"] = np.divide(params.get("scale", 1), spread)
+        given = choice.aligned(table.names, table.shape[1]).get("scale")
+        params["scale"] = np.divide(1 if given is None else given, spread)
     else:
-        table = scaled(scale, table, center, spread, accepts)
+        table = scaled(scale, table, center, spread, choice.accepts)
     return table, params, center, spread
 
 
-def _learn(scale: Any, table: Table, metric: Metric, accepts: Accepts) -> tuple[Any, Floats]:
+def _learn(scale: Any, table: Table, choice: Choice) -> tuple[Any, Floats]:
     """Return each column's centre and spread. A metric that scales differences needs no centre."""
     if not isinstance(scale, str) or scale not in _SCALERS:
         raise ValueError(unknown("scale", scale, _SCALERS))
-    if accepts.bits == "always":
-        raise ValueError(f"{metric.label} compares true and false values; use scale=None")
+    metric, accepts = choice.metric, choice.accepts
+    if reason := _fixed_meaning(choice):
+        raise ValueError(
+            f"{metric.label} {reason}, which scale={scale!r} would spoil; use scale=None"
+        )
     if is_sparse(table.values) and not metric.takes_scale:
         raise ValueError(
             f"scale={scale!r} would fill a sparse X with non-zeros under {metric.label}; use a "
@@ -63,6 +67,20 @@ def _learn(scale: Any, table: Table, metric: Metric, accepts: Accepts) -> tuple[
     # A column that has only missing values has no centre or spread.
     spread = np.nan_to_num(spread, nan=1) * units
     return None if metric.takes_scale else np.nan_to_num(center) * units, spread
+
+
+def _fixed_meaning(choice: Choice) -> str | None:
+    """Say why the values that a metric compares must stay as they are, if they must."""
+    if choice.accepts.bits == "always":
+        return "compares true and false values"
+    placeholder = choice.params.get("missing_values", np.nan)
+    if choice.metric.name == "nan_euclidean" and placeholder == placeholder:
+        return f"takes {placeholder!r} for a missing value"
+    while choice.base is not None:
+        choice = choice.base
+    route = choice.variant.route
+    is_on_globe = isinstance(route, routes.Kernel) and route.kernel == "haversine"
+    return "compares latitudes and longitudes" if is_on_globe else None
 
 
 def _units(rows: Any) -> Floats:
@@ -86,7 +104,10 @@ def scaled(scale: Any, table: Table, center: Floats, spread: Floats, accepts: Ac
 
 def _numbers(table: Table, accepts: Accepts) -> Any:
     schema = Schema.of(table, accepts._replace(bits="never"))
-    if schema.from_strings or schema.vocabularies:
-        column = table.column(min(schema.vocabularies, default=0))
-        raise ValueError(f"{column} of X holds categories, which have no scale; use scale=None")
+    if schema.from_strings or schema.vocabularies or schema.times:
+        at = min([*schema.vocabularies, *schema.times], default=0)
+        held = "times" if at in schema.times else "categories"
+        raise ValueError(
+            f"{table.column(at)} of X holds {held}, which have no scale; use scale=None"
+        )
     return schema.rows(table)

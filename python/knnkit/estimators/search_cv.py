@@ -4,6 +4,8 @@ import dataclasses
 import math
 import operator
 import time
+import warnings
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -15,14 +17,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from .._input import dense
+from .._input import is_sparse
 from .._messages import unknown
 from ..index.progress import bar
 from . import curve, results, sharing, targets
 from .curve import ErrorCurve
 from .explanation import Explanation
 from .folds import Outcome, Trial
-from .pipelines import last_step, transformed
+from .pipelines import check_blind_to_y, last_step, transformed
 from .sharing import Params
 from .state import Versioned
 
@@ -44,6 +46,7 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         As for `GridSearchCV`. By default, odd k up to the square root of the number of rows.
     cv : int, splitter, iterable or "loo", default=5
         ``"loo"`` is leave-one-out by one fit and one search, scored on the pooled predictions.
+        It refuses a model in which an earlier step learns from y or resamples.
     scoring : str, callable, list or dict, optional
         As for `GridSearchCV`.
     refit : bool, "elbow", str or callable, default=True
@@ -99,20 +102,32 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         groups : array_like, optional
             For the splitter.
         **params
-            For the estimator's ``fit``.
+            For the estimator's ``fit``, such as ``vote_weight``, which is split with the folds.
+            With metadata routing, for whichever of it, the scorer and the splitter asks.
         """
         if y is None:
             raise ValueError("KNeighborsSearchCV requires y to be passed, but the target y is None")
         if isinstance(self.error_score, str) and self.error_score != "raise":
             raise ValueError(f"error_score must be 'raise' or a number, not {self.error_score!r}")
-        targets.refuse_missing(targets.read(y))  # before a splitter trips over it
-        X, y, groups = indexable(X, dense(y), groups)
-        splits = self._splits(X, y, groups)
-        candidates = list(ParameterGrid(self._grid(len(y), splits)))
+        read = targets.read(y, keep_sparse=True)
+        targets.refuse_missing(read)  # before a splitter trips over it
+        is_loosely_typed = isinstance(y, list | tuple) or is_sparse(y)
+        X, y = indexable(X, read if is_loosely_typed else y)
+        # GridSearchCV's own division of the arguments, with or without metadata routing.
+        routed = self._get_routed_params_for_fit(
+            params if groups is None else {**params, "groups": groups}
+        )
+        params, rows = dict(routed.estimator.fit), read.shape[0]
+        splits = self._splits(X, y, rows, routed.splitter.split)
+        candidates = list(ParameterGrid(self._grid(rows, splits)))
         families = self._families(candidates)
+        if isinstance(self.cv, str):
+            for model, _ in families:
+                check_blind_to_y(model, X, y)
         raises = self.error_score == "raise"
         scorer = check_scoring(self.estimator, self.scoring, raise_exc=raises)
-        trial = Trial(X, y, params, scorer, self.return_train_score, raises)
+        score_params = dict(routed.scorer.score)
+        trial = Trial(X, y, params, score_params, scorer, self.return_train_score, raises, rows)
         outcomes = self._evaluate(trial, families, splits)
         results.report_failures(outcomes, self.error_score)
 
@@ -134,17 +149,17 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
                 self.feature_names_in_ = self.best_estimator_.feature_names_in_
         return self
 
-    def _splits(self, X: Any, y: Any, groups: Any) -> list[tuple[Any, Any]]:
+    def _splits(self, X: Any, y: Any, count: int, options: Params) -> list[tuple[Any, Any]]:
         if isinstance(self.cv, str):
             if self.cv != "loo":
                 raise ValueError(f"{unknown('cv', self.cv, ['loo'])}, or a number or a splitter")
-            if groups is not None:
+            if options.get("groups") is not None:
                 raise ValueError("cv='loo' cannot keep groups apart; use LeaveOneGroupOut()")
             return [(None, None)]
         splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-        if not (splits := list(splitter.split(X, y, groups))):
+        if not (splits := list(splitter.split(X, y, **options))):
             raise ValueError("cv gave no splits")
-        rows = np.arange(len(y))  # a split may be a pair of masks
+        rows = np.arange(count)  # a split may be a pair of masks
         return [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in splits]
 
     def _grid(self, rows: int, splits: list[tuple[Any, Any]]) -> Any:
@@ -180,16 +195,20 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         outcomes: list[list[Outcome]] = [[] for _, votes in families for _ in votes]
         if self.verbose:
             print(f"Scoring {len(outcomes)} candidates on {len(splits)} folds, by {len(jobs)} fits")
-        parallel = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch, return_as="generator")
-        runs = parallel(
-            delayed(trial.run)(m, [*votes.values()], *split) for m, votes, split in jobs
-        )
         with bar(self.progress, "cross-validate", len(jobs), "fit") as report:
-            for done, (run, (_, votes, _)) in enumerate(zip(runs, jobs, strict=True), 1):
-                for at, outcome in zip(votes, run, strict=True):
-                    outcomes[at].append(outcome)
-                if report:
-                    report(done / len(jobs))
+            # Count the jobs as joblib takes them, since not every backend can yield their results.
+            def tasks() -> Iterator[Any]:
+                for taken, (model, votes, split) in enumerate(jobs):
+                    if report:
+                        report(taken / len(jobs))
+                    yield delayed(trial.run)(model, [*votes.values()], *split)
+
+            runs = Parallel(self.n_jobs, pre_dispatch=self.pre_dispatch)(tasks())
+            if report:
+                report(1)
+        for run, (_, votes, _) in zip(runs, jobs, strict=True):
+            for at, outcome in zip(votes, run, strict=True):
+                outcomes[at].append(outcome)
         return outcomes
 
     def _scorers(self) -> dict[str, Any] | None:
@@ -228,6 +247,13 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         self._curve = np.array([along[k] for k in self._k])
         bend = curve.elbow(self._k, scores[self._curve])
         self.best_k_, self.elbow_k_ = int(votes[best]["n_neighbors"]), int(self._k[bend])
+        if len(self._k) > 1 and self.best_k_ == self._k[-1]:
+            warnings.warn(
+                f"The best k, {self.best_k_}, is the largest that was scored, so a larger one may "
+                f"be better; extend {name!r} in param_grid",
+                UserWarning,
+                stacklevel=3,
+            )
         self._chosen_is_on_curve = not callable(self.refit)
         if callable(self.refit):
             best = range(len(scores))[operator.index(self.refit(table))]

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from .classifiers import KNeighborsClassifier
-from .neighborhoods import KVoters
 from .pipelines import last_step, with_last_step
 from .queries import Queries
 from .regressors import KNeighborsRegressor
@@ -27,12 +26,13 @@ VOTE_PARAMETERS = (
 _ANSWERS = ("predict", "predict_proba", "score")
 
 Params = dict[str, Any]
+Voter = KNeighborsClassifier | KNeighborsRegressor
 
 
-def voter(model: Any) -> KVoters:
+def voter(model: Any) -> Voter:
     """Return a model's last step, if its k nearest rows vote."""
     last = last_step(model)[1]
-    if not isinstance(last, KVoters):
+    if not isinstance(last, Voter):
         raise TypeError(
             "the estimator must be knnkit's KNeighborsClassifier or KNeighborsRegressor, or a "
             f"Pipeline that ends in one, not {type(last)}; GridSearchCV takes any other"
@@ -71,7 +71,7 @@ def searched(models: list[Any], X: Any) -> Queries:
     return queries
 
 
-def _depth(model: KVoters, queries: Queries) -> int:
+def _depth(model: Voter, queries: Queries) -> int:
     """Return the neighbours that a model looks at: one more than k shows whether there is a tie."""
     k = model.n_neighbors or 0
     return k + (not model._distance_policy().lowest_first) if k <= queries.available else 1

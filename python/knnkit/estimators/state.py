@@ -1,18 +1,43 @@
 """Pickles that later releases, and other processes, can read."""
 
-from typing import Any
+import dataclasses
+import weakref
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
 
 from .. import plugins
+from ..ties import DistanceTies
+from .neighborhood import Neighborhood
 
-VERSION = 1
+VERSION = 2
+
+# A search sends clones to its workers, and only there gives them parameters from its grid.
+_CLONES: weakref.WeakSet["Versioned"] = weakref.WeakSet()
 
 
-class Versioned:
+class Versioned(BaseEstimator):
     """Pickles its attributes, which must be plain values, arrays and public classes."""
 
+    def __sklearn_clone__(self) -> Self:
+        clone: Self = super().__sklearn_clone__()
+        _CLONES.add(clone)
+        return clone
+
     def __getstate__(self) -> dict[str, Any]:
-        # A parameter, or a grid that sets one, may name what only this process has registered.
-        return {"version": VERSION, "attributes": vars(self).copy(), "plugins": plugins.carried()}
+        attributes = vars(self).copy()
+        if "_neighborhood" in attributes:
+            attributes["_neighborhood"] = attributes["_neighborhood"].state()
+            del attributes["index_"]
+        return {"version": VERSION, "attributes": attributes, "plugins": self._plugins_to_carry()}
+
+    def _plugins_to_carry(self) -> dict[tuple[str, str], bytes]:
+        """Return the plugins of this script that another process may need to know by name."""
+        carried = plugins.carried()
+        if self in _CLONES and not any(name.endswith("_") for name in vars(self)):
+            return carried
+        named = _strings([value for name, value in vars(self).items() if name[0] != "_"])
+        return {key: pickled for key, pickled in carried.items() if key[1] in named}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] > VERSION:
@@ -21,4 +46,40 @@ class Versioned:
                 f"knnkit reads up to {VERSION}; upgrade knnkit"
             )
         plugins.adopt(state["plugins"])
-        vars(self).update(state["attributes"])
+        attributes = dict(state["attributes"])
+        if state["version"] == 1 and "index_" in attributes:
+            attributes["_neighborhood"] = _neighborhood_of_format_1(attributes)
+        if "_neighborhood" in attributes:
+            attributes["_neighborhood"] = Neighborhood.from_state(attributes["_neighborhood"])
+            attributes["index_"] = attributes["_neighborhood"].index
+        self.__dict__.update(attributes)
+
+
+def _strings(value: Any) -> set[str]:
+    """Return the strings in a parameter, which may be a grid or another estimator."""
+    if hasattr(type(value), "get_params"):
+        value = value.get_params(deep=False)
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return set().union(*map(_strings, value))
+    return {value} if isinstance(value, str) else set()
+
+
+def _neighborhood_of_format_1(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Move out the attributes that format 1 kept on the estimator itself."""
+    kept, key = attributes.pop("_plugins"), (DistanceTies.kind, "random")
+    if key in kept:  # a copy has no shortlist, so it draws from all the tied rows, as it did then
+        kept[key] = dataclasses.replace(kept[key])
+    return {
+        "index": attributes["index_"],
+        "dim": attributes["n_features_in_"],
+        "names": attributes.pop("_names"),
+        "accepts": attributes.pop("_takes"),
+        "seed": attributes.pop("_seed"),
+        "can_be_negative": attributes.pop("_negative"),
+        "scale": attributes["scale"],
+        "center": attributes["center_"],
+        "spread": attributes["scale_"],
+        "plugins": kept,
+    }

@@ -1,36 +1,70 @@
 """Reading, checking and comparing targets."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
+import scipy.sparse
 
 from .._arrays import Array, Flags, Floats, Ints
 from .._input import is_frame, is_sparse
-from .._input.columns import factorized
+from .._input.columns import factorized, has_huge_integers, is_huge
 
 
-def read(y: Any, rows: int | None = None) -> Array:
-    """Return y as a 1-D or 2-D array, with an entry for each row if their number is given."""
-    array = _as_array(y)
+def read(y: Any, rows: int | None = None, *, keep_sparse: bool = False) -> Any:
+    """Return y as a 1-D or 2-D array, with an entry for each row if their number is given.
+
+    With `keep_sparse`, several sparse outputs come back as a CSC array without explicit zeros.
+    """
+    array = _as_sparse(y) if keep_sparse else None
+    array = _as_array(y) if array is None else array
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
         raise ValueError(
             f"y should be a 1d array, or have a column for each output, but has shape {array.shape}"
         )
-    if rows not in (None, len(array)):
+    if rows not in (None, length := array.shape[0]):
         raise ValueError(
-            f"Found input variables with inconsistent numbers of samples: [{rows}, {len(array)}]. "
-            f"X has {rows} rows, and y has length {len(array)}"
+            f"Found input variables with inconsistent numbers of samples: [{rows}, {length}]. "
+            f"X has {rows} rows, and y has length {length}"
         )
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported: y must hold labels or real numbers")
-    if array.dtype.kind == "U" and isinstance(y, list | tuple):
-        objects = np.array(y, object)  # NumPy turns numbers and NaN beside text into text
-        array = array if (objects == array).all() else objects
+    if isinstance(y, list | tuple):
+        array = _as_listed(y, array)
     if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
         _refuse(np.ma.getmaskarray(y), "a masked, missing value")
     return array
+
+
+def _as_sparse(y: Any) -> Any:
+    """Return a copy of y if it is sparse and has several outputs, and otherwise None."""
+    if hasattr(type(y), "sparse") and y.ndim == 2:  # pandas
+        are_sparse = [getattr(dtype, "fill_value", None) == 0 for dtype in y.dtypes]
+        y = y.sparse.to_coo() if are_sparse and all(are_sparse) else y
+    if not is_sparse(y) or y.ndim != 2 or y.shape[1] < 2:
+        return None
+    matrix = scipy.sparse.csc_array(y, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _as_listed(y: Sequence[Any], array: Array) -> Array:
+    """Return the array that NumPy made of a list, unless its type changed some of the items."""
+    # Beside text, numbers and NaN become text. Large integers may become floats, and so equal.
+    if array.dtype.kind == "U" or (array.dtype.kind == "f" and is_huge(array)):
+        items = np.array(y, object)
+        if array.dtype.kind == "f" and all(isinstance(x, int) and x >= 0 for x in items.flat):
+            return items.astype(np.uint64)
+        items = _plain(items) if array.dtype.kind == "f" else items
+        return array if (items == array).all() else items
+    return array
+
+
+# Python compares an integer with a float exactly, and NumPy's scalars do not.
+_plain = np.frompyfunc(lambda item: item.item() if isinstance(item, np.generic) else item, 1, 1)
 
 
 def _as_array(y: Any) -> Array:
@@ -38,10 +72,13 @@ def _as_array(y: Any) -> Array:
         return np.asarray(y.toarray())
     # A series converts itself many times faster than NumPy finds out how to.
     array = np.asarray(y.to_numpy() if hasattr(type(y), "to_frame") else y)
-    # Converted whole, nullable columns become objects, and Arrow's missing categories real ones.
-    is_arrow = hasattr(y, "to_pylist")
-    if is_frame(y) and array.size and (is_arrow or array.dtype == object):
-        return side_by_side([*map(_as_array, _columns(y))])
+    # Converted whole, nullable columns become objects, Arrow's missing categories real ones, and
+    # large integers beside floats are rounded.
+    is_arrow = hasattr(type(y), "to_pylist")
+    if is_frame(y) and array.size:
+        if is_arrow or array.dtype == object or (array.dtype.kind == "f" and is_huge(array)):
+            return side_by_side([*map(_as_array, _columns(y))])
+        return array
     if is_arrow and array.size and y.null_count:
         return np.fromiter(y.to_pylist(), object)
     if array.dtype.kind == "T" and hasattr(array.dtype, "na_object"):
@@ -57,11 +94,18 @@ def _columns(frame: Any) -> list[Any]:
     return [column.to_native() for column in nw.from_native(frame, eager_only=True).iter_columns()]
 
 
+def has_common_type(arrays: list[Array], numeric: str) -> bool:
+    """Tell whether arrays are of one kind, or of `numeric` kinds that a float would not round."""
+    kinds = {array.dtype.kind for array in arrays}
+    if len(kinds) == 1 or not kinds <= set(numeric):
+        return len(kinds) == 1
+    is_float = np.result_type(*{array.dtype for array in arrays}).kind == "f"
+    return not (is_float and any(map(has_huge_integers, arrays)))
+
+
 def side_by_side(outputs: list[Array]) -> Array:
-    """Return outputs along a last axis, as objects unless they are of one kind or all numbers."""
-    kinds = {output.dtype.kind for output in outputs}
-    is_mixed = len(kinds) > 1 and not kinds <= set("biuf")
-    return np.stack([*map(objects, outputs)] if is_mixed else outputs, axis=-1)
+    """Return outputs along a last axis, as objects unless a common type leaves them the same."""
+    return np.stack(outputs if has_common_type(outputs, "biuf") else [*map(objects, outputs)], -1)
 
 
 def objects(labels: Array) -> Array:
@@ -77,8 +121,13 @@ def _refuse(bad: Array, what: str) -> None:
         raise ValueError(f"y contains {what}, first in row {bad.nonzero()[0][0]}; drop such rows")
 
 
-def refuse_missing(y: Array) -> None:
+def refuse_missing(y: Any) -> None:
     """Refuse missing and infinite targets."""
+    if is_sparse(y):
+        entries, column = y.tocoo(), np.zeros(y.shape[0])
+        is_bad = ~np.isfinite(entries.data)
+        column[entries.row[is_bad]] = entries.data[is_bad]
+        y = column
     if y.dtype == object:
         codes, distinct = factorized(y.ravel().tolist())
         missing = np.array([label is None for label in distinct or ()])[codes].reshape(y.shape)
@@ -89,8 +138,11 @@ def refuse_missing(y: Array) -> None:
         _refuse(np.isinf(y), "infinity")
 
 
-def numbers(y: Array) -> Floats:
-    """Return a regressor's own copy of its targets."""
+def numbers(y: Any) -> Any:
+    """Return a regressor's own copy of its targets as float64, in CSR format if they are sparse."""
+    if is_sparse(y):
+        refuse_missing(y)
+        return y.tocsr().astype(np.float64)
     if y.dtype.kind in "OMm":
         refuse_missing(y)
     try:
@@ -125,11 +177,75 @@ def encode(y: Array) -> tuple[Array, Ints]:
             refuse_missing(y)
     for place, label in enumerate(classes.tolist() if y.dtype.kind in "fO" else ()):
         if isinstance(label, float | np.floating) and not (math.isfinite(label) and label % 1 == 0):
-            raise ValueError(
-                f"Unknown label type: continuous. Row {(codes == place).argmax()} of y is {label}, "
-                "and a classifier needs discrete classes; use a regressor"
-            )
+            raise _continuous((codes == place).argmax(), label)
     return classes, codes
+
+
+def _continuous(row: object, label: object) -> ValueError:
+    return ValueError(
+        f"Unknown label type: continuous. Row {row} of y is {label}, and a classifier needs "
+        "discrete classes; use a regressor"
+    )
+
+
+class SparseCodes(NamedTuple):
+    """One output of a sparse y, as each row's place in the classes."""
+
+    rows: Ints  # those whose label is not zero, ascending
+    codes: Ints
+    zero: int  # the code of every other row
+
+    def take(self, indices: Ints, /) -> Ints:
+        """Return the codes of some rows."""
+        codes = np.full(indices.shape, self.zero)
+        if len(self.rows):
+            places = self.rows.searchsorted(indices).clip(max=len(self.rows) - 1)
+            is_stored = self.rows[places] == indices
+            codes[is_stored] = self.codes[places[is_stored]]
+        return codes
+
+
+def sparse_classes(y: Any) -> tuple[tuple[Array, ...], list[Ints]]:
+    """Return the labels of each output of a CSC array, and how many rows have each."""
+    refuse_missing(y)
+    if y.dtype.kind == "f" and len(fractions := np.flatnonzero(y.data % 1)):
+        raise _continuous(y.indices[fractions[0]], y.data[fractions[0]])
+    classes, counts = [], []
+    for stored in np.split(y.data, y.indptr[1:-1]):
+        zeros = y.shape[0] - len(stored)
+        present = np.append(stored, np.zeros(min(zeros, 1), y.dtype))
+        labels, sizes = np.unique(present, return_counts=True)
+        classes.append(labels)
+        counts.append(np.where(labels == 0, zeros, sizes))
+    return tuple(classes), counts
+
+
+def sparse_codes(y: Any, classes: list[Array]) -> list[SparseCodes]:
+    """Return the codes of each output of a CSC array."""
+    rows, labels = (np.split(values, y.indptr[1:-1]) for values in (y.indices, y.data))
+    return [
+        SparseCodes(stored, known.searchsorted(values), int(known.searchsorted(0)))
+        for stored, values, known in zip(rows, labels, classes, strict=True)
+    ]
+
+
+def row_weights(weights: Any, name: str, rows: int) -> Floats | None:
+    """Return a copy of weights that must be finite and 0 or more, one for each row."""
+    if weights is None:
+        return None
+    try:
+        values = np.ma.filled(np.ma.array(weights, np.float64, copy=True), np.nan)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold a number for each row ({error})") from None
+    if values.shape != (rows,):
+        raise ValueError(f"{name} has shape {values.shape}; it needs one for each of {rows} rows")
+    if len(bad := np.flatnonzero(~((values >= 0) & (values < np.inf)))):
+        raise ValueError(
+            f"{name} is {values[bad[0]]} in row {bad[0]}; weights must be finite, and 0 or more"
+        )
+    if not values.any():
+        raise ValueError(f"{name} is zero for every row; at least one weight must be above zero")
+    return np.asarray(values)
 
 
 def matches(predicted: Array, truth: Array, classes: Array) -> Flags:

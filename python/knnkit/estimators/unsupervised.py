@@ -1,14 +1,17 @@
 """Estimators that take no targets."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
+import sklearn.neighbors
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from .._description import Description
 from .._messages import whole_number
-from .base import NeighborsBase, documented
-from .neighborhoods import KNeighbors, RadiusNeighbors, check_mode
+from ..ties import DistanceTies
+from .base import NeighborsBase
+from .docstrings import documented
+from .mixins import KNeighborsMixin, RadiusNeighborsMixin, check_mode
 
 
 class _Unsupervised(NeighborsBase):
@@ -22,13 +25,14 @@ class _Unsupervised(NeighborsBase):
         y : None
             Ignored.
         """
-        self._fit(self._build(X))
+        neighborhood, fitted = self._index_rows(X)
+        self._adopt(X, neighborhood, **fitted)
         return self
 
 
-@documented
+@documented()
 @dataclasses.dataclass(eq=False, repr=False)
-class NearestNeighbors(RadiusNeighbors, KNeighbors, _Unsupervised):
+class NearestNeighbors(_Unsupervised, KNeighborsMixin, RadiusNeighborsMixin):
     """Search for neighbours, with scikit-learn's interface.
 
     {parameters and attributes}
@@ -41,28 +45,33 @@ class NearestNeighbors(RadiusNeighbors, KNeighbors, _Unsupervised):
     [[1], [0], [1]]
     """
 
+    n_neighbors: int = 5
+    radius: float = 1.0
+    _: dataclasses.KW_ONLY
+    distance_ties: str | DistanceTies = "first"
+
+    def _check(self) -> list[Description]:
+        self._nearest()
+        self._within()
+        return [self._distance_policy()]
+
+
+# imbalanced-learn's NeighbourhoodCleaningRule asks whether it is scikit-learn's class.
+sklearn.neighbors.NearestNeighbors.register(NearestNeighbors)
+
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Unsupervised):
-    _parameters_doc: ClassVar[str] = """
-    mode : {"distance", "connectivity"}, default="distance"
-        Whether an entry of the graph is the distance or 1.
-    """
-
     mode: str = "distance"
-
-    def _check(self) -> list[Description]:
-        check_mode(self.mode)
-        return super()._check()
 
     @property
     def _n_features_out(self) -> int:
         return len(self.index_)
 
 
-@documented
+@documented()
 @dataclasses.dataclass(eq=False, repr=False)
-class KNeighborsTransformer(KNeighbors, _Transformer):
+class KNeighborsTransformer(_Transformer, KNeighborsMixin):
     """Turn rows into a graph of their k nearest training rows.
 
     {parameters and attributes}
@@ -75,6 +84,15 @@ class KNeighborsTransformer(KNeighbors, _Transformer):
     [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 4.0, 0.0]]
     """
 
+    n_neighbors: int = 5
+    _: dataclasses.KW_ONLY
+    distance_ties: str | DistanceTies = "first"
+
+    def _check(self) -> list[Description]:
+        check_mode(self.mode)
+        self._nearest()
+        return [self._distance_policy()]
+
     def transform(self, X: Any) -> Any:
         """Return `kneighbors_graph`.
 
@@ -83,14 +101,15 @@ class KNeighborsTransformer(KNeighbors, _Transformer):
         Parameters
         ----------
         X : array_like
+            Queries.
         """
         k = whole_number(self.n_neighbors, "n_neighbors") + (self.mode == "distance")
         return self.kneighbors_graph(X, k, self.mode)
 
 
-@documented
+@documented()
 @dataclasses.dataclass(eq=False, repr=False)
-class RadiusNeighborsTransformer(RadiusNeighbors, _Transformer):
+class RadiusNeighborsTransformer(_Transformer, RadiusNeighborsMixin):
     """Turn rows into a graph of the training rows within a radius.
 
     {parameters and attributes}
@@ -103,11 +122,19 @@ class RadiusNeighborsTransformer(RadiusNeighbors, _Transformer):
     [[1.0, 1.0, 0.0], [1.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
     """
 
+    radius: float = 1.0
+
+    def _check(self) -> list[Description]:
+        check_mode(self.mode)
+        self._within()
+        return []
+
     def transform(self, X: Any) -> Any:
         """Return `radius_neighbors_graph`.
 
         Parameters
         ----------
         X : array_like
+            Queries.
         """
         return self.radius_neighbors_graph(X, mode=self.mode)

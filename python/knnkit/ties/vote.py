@@ -139,7 +139,6 @@ class VoteTies(Policy):
         with blame(self.label):
             if not self.vectorized:
                 return np.array([self._choose_one(ties, query) for query in range(count)])
-            ties.candidates.flags.writeable = ties.offsets.flags.writeable = False
             winners = np.asarray(self.fn(ties))
         if winners.shape != (count,) or winners.dtype.kind not in "iu":
             raise ValueError(

@@ -9,10 +9,11 @@ import numpy as np
 
 from .._arrays import Array, Flags, Floats, Ints, Seeds
 from ..ties import DistanceTieBatch, DistanceTies
-from ..weightings import Weighting
+from ..weightings import UNIFORM, Weighting
 
-# Larger weights are scaled down, so that their sums and their products with targets stay finite.
-_HEAVIEST = 1e100
+# A query's weights are rescaled if the largest is beyond these, so that their sums and their
+# products with targets neither overflow nor vanish.
+_LIGHTEST, _HEAVIEST = 1e-100, 1e100
 
 
 class Ballots(NamedTuple):
@@ -37,6 +38,12 @@ class Ballots(NamedTuple):
     def total(self, values: Array) -> Floats:
         """Sum a value per neighbour over each query, in an order that no other query affects."""
         return np.bincount(self.owners, values, len(self.counts)).astype(np.float64, copy=False)
+
+    def largest(self, values: Floats) -> Floats:
+        """Return the largest of a value per neighbour over each query, and at least 0."""
+        largest = np.zeros(len(self.counts))
+        np.maximum.at(largest, self.owners, values)
+        return largest
 
     def keep(self, kept: Flags) -> "Ballots":
         """Return them without some neighbours."""
@@ -89,11 +96,13 @@ def settle(
     return ballots.keep(kept)
 
 
-def weigh(ballots: Ballots, weighting: Weighting, params: Mapping[str, Any]) -> Floats:
-    """Return each neighbour's weight, which is finite."""
+def weigh(
+    ballots: Ballots, weighting: Weighting, params: Mapping[str, Any], factors: Floats | None = None
+) -> Floats:
+    """Return each neighbour's weight, which is finite. `factors` has one for each training row."""
     counts, owners, distances, indices = ballots
-    if not len(owners):
-        return np.empty(0)
+    if not len(owners) or (weighting is UNIFORM and factors is None):
+        return np.ones(len(owners))
     if weighting.pointwise or counts.min() == counts.max():
         shape = (1 if weighting.pointwise else len(counts), -1)
         weights = weighting.weigh(distances.reshape(shape), indices.reshape(shape), params).ravel()
@@ -101,9 +110,22 @@ def weigh(ballots: Ballots, weighting: Weighting, params: Mapping[str, Any]) -> 
         weights = np.empty(len(owners))
         for _, places in ballots.groups():
             weights[places] = weighting.weigh(distances[places], indices[places], params)
-    if weights[weights.argmax()] <= _HEAVIEST:
+    if factors is None:
+        return _in_range(ballots, weights)
+    # An exact match that has no vote must not take the weight from the others.
+    factors = factors.take(indices)
+    weights = _in_range(ballots, np.where(factors > 0, weights, 0))
+    return _in_range(ballots, weights * _in_range(ballots, np.where(weights > 0, factors, 0)))
+
+
+def _in_range(ballots: Ballots, weights: Floats) -> Floats:
+    """Divide extreme weights by their query's largest. Infinite ones become 1, and the rest 0."""
+    if weights[weights.argmax()] <= _HEAVIEST and (
+        weights[weights.argmin()] >= _LIGHTEST or not weights[weights < _LIGHTEST].any()
+    ):
         return weights
-    heavy, divisors = np.flatnonzero(weights > _HEAVIEST), np.ones(len(counts))
-    np.maximum.at(divisors, owners[heavy], weights[heavy])
+    largest = ballots.largest(weights)
+    is_extreme = (largest > _HEAVIEST) | ((largest > 0) & (largest < _LIGHTEST))
     with np.errstate(invalid="ignore", under="ignore"):
-        return np.where(weights == np.inf, 1, weights / divisors[owners])
+        scaled = weights / np.where(is_extreme, largest, 1)[ballots.owners]
+    return np.where(weights == np.inf, 1, scaled)

@@ -6,11 +6,11 @@ classes of its own neighbours, so that the work does not grow with their number.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .._arrays import Array, Flags, Floats, Ints, Seeds
+from .._arrays import Array, Flags, Floats, Ints, Seeds, read_only
 from ..ties import Voters, VoteTieBatch, VoteTies
 from .ballots import Ballots
 
@@ -21,12 +21,19 @@ _TOLERANCE = 2.0**-48
 CLASSES_PER_VOTE = 12
 
 
-class Electorate(NamedTuple):
+class Codes(Protocol):
+    """For each training row, its label's place in the classes. An array will do."""
+
+    def take(self, indices: Ints, /) -> Ints:
+        """Return a new array of the codes of some rows."""
+
+
+class Output(NamedTuple):
     """The training labels of one output, and what their votes are worth."""
 
     classes: Array
     counts: Ints  # per class
-    codes: Ints  # per row, its label's place in `classes`
+    codes: Codes
     class_weight: Floats | None
     cost: Floats | None
 
@@ -49,17 +56,17 @@ class Tally(NamedTuple):
         return owners, rows if self.places is None else self.places.T[queries][cells], table[cells]
 
 
-def tally(ballots: Ballots, weights: Floats, electorate: Electorate) -> Tally:
+def tally(ballots: Ballots, weights: Floats, output: Output) -> Tally:
     """Add up the votes."""
-    size, count, places = len(electorate.classes), len(ballots.counts), None
-    rows = electorate.codes.take(ballots.indices)
-    if electorate.cost is None and size * count > CLASSES_PER_VOTE * len(rows):
+    size, count, places = len(output.classes), len(ballots.counts), None
+    rows = output.codes.take(ballots.indices)
+    if output.cost is None and size * count > CLASSES_PER_VOTE * len(rows):
         rows, places = _own_classes(rows, ballots.owners, size, count)
     height = size if places is None else len(places)
     rows *= count
     rows += ballots.owners
     totals: Array = np.bincount(rows, weights, height * count).reshape(height, count)
-    if (factors := electorate.class_weight) is not None:
+    if (factors := output.class_weight) is not None:
         totals = totals * (factors[:, None] if places is None else factors[places])
     most = np.maximum.reduce(totals)
     return Tally(totals, most, totals >= most * (1 - _TOLERANCE), places)
@@ -92,15 +99,15 @@ def elect(
     votes: Tally,
     ballots: Ballots,
     weights: Floats,
-    electorate: Electorate,
+    output: Output,
     policy: VoteTies,
     seed: Callable[[Ints], Seeds],
 ) -> tuple[Ints, Ints]:
     """Return each query's winning place in the classes or `NO_DECISION`, and the tied queries."""
     leaders, count = votes.leaders, len(votes.most)
-    if electorate.cost is not None:
-        expected = electorate.cost.T @ votes.totals
-        rounding = _TOLERANCE * (abs(electorate.cost).T @ votes.totals)
+    if output.cost is not None:
+        expected = output.cost.T @ votes.totals
+        rounding = _TOLERANCE * (abs(output.cost).T @ votes.totals)
         leaders = expected - rounding <= (expected + rounding).min(axis=0)
     winners = leaders.argmax(axis=0)
     if votes.places is not None:
@@ -116,13 +123,13 @@ def elect(
     def gather() -> Voters:
         own, counts = is_tied[ballots.owners], ballots.counts[tied]
         offsets, queries = np.append(0, counts.cumsum()), np.arange(len(tied)).repeat(counts)
-        codes = electorate.codes[ballots.indices[own]]
+        codes = output.codes.take(ballots.indices[own])
         return Voters(offsets, queries, codes, ballots.distances[own], weights[own])
 
     if len(tied):
         candidates, offsets = votes.cells(leaders, tied)[1], np.append(0, rivals[tied].cumsum())
-        ties = VoteTieBatch(
-            electorate.classes, electorate.counts, candidates, offsets, gather, lambda: seed(tied)
-        )
+        fixed = map(read_only, (output.classes, output.counts, candidates, offsets))
+        classes, counts, candidates, offsets = fixed
+        ties = VoteTieBatch(classes, counts, candidates, offsets, gather, lambda: seed(tied))
         winners[tied] = policy.choose(ties)
     return winners, tied

@@ -1,22 +1,19 @@
-"""The two kinds of neighbourhood: the k nearest rows, and the rows within a radius."""
+"""The methods that search: for the k nearest rows, and for the rows within a radius."""
 
-import dataclasses
 import itertools
 import numbers
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 from sklearn import get_config
 
 from .._arrays import Array, Floats, Ints
-from .._description import Description
 from .._messages import unknown, whole_number
 from ..index import RaggedNeighbors
 from ..ties import DistanceTies
-from .base import NeighborsBase
-from .queries import Block, Queries, Width
+from .base import Estimator
+from .neighborhood import Reach
 
 MODES = ("connectivity", "distance")
 
@@ -44,41 +41,21 @@ def _graph(offsets: Ints, distances: Floats, indices: Ints, mode: str, columns: 
     return kind((data, indices, offsets), shape=(len(offsets) - 1, columns))
 
 
-@dataclasses.dataclass(eq=False, repr=False)
-class KNeighbors(NeighborsBase):
+class KNeighborsMixin(Estimator):
     """The k nearest rows."""
 
-    _parameters_doc: ClassVar[str] = """
-    n_neighbors : int, default=5
-    distance_ties : str or DistanceTies, default="first"
-        Who takes the k-th place among rows at the same distance: ``"first"`` (the lowest rows),
-        ``"last"``, ``"all"``, ``"random"``, or a plugin.
-    """
-
-    n_neighbors: int = 5
-    _: dataclasses.KW_ONLY
-    distance_ties: str | DistanceTies = "first"
-
-    def _check(self) -> list[Description]:
-        if self.n_neighbors is not None:  # scikit-learn lets each call give it instead
-            whole_number(self.n_neighbors, "n_neighbors")
-        return [*super()._check(), self._distance_policy()]
+    n_neighbors: int
+    distance_ties: str | DistanceTies
 
     def _distance_policy(self) -> DistanceTies:
-        return self._find(DistanceTies, "distance_ties", self.distance_ties)
+        return self._neighborhood.find(DistanceTies, "distance_ties", self.distance_ties)
 
-    def _labels(self, rows: Ints) -> Array:
-        return np.full(rows.shape, None)
-
-    def _k(self, queries: Queries, n_neighbors: Any = None) -> int:
-        k = whole_number(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
-        if k > self.n_samples_fit_ - (queries.table is None):
-            raise ValueError(
-                f"Expected n_neighbors {'<' if queries.table is None else '<='} n_samples_fit, but "
-                f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}; ask for fewer "
-                "neighbours, or fit on more rows"
-            )
-        return k
+    def _nearest(self, max_distance: float | None = None) -> Reach:
+        """Check the parameters that say which rows are neighbours."""
+        if self.n_neighbors is not None:  # scikit-learn lets each call give it instead
+            whole_number(self.n_neighbors, "n_neighbors")
+        check_distance(max_distance, "max_distance", self._neighborhood.can_be_negative)
+        return Reach(self.n_neighbors, max_distance, self._distance_policy())
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -92,6 +69,7 @@ class KNeighbors(NeighborsBase):
         n_neighbors : int, optional
             By default the estimator's.
         return_distance : bool
+            Whether to return the distances too.
 
         Returns
         -------
@@ -102,15 +80,8 @@ class KNeighbors(NeighborsBase):
             places, and if it keeps more rows than there are places, the lowest do.
         """
         queries = self._queries(X)
-        k, policy = self._k(queries, n_neighbors), self._distance_policy()
-        if policy.lowest_first:
-            distances, indices = queries.index.search(queries.table, k)
-        else:
-            distances, indices = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
-            for where, ballots, _ in queries.nearest(k, None, policy, self._labels):
-                places = ballots.starts[:, None] + np.arange(k)
-                distances[where] = ballots.distances[places]
-                indices[where] = ballots.indices[places]
+        k = whole_number(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
+        distances, indices = queries.search(k, self._distance_policy(), self._labels)
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(
@@ -136,55 +107,17 @@ class KNeighbors(NeighborsBase):
         return _graph(offsets, distances.ravel(), indices.ravel(), mode, self.n_samples_fit_)
 
 
-@dataclasses.dataclass(eq=False, repr=False)
-class KVoters(KNeighbors):
-    """The k nearest rows as voters, who may be fewer or more than k."""
-
-    _parameters_doc: ClassVar[str] = """
-    max_distance : float, optional
-        Rows beyond this distance take no part in a prediction.
-    """
-
-    _: dataclasses.KW_ONLY
-    max_distance: float | None = None
-
-    def _check(self) -> list[Description]:
-        check_distance(self.max_distance, "max_distance", self._negative)
-        return super()._check()
-
-    def _blocks(self, queries: Queries, width: Width, find_ties: bool = False) -> Iterator[Block]:
-        check_distance(self.max_distance, "max_distance", self._negative)
-        k, limit, policy = self._k(queries), self.max_distance, self._distance_policy()
-        acting = None if policy.lowest_first else policy
-        blocks = queries.nearest(k, limit, acting, self._labels, width)
-        if acting or not find_ties:
-            return blocks
-        # Ties show in further searches, where an approximate index may find other voters.
-        contested = np.empty(len(queries), np.bool_)
-        for block in queries.nearest(k, limit, policy, self._labels):
-            contested[block.where] = block.contested
-        return (block._replace(contested=contested[block.where]) for block in blocks)
-
-
-@dataclasses.dataclass(eq=False, repr=False)
-class RadiusNeighbors(NeighborsBase):
+class RadiusNeighborsMixin(Estimator):
     """The rows within a radius."""
 
-    _parameters_doc: ClassVar[str] = """
-    radius : float, default=1.0
-        Rows at exactly this distance are neighbours too.
-    """
+    radius: float
 
-    radius: float = 1.0
+    def _within(self) -> Reach:
+        """Check the parameter that says which rows are neighbours."""
+        check_distance(self.radius, "radius", self._neighborhood.can_be_negative)
+        return Reach(None, self.radius)
 
-    def _check(self) -> list[Description]:
-        check_distance(self.radius, "radius", self._negative)
-        return super()._check()
-
-    def _blocks(self, queries: Queries, width: Width, find_ties: bool = False) -> Iterator[Block]:
-        return queries.within(self.radius, width)
-
-    def _within(self, X: Any, radius: Any) -> RaggedNeighbors:
+    def _search_radius(self, X: Any, radius: Any) -> RaggedNeighbors:
         queries = self._queries(X)
         return queries.index.search_radius(queries.table, self.radius if radius is None else radius)
 
@@ -204,6 +137,7 @@ class RadiusNeighbors(NeighborsBase):
         radius : float or array_like of shape (queries,), optional
             By default the estimator's.
         return_distance : bool
+            Whether to return the distances too.
         sort_results : bool
             Has no effect, as neighbours are always in order of distance and then of row.
 
@@ -214,7 +148,7 @@ class RadiusNeighbors(NeighborsBase):
         indices : ndarray of shape (queries,)
             An array for each query.
         """
-        found = self._within(X, radius)
+        found = self._search_radius(X, radius)
 
         def split(values: Array) -> Array:
             spans = itertools.pairwise(found.offsets.tolist())
@@ -234,10 +168,12 @@ class RadiusNeighbors(NeighborsBase):
 
         Parameters
         ----------
-        X, radius, sort_results
+        X, radius
             As for `radius_neighbors`.
         mode : {"connectivity", "distance"}
             Whether an entry is 1 or the distance.
+        sort_results : bool
+            As for `radius_neighbors`.
 
         Returns
         -------
@@ -245,5 +181,5 @@ class RadiusNeighbors(NeighborsBase):
             In CSR format, with each row's entries in order of distance.
         """
         check_mode(mode)
-        found = self._within(X, radius)
+        found = self._search_radius(X, radius)
         return _graph(found.offsets, found.distances, found.indices, mode, self.n_samples_fit_)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._arrays import Array, Floats, Ints
 from .._messages import unknown
-from .targets import objects
+from .targets import has_common_type, objects
 
 
 def per_output(value: Any, name: str, outputs: int, is_list: bool) -> list[Any]:
@@ -55,7 +55,7 @@ def costs(cost: Any, classes: Array) -> Floats | None:
         return None
     size, labels = len(classes), objects(classes).tolist()
     expected = f"cost must be a {size} x {size} matrix, cost[true, predicted] for {labels}"
-    if hasattr(cost, "loc") and all(set(axis) >= set(labels) for axis in cost.axes):
+    if hasattr(type(cost), "loc") and all(set(axis) >= set(labels) for axis in cost.axes):
         cost = cost.reindex(index=labels, columns=labels)  # pandas: the labels give the order
     try:
         matrix = np.asarray(cost, np.float64)
@@ -79,9 +79,7 @@ def outlier(label: Any, classes: Array, counts: Ints) -> Any:
 
 def with_outlier(classes: Array, label: Any) -> Array:
     """Return the classes and then the label, in a type that changes neither."""
-    kinds = {classes.dtype.kind, np.asarray(label).dtype.kind}
-    if len(kinds) == 1 or kinds <= set("iuf"):
-        labels = np.append(classes, label)
-        if labels[:-1].tolist() == classes.tolist():
-            return labels
+    parts = [classes, np.array([label])]
+    if has_common_type(parts, "iuf"):
+        return np.concatenate(parts)
     return np.fromiter([*objects(classes), label], object, len(classes) + 1)
