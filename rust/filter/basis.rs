@@ -48,6 +48,7 @@ impl Matrix {
                 for first in (0..self.len).step_by(8 * $strips) {
                     let sums = tile::<S, Products<f64>, 6, $strips>(
                         simd,
+                        Products::default(),
                         self.columns.from(first),
                         &rows,
                         &[0.0; 6],

@@ -101,6 +101,11 @@ impl Sieve for BitSieve<'_> {
     type Factors = ();
 
     #[inline(always)]
+    fn kernel(&self) -> BitMismatch {
+        BitMismatch
+    }
+
+    #[inline(always)]
     fn strips(&self) -> &Strips<i32> {
         &self.rows.codes
     }
@@ -145,8 +150,13 @@ impl CountPass<'_> {
     ) {
         let codes = std::array::from_fn(|place| self.sieve.query(queries[place] as usize).0);
         for (at, slot) in slots.clone().enumerate().step_by(R * STRIP) {
-            let sums =
-                tile::<S, BitOverlap, Q, R>(simd, self.sieve.strips().from(slot), &codes, &[0; Q]);
+            let sums = tile::<S, _, Q, R>(
+                simd,
+                BitOverlap,
+                self.sieve.strips().from(slot),
+                &codes,
+                &[0; Q],
+            );
             for place in 0..Q {
                 for strip in 0..R {
                     let out = &mut self.counts[place * RUN + at + strip * STRIP..][..STRIP];

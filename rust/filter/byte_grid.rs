@@ -6,8 +6,6 @@
 //!
 //! For Hamming, equal values get equal bytes, and the excess counts values that are not bytes.
 
-use std::marker::PhantomData;
-
 use super::sieve::Sieve;
 use super::{Filter, Pass, for_points, slots_per_task};
 use crate::collect::{Batch, Store};
@@ -150,7 +148,11 @@ impl ByteGrid {
         Ok(Self { grid, codes, terms })
     }
 
-    fn sieve<'a, K: GridKernel + 'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
+    fn sieve<'a, K: GridKernel + 'a>(
+        &'a self,
+        kernel: K,
+        batch: &Batch,
+    ) -> Result<Box<dyn Pass + 'a>> {
         let stride = self.grid.origin.len() / 4;
         let (mut codes, mut placed) = (memory::zeroed(batch.len() * stride)?, Vec::new());
         for (point, code) in batch.points().zip(codes.chunks_exact_mut(stride)) {
@@ -158,16 +160,16 @@ impl ByteGrid {
                 dispatch!(batch.search.store.level(), simd => self.grid.place(simd, point, code)),
             );
         }
-        Ok(Box::new(GridSieve::<K> { rows: self, stride, codes, placed, kernel: PhantomData }))
+        Ok(Box::new(GridSieve { rows: self, stride, codes, placed, kernel }))
     }
 }
 
 impl Filter for ByteGrid {
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
         match self.grid.norm {
-            Norm::L1 => self.sieve::<ByteOverlap>(batch),
-            Norm::Max => self.sieve::<ByteGap>(batch),
-            _ => self.sieve::<ByteMismatch>(batch),
+            Norm::L1 => self.sieve(ByteOverlap, batch),
+            Norm::Max => self.sieve(ByteGap, batch),
+            _ => self.sieve(ByteMismatch, batch),
         }
     }
 
@@ -228,7 +230,7 @@ struct GridSieve<'a, K> {
     stride: usize,
     codes: Vec<i32>,
     placed: Vec<Placed>,
-    kernel: PhantomData<K>,
+    kernel: K,
 }
 
 impl<K: GridKernel> Sieve for GridSieve<'_, K> {
@@ -236,6 +238,11 @@ impl<K: GridKernel> Sieve for GridSieve<'_, K> {
     type Score = f32;
     /// The query's excess.
     type Factors = f32;
+
+    #[inline(always)]
+    fn kernel(&self) -> K {
+        self.kernel
+    }
 
     #[inline(always)]
     fn strips(&self) -> &Strips<i32> {

@@ -10,7 +10,6 @@
 //! Squared and rearranged, both tests become `base_r + a_q e_r + b_q scale_r dot <= limit_q`:
 //! three float operations on a vector of sums. Where bytes are too coarse, 16-bit codes do the same.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::codes::{Codes, MARGIN, Precision, Rounded};
@@ -78,8 +77,8 @@ impl Dots {
 
     pub fn pass(&self, level: Level, queries: Codes) -> Box<dyn Pass + '_> {
         match self.precision {
-            Precision::Shorts => Box::new(DotSieve::<ShortDot>::new(self, queries)),
-            _ => with_byte_dot!(level, K => Box::new(DotSieve::<K>::new(self, queries))),
+            Precision::Shorts => Box::new(DotSieve::new(ShortDot, self, queries)),
+            _ => with_byte_dot!(level, kernel => Box::new(DotSieve::new(kernel, self, queries))),
         }
     }
 
@@ -146,12 +145,12 @@ impl Filter for Dots {
 pub struct DotSieve<'a, K> {
     rows: &'a Dots,
     pub queries: Codes,
-    kernel: PhantomData<K>,
+    kernel: K,
 }
 
 impl<'a, K> DotSieve<'a, K> {
-    pub fn new(rows: &'a Dots, queries: Codes) -> Self {
-        Self { rows, queries, kernel: PhantomData }
+    pub fn new(kernel: K, rows: &'a Dots, queries: Codes) -> Self {
+        Self { rows, queries, kernel }
     }
 }
 
@@ -160,6 +159,11 @@ impl<K: Kernel<Word = i32>> Sieve for DotSieve<'_, K> {
     type Score = f32;
     /// The factors of the row's error and of its scaled sum.
     type Factors = (f32, f32);
+
+    #[inline(always)]
+    fn kernel(&self) -> K {
+        self.kernel
+    }
 
     #[inline(always)]
     fn strips(&self) -> &Strips<i32> {

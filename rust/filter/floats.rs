@@ -1,7 +1,6 @@
 //! Points as floats: the filter for few columns, for the trees' leaves, and for data that bytes
 //! cannot tell apart.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::sieve::{Sieve, sift};
@@ -102,7 +101,11 @@ impl<T: Real> Pass for FloatPass<'_, T> {
             macro_rules! sift {
                 ($kernel:ty, $squared:literal) => {
                     sift(
-                        &FloatSieve::<$kernel, $squared> { strips, queries, kernel: PhantomData },
+                        &FloatSieve::<$kernel, $squared> {
+                            strips,
+                            queries,
+                            kernel: <$kernel>::default(),
+                        },
                         slots,
                         base,
                         active,
@@ -140,13 +143,18 @@ impl<T: Real> Pass for FloatPass<'_, T> {
 struct FloatSieve<'a, K: Kernel, const SQUARED: bool> {
     strips: &'a Strips<K::Word>,
     queries: &'a Queries<K::Word>,
-    kernel: PhantomData<K>,
+    kernel: K,
 }
 
 impl<T: Real, K: Kernel<Word = T>, const SQUARED: bool> Sieve for FloatSieve<'_, K, SQUARED> {
     type Kernel = K;
     type Score = T;
     type Factors = ();
+
+    #[inline(always)]
+    fn kernel(&self) -> K {
+        self.kernel
+    }
 
     #[inline(always)]
     fn strips(&self) -> &Strips<T> {

@@ -124,10 +124,10 @@ impl Filter for Prefix {
             heads.push(simd, head, error);
         }))?;
         let full = self.full.codes_of(batch)?;
-        Ok(with_byte_dot!(level, K => Box::new(PrefixPass(PrefixSieve::<K> {
+        Ok(with_byte_dot!(level, kernel => Box::new(PrefixPass(PrefixSieve {
             codes: &self.codes,
-            heads: DotSieve::new(&self.heads, heads),
-            full: DotSieve::new(&self.full, full),
+            heads: DotSieve::new(kernel, &self.heads, heads),
+            full: DotSieve::new(kernel, &self.full, full),
         }))))
     }
 
@@ -167,6 +167,11 @@ impl<K: Kernel<Word = i32>> Sieve for PrefixSieve<'_, K> {
     type Factors = (f32, f32);
 
     #[inline(always)]
+    fn kernel(&self) -> K {
+        self.heads.kernel()
+    }
+
+    #[inline(always)]
     fn strips(&self) -> &Strips<i32> {
         self.heads.strips()
     }
@@ -193,7 +198,7 @@ impl<K: Kernel<Word = i32>> Sieve for PrefixSieve<'_, K> {
         // Two sums, as each step waits for the last.
         let mut sums = [splat(simd, 0); 2];
         for (row, query) in row.chunks_exact(STRIP).zip(query.chunks_exact(STRIP)) {
-            sums = [sums[1], K::step(sums[0], load(simd, row), load(simd, query))];
+            sums = [sums[1], self.kernel().step(sums[0], load(simd, row), load(simd, query))];
         }
         self.full.limits(
             simd,

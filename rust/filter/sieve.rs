@@ -29,6 +29,7 @@ pub trait Sieve {
     /// What the test needs to know of one query and its bound.
     type Factors: Copy;
 
+    fn kernel(&self) -> Self::Kernel;
     fn strips(&self) -> &Strips<Sum<Self>>;
     /// A query's code, and the value that its sums start from.
     fn query(&self, q: usize) -> (&[Sum<Self>], Sum<Self>);
@@ -149,6 +150,7 @@ impl<V: Sieve> Sweep<'_, '_, V> {
             self.ahead.start = self.ahead.end.min(self.ahead.start + lanes);
             let sums = tile_fetching::<S, V::Kernel, Q, R>(
                 simd,
+                sieve.kernel(),
                 strips,
                 &codes,
                 &starts,

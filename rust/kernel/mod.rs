@@ -13,11 +13,13 @@ pub use strips::{STRIP, Strips};
 use crate::memory::prefetch_line;
 use crate::simd::*;
 
-/// One step of a sum over the words of a row.
-pub trait Kernel {
+/// One step of a sum over the words of a row. A value has no size: it holds at most a proof of the
+/// instruction that it uses.
+pub trait Kernel: Copy {
     type Word: Word;
 
     fn step<S: Backend>(
+        self,
         sums: Vector<Self, S>,
         rows: Vector<Self, S>,
         query: Vector<Self, S>,
@@ -30,17 +32,19 @@ pub type Vector<K, S> = <<K as Kernel>::Word as Word>::Vector<S>;
 #[inline(always)]
 pub fn tile<S: Backend, K: Kernel, const Q: usize, const R: usize>(
     simd: S,
+    kernel: K,
     strips: &[K::Word],
     queries: &[&[K::Word]; Q],
     starts: &[K::Word; Q],
 ) -> [[Vector<K, S>; R]; Q] {
-    tile_fetching::<S, K, Q, R>(simd, strips, queries, starts, None)
+    tile_fetching::<S, K, Q, R>(simd, kernel, strips, queries, starts, None)
 }
 
 /// [`tile`], which meanwhile fetches one strip's worth of memory from `ahead`.
 #[inline(always)]
 pub fn tile_fetching<S: Backend, K: Kernel, const Q: usize, const R: usize>(
     simd: S,
+    kernel: K,
     strips: &[K::Word],
     queries: &[&[K::Word]; Q],
     starts: &[K::Word; Q],
@@ -66,7 +70,7 @@ pub fn tile_fetching<S: Backend, K: Kernel, const Q: usize, const R: usize>(
             // SAFETY: every query has `words` words, as asserted.
             let query = splat(simd, unsafe { *queries[q].get_unchecked(word) });
             for r in 0..R {
-                sums[q][r] = K::step(sums[q][r], rows[r], query);
+                sums[q][r] = kernel.step(sums[q][r], rows[r], query);
             }
         }
     }

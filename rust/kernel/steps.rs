@@ -9,6 +9,7 @@ use crate::simd::*;
 macro_rules! kernel {
     ($(#[$doc:meta])* $name:ident, |$sums:ident, $rows:ident, $query:ident| $step:expr) => {
         $(#[$doc])*
+        #[derive(Clone, Copy)]
         pub struct $name;
         impl Kernel for $name {
             kernel!(@ i32, $sums, $rows, $query, $step);
@@ -16,6 +17,7 @@ macro_rules! kernel {
     };
     ($(#[$doc:meta])* $name:ident<$real:ident>, |$sums:ident, $rows:ident, $query:ident| $step:expr) => {
         $(#[$doc])*
+        #[derive(Clone, Copy, Default)]
         pub struct $name<$real>(PhantomData<$real>);
         impl<$real: Real> Kernel for $name<$real> {
             kernel!(@ $real, $sums, $rows, $query, $step);
@@ -26,6 +28,7 @@ macro_rules! kernel {
 
         #[inline(always)]
         fn step<S: Backend>(
+            self,
             $sums: Vector<Self, S>,
             $rows: Vector<Self, S>,
             $query: Vector<Self, S>,
@@ -43,13 +46,6 @@ fn bytes<S: Simd>(words: i32x16<S>) -> u8x64<S> {
 kernel!(
     /// The dot product of byte codes.
     ByteDot, |sums, rows, query| sums.simd.dot(sums, rows, query)
-);
-kernel!(
-    /// [`ByteDot`] for a level with [`Level::has_dot_extension`], and for no other.
-    ExtendedByteDot, |sums, rows, query| {
-        // SAFETY: `with_byte_dot` is the only user of this kernel, and checks the level.
-        unsafe { sums.simd.extended_dot(sums, rows, query) }
-    }
 );
 kernel!(
     /// The dot product of 16-bit codes.
@@ -96,14 +92,26 @@ kernel!(
     Products<T>, |sums, rows, query| T::mul_add(rows, query, sums)
 );
 
-/// Evaluates `$body` with the type `$kernel` set to the byte dot product that `$level` can run.
+/// [`ByteDot`] by the instruction that the token proves.
+#[derive(Clone, Copy)]
+pub struct ExtendedByteDot(pub DotExtension);
+
+impl Kernel for ExtendedByteDot {
+    type Word = i32;
+
+    #[inline(always)]
+    fn step<S: Backend>(self, sums: i32x16<S>, rows: i32x16<S>, query: i32x16<S>) -> i32x16<S> {
+        sums.simd.extended_dot(self.0, sums, rows, query)
+    }
+}
+
+/// Evaluates `$body` with `$kernel` bound to the byte dot product that `$level` can run.
 macro_rules! with_byte_dot {
     ($level:expr, $kernel:ident => $body:expr) => {
-        if $level.has_dot_extension() {
-            type $kernel = $crate::kernel::ExtendedByteDot;
+        if let Some($kernel) = $level.dot_extension().map($crate::kernel::ExtendedByteDot) {
             $body
         } else {
-            type $kernel = $crate::kernel::ByteDot;
+            let $kernel = $crate::kernel::ByteDot;
             $body
         }
     };

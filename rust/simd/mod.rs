@@ -34,13 +34,10 @@ pub trait Backend: Simd {
     }
 
     /// [`Backend::dot`] by an instruction that only some CPUs of this backend have.
-    ///
-    /// # Safety
-    ///
-    /// The backend must come from a level for which [`Level::has_dot_extension`] holds.
     #[inline(always)]
-    unsafe fn extended_dot(
+    fn extended_dot(
         self,
+        _: DotExtension,
         sums: i32x16<Self>,
         rows: i32x16<Self>,
         query: i32x16<Self>,
@@ -77,6 +74,10 @@ type Portable = fearless_simd::Fallback;
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 impl Backend for Portable {}
 
+/// Proof that this CPU has AVX-VNNI or, on Arm, `sdot`. Only the detection of levels makes one.
+#[derive(Clone, Copy, Debug)]
+pub struct DotExtension(());
+
 /// A backend that this CPU can run.
 #[derive(Clone, Copy, Debug)]
 pub enum Level {
@@ -85,12 +86,12 @@ pub enum Level {
     #[cfg(target_arch = "x86_64")]
     Avx2(fearless_simd::Avx2),
     #[cfg(target_arch = "x86_64")]
-    AvxVnni(fearless_simd::Avx2),
+    AvxVnni(fearless_simd::Avx2, DotExtension),
     #[cfg(target_arch = "x86_64")]
     Avx512(fearless_simd::Avx512),
     /// NEON with `sdot`.
     #[cfg(target_arch = "aarch64")]
-    Neon(fearless_simd::Neon),
+    Neon(fearless_simd::Neon, DotExtension),
 }
 
 /// The values of `KNNKIT_SIMD`, each a cap that allows those before it.
@@ -127,17 +128,23 @@ impl Level {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
             #[cfg(target_arch = "x86_64")]
-            Self::AvxVnni(_) => "avxvnni",
+            Self::AvxVnni(..) => "avxvnni",
             #[cfg(target_arch = "x86_64")]
             Self::Avx512(_) => "avx512",
             #[cfg(target_arch = "aarch64")]
-            Self::Neon(_) => "neon",
+            Self::Neon(..) => "neon",
         }
     }
 
-    /// Whether [`Backend::extended_dot`] may be called.
-    pub fn has_dot_extension(self) -> bool {
-        matches!(self.name(), "avxvnni" | "neon")
+    /// What [`Backend::extended_dot`] needs, if this level uses it.
+    pub fn dot_extension(self) -> Option<DotExtension> {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::AvxVnni(_, extension) => Some(extension),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_, extension) => Some(extension),
+            _ => None,
+        }
     }
 
     /// The largest magnitude of a row's code, and the bias that is added to store it. Without a
@@ -158,11 +165,11 @@ macro_rules! dispatch {
         match $level {
             $crate::simd::Level::Portable($simd) => dispatch!(@ $simd => $body),
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Level::Avx2($simd) | $crate::simd::Level::AvxVnni($simd) => dispatch!(@ $simd => $body),
+            $crate::simd::Level::Avx2($simd) | $crate::simd::Level::AvxVnni($simd, _) => dispatch!(@ $simd => $body),
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Level::Avx512($simd) => dispatch!(@ $simd => $body),
             #[cfg(target_arch = "aarch64")]
-            $crate::simd::Level::Neon($simd) => dispatch!(@ $simd => $body),
+            $crate::simd::Level::Neon($simd, _) => dispatch!(@ $simd => $body),
         }
     };
     (@ $simd:ident => $body:expr) => {

@@ -9,10 +9,13 @@ use super::*;
 pub fn levels() -> Vec<Level> {
     let neon = fearless_simd::Level::new().as_neon();
     let sdot = std::arch::is_aarch64_feature_detected!("dotprod");
-    [neon.map(Level::Portable), neon.filter(|_| sdot).map(Level::Neon)]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        neon.map(Level::Portable),
+        neon.filter(|_| sdot).map(|simd| Level::Neon(simd, DotExtension(()))),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 #[inline(always)]
@@ -61,8 +64,9 @@ impl Backend for Neon {
     }
 
     #[inline(always)]
-    unsafe fn extended_dot(
+    fn extended_dot(
         self,
+        _: DotExtension,
         sums: i32x16<Self>,
         rows: i32x16<Self>,
         query: i32x16<Self>,
@@ -70,7 +74,7 @@ impl Backend for Neon {
         let (mut sums, rows, query) = (quarters(sums), quarters(rows), quarters(query));
         for quarter in 0..4 {
             let mut sum = int32x4_t::from(sums[quarter]);
-            // SAFETY: the caller vouches for `sdot`, which touches only these registers.
+            // SAFETY: the token proves `sdot`, which touches only these registers.
             unsafe {
                 std::arch::asm!(
                     ".arch_extension dotprod",

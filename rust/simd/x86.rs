@@ -12,7 +12,7 @@ pub fn levels() -> Vec<Level> {
     let levels = [
         best.as_sse2().map(Level::Portable),
         best.as_avx2().map(Level::Avx2),
-        best.as_avx2().filter(|_| vnni).map(Level::AvxVnni),
+        best.as_avx2().filter(|_| vnni).map(|simd| Level::AvxVnni(simd, DotExtension(()))),
         best.as_avx512().map(Level::Avx512),
     ];
     levels.into_iter().flatten().collect()
@@ -79,14 +79,15 @@ impl Backend for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn extended_dot(
+    fn extended_dot(
         self,
+        _: DotExtension,
         sums: i32x16<Self>,
         rows: i32x16<Self>,
         query: i32x16<Self>,
     ) -> i32x16<Self> {
         let (sums, rows, query) = (sums.split(), rows.split(), query.split());
-        // SAFETY: the caller vouches for AVX-VNNI.
+        // SAFETY: the token proves AVX-VNNI.
         let (low, high) = unsafe {
             (
                 vnni_256(sums.0.into(), rows.0.into(), query.0.into()),

@@ -5,6 +5,7 @@ use crate::simd::*;
 
 /// Holds a kernel's 5 x 2 tile against `naive`, a sum over a row's bytes and a query's.
 fn check<K: Kernel<Word = i32>>(
+    kernel: K,
     level: Level,
     row_bytes: &[u8],
     naive: impl Fn(&[u8], &[u8]) -> i32,
@@ -31,7 +32,7 @@ fn check<K: Kernel<Word = i32>>(
         }
         let codes = queries.each_ref().map(|query| &query[..]);
         let sums = dispatch!(level, simd => {
-            tile::<_, K, 5, 2>(simd, strips.from(0), &codes, &[0; 5]).map(|sums| sums.map(|sums| *sums))
+            tile::<_, K, 5, 2>(simd, kernel, strips.from(0), &codes, &[0; 5]).map(|sums| sums.map(|sums| *sums))
         });
         for (query, sums) in queries.iter().zip(sums) {
             let expected = rows
@@ -52,7 +53,7 @@ fn byte_dot_products() {
         let (most, bias) = level.row_codes();
         let codes: Vec<_> = (-most..=most).map(|code| (code + bias) as u8).collect();
         let stored = |byte: u8| if bias == 0 { i32::from(byte as i8) } else { byte.into() };
-        with_byte_dot!(level, K => check::<K>(level, &codes, sum(|a, b| stored(a) * i32::from(b as i8))));
+        with_byte_dot!(level, kernel => check(kernel, level, &codes, sum(|a, b| stored(a) * i32::from(b as i8))));
     }
 }
 
@@ -64,7 +65,7 @@ fn short_dot_products() {
         products.fold(0, i32::wrapping_add)
     };
     for level in Level::available() {
-        check::<ShortDot>(level, &(0..=255).collect::<Vec<_>>(), naive);
+        check(ShortDot, level, &(0..=255).collect::<Vec<_>>(), naive);
     }
 }
 
@@ -78,11 +79,11 @@ fn byte_and_bit_kernels() {
         i32::from_ne_bytes([0, 1, 2, 3].map(gap))
     };
     for level in Level::available() {
-        check::<ByteOverlap>(level, &bytes, sum(|a, b| a.min(b).into()));
-        check::<ByteGap>(level, &bytes, gaps);
-        check::<ByteMismatch>(level, &bytes, sum(|a, b| (a != b).into()));
-        check::<BitMismatch>(level, &bytes, sum(|a, b| (a ^ b).count_ones() as i32));
-        check::<BitOverlap>(level, &bytes, sum(|a, b| (a & b).count_ones() as i32));
+        check(ByteOverlap, level, &bytes, sum(|a, b| a.min(b).into()));
+        check(ByteGap, level, &bytes, gaps);
+        check(ByteMismatch, level, &bytes, sum(|a, b| (a != b).into()));
+        check(BitMismatch, level, &bytes, sum(|a, b| (a ^ b).count_ones() as i32));
+        check(BitOverlap, level, &bytes, sum(|a, b| (a & b).count_ones() as i32));
     }
 }
 

@@ -91,10 +91,10 @@ impl Centroids {
         visit: &mut dyn FnMut(usize, Scores),
     ) -> Result {
         let mut scores = Aligned::zeroed(6 * self.padded)?;
-        with_byte_dot!(self.level, K => dispatch!(self.level, simd => {
+        with_byte_dot!(self.level, kernel => dispatch!(self.level, simd => {
             let mut first = 0;
             while first < queries.rounded.len() {
-                let count = self.score_some::<_, K>(simd, queries, first, &mut scores);
+                let count = self.score_some(simd, kernel, queries, first, &mut scores);
                 for (q, values) in (first..first + count).zip(scores.chunks_exact(self.padded)) {
                     let own_square = queries.rounded[q].squared_length() as f32;
                     visit(q, Scores { level: self.level, values, own_square });
@@ -113,14 +113,15 @@ impl Centroids {
     fn score_some<S: Backend, K: Kernel<Word = i32>>(
         &self,
         simd: S,
+        kernel: K,
         queries: &Codes,
         first: usize,
         scores: &mut [f32],
     ) -> usize {
         match queries.rounded.len() - first {
-            6.. if S::WIDE => self.score::<S, K, 6, 4>(simd, queries, first, scores),
-            5.. if !S::WIDE => self.score::<S, K, 5, 1>(simd, queries, first, scores),
-            _ => self.score::<S, K, 1, 4>(simd, queries, first, scores),
+            6.. if S::WIDE => self.score::<S, K, 6, 4>(simd, kernel, queries, first, scores),
+            5.. if !S::WIDE => self.score::<S, K, 5, 1>(simd, kernel, queries, first, scores),
+            _ => self.score::<S, K, 1, 4>(simd, kernel, queries, first, scores),
         }
     }
 
@@ -128,6 +129,7 @@ impl Centroids {
     fn score<S: Backend, K: Kernel<Word = i32>, const Q: usize, const R: usize>(
         &self,
         simd: S,
+        kernel: K,
         queries: &Codes,
         first: usize,
         scores: &mut [f32],
@@ -140,7 +142,7 @@ impl Centroids {
         let mut lines = scores.chunks_exact_mut(self.padded);
         let lines: [_; Q] = std::array::from_fn(|_| lines.next().unwrap_or_default());
         for slot in (0..self.padded).step_by(R * STRIP) {
-            let sums = tile::<S, K, Q, R>(simd, self.codes.from(slot), &codes, &starts);
+            let sums = tile::<S, K, Q, R>(simd, kernel, self.codes.from(slot), &codes, &starts);
             let mut tile_scores = [[splat(simd, 0f32); R]; Q];
             for strip in 0..R {
                 let [scale, base] = self.terms.vectors(simd, slot + strip * STRIP);
