@@ -107,6 +107,7 @@ impl<'a> Job<'a> {
         if self.stopped.load(Relaxed) {
             return Err(Error::Stopped);
         }
+        memory::ensure_headroom()?;
         if self.is_caller()
             && let Ok(mut polled) = self.polled.lock()
             && polled.elapsed() >= POLL_EVERY

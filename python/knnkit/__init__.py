@@ -77,4 +77,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_LAZY_MODULES})
+    # `help` fetches every name, so a module whose extra may be missing is listed once it is loaded.
+    return sorted({*__all__, *globals().keys() & _LAZY_MODULES})

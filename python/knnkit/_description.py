@@ -2,10 +2,15 @@
 
 import dataclasses
 import inspect
+import io
 import pickle
+import sys
+import types
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
+
+_PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
 # How to find again each description that an installed package provides. The registry fills it.
 ORIGINS: weakref.WeakKeyDictionary["Description", tuple[Any, ...]] = weakref.WeakKeyDictionary()
@@ -28,6 +33,11 @@ class Description:
         return (self.name,)
 
     @property
+    def parts(self) -> tuple[object, ...]:
+        """The other descriptions that it builds on, or their names."""
+        return ()
+
+    @property
     def label(self) -> str:
         """How messages refer to it."""
         return f"{self.kind} {self.name!r}"
@@ -45,11 +55,9 @@ class Description:
         if self in ORIGINS:
             return ORIGINS[self]
         # Functions from a script or a notebook do not exist in the process that unpickles.
-        import cloudpickle
-
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         try:
-            return _rebuild, (type(self), cloudpickle.dumps(fields))
+            return _rebuild, (type(self), *_by_value(fields), self.label)
         except Exception as error:
             raise pickle.PicklingError(
                 f"{self.label} cannot be pickled ({error}); publish it through a package's "
@@ -57,8 +65,31 @@ class Description:
             ) from error
 
 
-def _rebuild(cls: type[Description], fields: bytes) -> Description:
+def _by_value(fields: Mapping[str, Any]) -> tuple[bytes, str | None]:
+    """Return a pickle and, if it holds bytecode, the Python that this bytecode is for."""
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):
+        python: str | None = None
+
+        def persistent_id(self, value: object) -> None:
+            if isinstance(value, types.CodeType):
+                self.python = _PYTHON
+
+    pickler = Pickler(stream := io.BytesIO())
+    pickler.dump(fields)
+    return stream.getvalue(), pickler.python
+
+
+def _rebuild(
+    cls: type[Description], fields: bytes, python: str | None = None, label: str = ""
+) -> Description:
     """Pickles refer to this function by name."""
+    if python not in (None, _PYTHON):  # another version's bytecode crashes the interpreter
+        raise pickle.UnpicklingError(
+            f"{label} was pickled with its code under {python}, and this is {_PYTHON}. Load it "
+            f"under {python}, or move its functions to a module that both can import, and fit again"
+        )
     return cls(**pickle.loads(fields))
 
 

@@ -1,6 +1,7 @@
 """How many threads a call may use."""
 
-from typing import Any
+import threading
+import types
 
 import threadpoolctl
 
@@ -8,13 +9,22 @@ from . import _knnkit
 from ._messages import whole_number
 
 _CORES = _knnkit.cores()
-_limit: int | None = None  # set through threadpoolctl
+# What threadpoolctl has set. It restores the value that it saw on entry, so each thread needs a
+# limit of its own. The main thread's also holds for threads that have none.
+_main = types.SimpleNamespace(limit=None)
+
+
+class _Local(threading.local):
+    limit: int | None = None
+
+
+_local = _Local()
 
 
 def threads(n_jobs: int | None = None) -> int:
     """Return the threads that `n_jobs` stands for. Negative values count back from all cores."""
     if n_jobs is None:
-        return _ambient() if _limit is None else _limit
+        return _local.limit or _main.limit or _ambient()
     n_jobs = whole_number(n_jobs, "n_jobs", least=None)
     if n_jobs == 0:
         raise ValueError("n_jobs is 0; use a positive number, -1 or None")
@@ -33,14 +43,15 @@ class _Controller(threadpoolctl.LibController):
     check_symbols = ("PyInit__knnkit",)
 
     def get_num_threads(self) -> int:
-        return threads()
+        return _local.limit or _ambient()
 
     def set_num_threads(self, num_threads: int) -> None:
-        global _limit
         limit = max(min(num_threads, _CORES), 1)
-        _limit = None if limit == _ambient() else limit
+        _local.limit = None if limit == _ambient() else limit
+        if threading.current_thread() is threading.main_thread():
+            _main.limit = _local.limit
 
-    def get_version(self) -> Any:
+    def get_version(self) -> str:
         return _knnkit.__version__
 
 

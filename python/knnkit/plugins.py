@@ -9,7 +9,7 @@ import functools
 import pickle
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from . import hookspecs
@@ -211,14 +211,40 @@ def find_metric(metric: Any) -> Metric:
     return Metric.from_callable(getattr(metric, "__name__", type(metric).__name__), metric)
 
 
-def carried() -> dict[Key, bytes]:
-    """Return what scripts have registered, for another process to `adopt`."""
-    pickled = dict(_adopted)
-    for plugin in list(_plugins):
-        for key, description in plugin.descriptions.items() if plugin.package is None else ():
+def carried(used: object = None) -> dict[Key, bytes]:
+    """Return what scripts have registered, for another process to `adopt`.
+
+    `used` narrows that to the names which it holds, at any depth of lists, dicts and descriptions.
+    """
+    registered = [item for p in list(_plugins) if not p.package for item in p.descriptions.items()]
+    wanted = None
+    if used is not None and (registered or _adopted):
+        wanted = _names_in(used, {name for _, name in (*_adopted, *dict(registered))})
+    pickled = {key: data for key, data in _adopted.items() if wanted is None or key[1] in wanted}
+    for key, description in registered:
+        if wanted is None or key[1] in wanted:
             with contextlib.suppress(pickle.PicklingError):  # it may well not be needed there
                 pickled[key] = pickle.dumps(description)
     return pickled
+
+
+def _names_in(value: object, known: set[str]) -> set[str]:
+    """Return the known names that a value holds, and those that their descriptions build on."""
+    found: set[str] = set()
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str) and item in known - found:
+            found.add(item)
+            with contextlib.suppress(ValueError, pickle.UnpicklingError):  # it is no usable metric
+                pending.append(find(Metric, item))
+        elif isinstance(item, Description):
+            pending += item.parts
+        elif isinstance(item, Mapping):
+            pending += item.values()
+        elif isinstance(item, list | tuple):
+            pending += item
+    return found
 
 
 def adopt(pickled: dict[Key, bytes]) -> None:

@@ -75,6 +75,7 @@ mod _knnkit {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::memory::ensure_headroom()?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 

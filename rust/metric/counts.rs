@@ -1,7 +1,7 @@
 //! Metrics on boolean rows: a formula over the counts of the four combinations of bits.
 
 use super::by_column::ByColumn;
-use super::formula::{Node, Op, validate};
+use super::formula::{Node, Op, look_up, validate};
 use super::{Block, Picked, Routine, Scratch};
 use crate::error::{Result, ensure};
 use crate::memory::Aligned;
@@ -23,7 +23,7 @@ impl Counts {
         let in_place = |(number, node): (usize, &Node)| match node.op {
             Op::Count => number < 4,
             Op::Constant => number >= 4 && node.values.len() == 1,
-            Op::Each(_) => number >= 4,
+            Op::Each(_) | Op::Lookup => number >= 4,
             _ => false,
         };
         ensure!(
@@ -68,9 +68,12 @@ impl Counts {
             }
             let len = shared.len().next_multiple_of(8);
             for (number, node) in self.nodes.iter().enumerate() {
-                if let Op::Each(each) = node.op {
-                    let (earlier, out) = registers.split_at_mut(number * PAIRS);
-                    each.apply(simd, node.args.map(|arg| &earlier[arg * PAIRS..]), &mut out[..len]);
+                let (earlier, out) = registers.split_at_mut(number * PAIRS);
+                let args = node.args.map(|arg| &earlier[arg * PAIRS..]);
+                match node.op {
+                    Op::Each(each) => each.apply(simd, args, &mut out[..len]),
+                    Op::Lookup => look_up(&node.values, args[0], &mut out[..len]),
+                    _ => {}
                 }
             }
             shared.copy_from_slice(&registers[(self.nodes.len() - 1) * PAIRS..][..shared.len()]);

@@ -38,7 +38,8 @@ pub struct Geometry {
     pub shape: Shape,
     /// A factor for each column, or none.
     pub stretch: Vec<f64>,
-    /// With `span` as [`Geometry::span`] gives it: `norm <= span <= distortion * norm`.
+    /// With `span` as [`Geometry::span`] gives it: `norm <= span <= distortion * norm`. It may be
+    /// infinite.
     pub distortion: f64,
     /// Units of the norm per unit of distance.
     pub unit: f64,
@@ -56,7 +57,7 @@ impl Geometry {
             ..=4.0 => (Norm::L2, 2.0),
             _ => (Norm::Max, f64::INFINITY),
         };
-        let ratio = libm::pow(dim as f64, 1.0 / p - 1.0 / order).min(1e100);
+        let ratio = libm::pow(dim as f64, 1.0 / p - 1.0 / order);
         let (distortion, unit) = (ratio.max(1.0 / ratio), (1.0 / ratio).max(1.0));
         Self { distortion, unit, ..Self::new(norm, Shape::Plain) }
     }

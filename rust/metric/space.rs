@@ -24,9 +24,12 @@ pub struct Space {
     pub dim: usize,
     /// Half the centre, since halves subtract without overflow.
     half_centre: Vec<f64>,
-    /// Twice the geometry's factors.
+    /// Twice the geometry's factors, times the scale. As one product they overflow only beyond the
+    /// reach.
     stretch: Vec<f64>,
     scale: f64,
+    /// The most by which underflow can change the norm between two points.
+    underflow: f64,
     reach: f64,
     /// The relative error of points as they are stored.
     precision: f64,
@@ -105,6 +108,7 @@ impl Space {
                 (0..width).map(|at| 2.0 * geometry.stretch.get(at).unwrap_or(&1.0)),
             )?,
             scale: 1.0,
+            underflow: 0.0,
             reach: f64::MAX / 4.0,
             precision: if centred { f64::EPSILON } else { T::EPSILON },
         };
@@ -130,7 +134,23 @@ impl Space {
                 space.offsets(&points, &space.half_centre).filter(|&offset| offset > 0.0).collect(),
             )
         };
-        Ok(Self { scale: math::normaliser(typical), reach: T::REACH, ..space })
+        space.rescale(math::normaliser(typical));
+        Ok(Self { reach: T::REACH, ..space })
+    }
+
+    /// Sets the scale to a power of two, or to the largest that leaves every factor finite.
+    fn rescale(&mut self, wanted: f64) {
+        let widest = self.stretch.iter().fold(1.0, |widest, &stretch| stretch.max(widest));
+        self.scale = wanted.min(math::normaliser(widest) * libm::scalbn(1.0, 1019));
+        // Halving rounds a subnormal value, and a subnormal factor is itself rounded.
+        let mut error = (widest * self.scale).max(1.0) * f64::MIN_POSITIVE;
+        for stretch in self.stretch.iter_mut().filter(|stretch| **stretch > 0.0) {
+            *stretch *= self.scale;
+            if !stretch.is_normal() {
+                error = error.max(4.0 * f64::EPSILON * (f64::MIN_POSITIVE * f64::MAX));
+            }
+        }
+        self.underflow = error * self.dim as f64;
     }
 
     /// The mean of the points that are not outlying.
@@ -210,7 +230,7 @@ impl Space {
             let factors = self.half_centre.chunks_exact(8).zip(self.stretch.chunks_exact(8));
             for (values, (centre, stretch)) in point.chunks_exact_mut(8).zip(factors) {
                 let moved = (load(simd, values) * 0.5 - load(simd, centre)) * load(simd, stretch);
-                (moved * self.scale).max(-self.reach).min(self.reach).store_slice(values);
+                moved.max(-self.reach).min(self.reach).store_slice(values);
             }
         }
     }
@@ -257,12 +277,17 @@ impl Space {
         // is a part of the query's length plus a part of the norm.
         let length = total(simd, point);
         let distortion = self.geometry.distortion;
-        let ceiling = (self.reach / 2.0 - length).min(overflow * self.scale / distortion);
+        let least = floor * self.scale + self.underflow + 1.0 / self.reach;
+        let slack = 8.0 * self.precision * length + least;
+        let ceiling = match distortion {
+            f64::INFINITY => f64::NEG_INFINITY,
+            _ => (self.reach / 2.0 - length).min(overflow * self.scale / distortion - 2.0 * slack),
+        };
         BoundMap {
             unit: self.scale,
             offset: 0.0,
             growth: 1.0 + error + 8.0 * self.precision,
-            slack: 8.0 * self.precision * length + floor * self.scale + 1.0 / self.reach,
+            slack,
             distortion,
             ceiling,
         }

@@ -9,6 +9,7 @@ import knnkit
 import numba
 import numpy as np
 import pytest
+import scipy.sparse
 import scipy.special
 from knnkit import Metric
 from knnkit.metrics import library
@@ -49,7 +50,15 @@ FORMS = """-{x}; +{x}; abs({x}); ~({x} > 0); ({x} != 0); np.sign({x}); np.floor(
     {x} - np.min({y}, 0); {x} + {y}.any(); {x} + np.all({y}); {x} + {x} @ {y}; {x} * {y}[-1];
     {x} + np.count_nonzero({y}); {x} + np.ptp({y} * 1); {x} + {y}[:2].prod(); {x} + np.nansum({y});
     add_in_place({x}, {y}); {c} + {x}; {c} * {x}; {c} - {x}; {x} * {c}; np.minimum({c}, {x});
-    np.where({c}, {x}, {y}); np.ceil({x}); 2.0 ** np.floor({x} * 1.0).clip(0, 5)""".split(";")  # noqa: SIM905
+    np.where({c}, {x}, {y}); np.ceil({x}); 2.0 ** np.floor({x} * 1.0).clip(0, 5);
+    np.cumsum({x}); {x}[::-1].cumsum()[::-1]; {x} - {y}.cumsum()[-1]; np.round({x} / 4, 1);
+    np.round({x} * 3, -1); np.select([{x} > 0, {y} > 0], [{y}, {x}], {c}); np.roll({x}, 2);
+    np.concatenate([{x}[1:], {y}[:1]]); np.stack([{x}, {y}]).max(0); np.flip({x}); {x}.T;
+    np.stack([{x}, {y}], axis=1).sum(axis=-1); {x} + np.stack([{x}.max(), {y}[0]]).min();
+    np.hstack([{x}, {c}, {y}])[-len(a):]; np.vstack([{x}, {y}]).sum(1)[COLUMNS % 2];
+    ({x}[:, None] * {y}).min(axis=1); np.column_stack([{x}, {y}]).ravel()[1::2];
+    TABLE[({x} > 0).astype(int) - 2, COLUMNS % 3]""".split(";")  # noqa: SIM905
+TABLE = np.arange(12.0).reshape(4, 3) - 5
 CONSTANTS = ["2", "-3", "0", "1", "0.5", "True", "np.float64(1)", "COLUMNS", "(COLUMNS % 2 == 0)"]
 
 
@@ -110,6 +119,85 @@ def test_the_logarithm_of_a_power_is_whole(log, base):
     np.testing.assert_array_equal(found[0], powers)
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda a, b: np.exp2(a - b).sum(),
+        lambda a, b: (a**b).sum(),
+        lambda a, b: (((a + 2 * b) ** 2) ** 1.5).sum(),
+    ],
+)
+def test_a_power_that_is_exact_in_numpy_is_exact(formula):
+    Q, X = np.arange(1.0, 30)[:, None], np.arange(11.0)[:, None]
+    np.testing.assert_array_equal(traced(formula, Q, X), called(formula, Q, X))
+
+
+def test_the_first_power_of_a_number_is_that_number():
+    assert traced(lambda a, b: (a**b).sum(), [[0.1]], [[1]]) == 0.1
+
+
+COSTS = np.random.default_rng(0).random((5, 4, 4))
+
+
+def closure(table):
+    return lambda a, b: table[a.astype(int), b.astype(int)].sum()
+
+
+@pytest.mark.parametrize(
+    ("formula", "params"),
+    [
+        (lambda a, b: COSTS[np.arange(5), a.astype(int), b.astype(int)].sum(), {}),
+        (lambda a, b: abs(COSTS[0][a.astype(int)] - COSTS[1][b.astype(int) - 4]).sum(), {}),
+        (lambda a, b: np.take(2 * COSTS, (4 * a + b).astype(np.intp)).max(), {}),
+        (lambda a, b: COSTS[(a != b).sum() % 5, round(a[0]), 1], {}),
+        (lambda a, b, t=COSTS[2, 0]: t[abs(a - b).astype(int)].sum(), {}),
+        (closure(COSTS[3]), {}),
+        (lambda a, b, t: t[a.astype(int), b.astype(int)].sum(), {"t": COSTS[4] > 0.5}),
+    ],
+)
+def test_lookups_in_a_table(formula, params, rng):
+    Q, X = rng.integers(0, 4, (2, 40, 5)).astype(float)
+    expected = called(lambda a, b: formula(a, b, **params), Q, X)
+    np.testing.assert_allclose(traced(formula, Q, X, **params), expected, 1e-14)
+
+
+@pytest.mark.parametrize("value", [4, -5, 1e30, np.nan])
+def test_an_index_outside_a_table_is_an_error(value):
+    with pytest.raises(ValueError, match="metric 'f' gave NaN for the rows"):
+        traced(lambda a, b: (COSTS[0][a.astype(int), b.astype(int)] > 0).sum(), [[0]], [[value]])
+
+
+def test_a_formula_over_counts_can_look_values_up(rng):
+    table, (A, B) = rng.random(10), rng.random((2, 30, 9)) < 0.5
+    metric = Metric.from_counts("f", lambda both, a, b, _: table[(a + b).astype(int)])
+    expected = table[(A[:, None] != B).sum(axis=2)]
+    np.testing.assert_array_equal(knnkit.pairwise_distances(A, B, metric), expected)
+    with pytest.raises(TypeError, match="array of the counts"):
+        knnkit.Index(B, Metric.from_counts("f", lambda both, a, b, _: np.stack([a, b]).max()))
+
+
+WIDE = 70_000
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda a, b: np.nan_to_num(abs(a - b) / (abs(a) + abs(b))).sum(),
+        lambda a, b: abs(a / a.sum() - b / b.sum()).max() + np.minimum(a, b).min() + a[5],
+        lambda a, b: ((a - a.mean()) * (b - b.mean())).sum() + (a == b).sum(),
+        lambda a, b: (abs(a - b) * np.arange(WIDE)).sum() + (a[1:] * b[:-1]).sum(),
+        lambda a, b: abs(np.cumsum(a - b))[::-1].sum(),
+    ],
+)
+def test_wide_sparse_rows_give_the_dense_bits(formula, rng):
+    X = rng.standard_normal((19, WIDE)) * (rng.random((19, WIDE)) < 3e-4)
+    X[:, [0, 5, -1]] = rng.integers(0, 2, (19, 3))
+    X[0, :4000] = 1
+    found = traced(formula, *map(scipy.sparse.csr_array, (X[:3], X)))
+    np.testing.assert_array_equal(found, traced(formula, X[:3], X))
+    np.testing.assert_allclose(found, called(formula, X[:3], X), 1e-9)
+
+
 def divide_where(a, b):
     return np.divide(a, b, out=np.zeros_like(a), where=b > 0).sum()
 
@@ -152,6 +240,14 @@ FORMULAS = [
     lambda a, b: ((a - b)[::2] * b[::-2]).sum() + (a - b.mean())[3:].min(),
     lambda a, b: (abs(a > 0) + abs(b > 0)).sum() + np.dot(a > 0, b > 0),
     lambda a, b: np.copysign(1, -(a > 9).sum()) + np.sum(a > b, dtype=float),
+    lambda a, b: abs(np.cumsum(a - b)).sum() + abs(a.cumsum() - b.cumsum())[:-1].max(),
+    lambda a, b: round(a.sum()) + round(b.sum(), 2) + np.around(a - b, 3).sum() + b.round().max(),
+    lambda a, b: np.linalg.norm((a - b)[:6].reshape(-1, 2), axis=1).mean(),
+    lambda a, b: np.maximum.reduce(np.stack([a, b, a * b])).sum() + np.stack([a, b]).mean(),
+    lambda a, b: np.diff(np.stack([a, b])).any(axis=0).sum() + np.ptp(np.vstack([a, b]), 1).prod(),
+    lambda a, b: ((a * 9).astype(int) % 4 + (b * 9).astype(int) // 2).sum(),
+    lambda a, b: ((a > 0).astype(np.uint8) - (b > 0)).astype(float).sum(),
+    lambda a, b: 1.0 * np.dot(a > 0, (b > 0) * np.int8(100)) + (np.uint8(255) + (a > b)).max(),
     lambda a, b: a.sum(),
     lambda a, b: b[2],
     lambda a, b: 4,
@@ -204,8 +300,13 @@ REFUSED = [
     (swallows_the_refusal, "branches on the data"),
     (lambda a, b: math.sqrt(a.sum()), "Python number"),
     (lambda a, b: float(a.sum()), r"leave out float\(\)"),
-    (lambda a, b: round(a.sum()), "numpy.rint"),
-    (lambda a, b: np.arange(4.0)[(a > 0).sum()], "Python number|new array"),
+    (lambda a, b: np.arange(4.0)[(a > 0).sum()], "as an array in metric_params"),
+    (lambda a, b: TABLE[a.astype(int), :2].sum(), "slices a table"),
+    (lambda a, b: TABLE[a.astype(int), b].sum(), "other than integers"),
+    (lambda a, b: np.exp(a != b).sum(), "exp in float16.*astype"),
+    (lambda a, b: (a > 0).astype(np.uint8).sum() - (b[0] > 0), "subtract in uint64"),
+    (lambda a, b: np.stack([a, b]).cumsum(axis=0).sum(), "cumsum with unsupported arguments"),
+    (lambda a, b: np.linalg.norm(np.stack([a, b]), 2), "norm of a matrix"),
     (lambda a, b: a[b > 0].sum(), "picks columns by the data"),
     (lambda a, b: np.median(a - b), "unsupported function median"),
     (lambda a, b: np.sort(a)[0], "unsupported function sort"),
@@ -214,19 +315,19 @@ REFUSED = [
     (lambda a, b: square.ufunc(a).sum(), "unsupported function square"),
     (lambda a, b: np.subtract.outer(a, b).sum(), "subtract.outer"),
     (lambda a, b: divmod(a, b)[0].sum(), "divmod"),
-    (lambda a, b: a.cumsum().sum(), "unsupported attribute cumsum"),
+    (lambda a, b: a.cumprod().sum(), "unsupported attribute cumprod"),
     (lambda a, b: a.sum(where=b > 0), "sum with unsupported arguments"),
     (lambda a, b: a.max(initial=5), "max with unsupported arguments"),
     (lambda a, b: np.add(a, b, dtype=np.float32).sum(), "add with dtype"),
     (lambda a, b: np.asarray(a).sum(), "new array"),
     (lambda a, b: np.array([a[0], b[0]]).sum(), "Python number|new array"),
     (lambda a, b: a @ np.eye(3) @ b, "from_transform"),
-    (lambda a, b: (a[:, None] * b).sum(), r"shape \(3, 1\)"),
+    (lambda a, b: (a[:, None] * np.ones(2000)).sum(), r"shape \(3, 2000\)"),
     (lambda a, b: a[:0].sum(), r"shape \(0,\)"),
     (lambda a, b: abs(a * 1j).sum(), "complex128"),
-    (lambda a, b: a.astype(int).sum(), "converts to int64"),
-    (lambda a, b: np.reciprocal((a > 0).sum()), "reciprocal to int64"),
-    (lambda a, b: ((a > 0) * np.uint8(200) * np.uint8(2)).sum(), "multiply to uint8"),
+    (lambda a, b: a.astype(np.uint8).sum(), "converts to uint8"),
+    (lambda a, b: np.reciprocal((a > 0).sum()), "reciprocal in int64"),
+    (lambda a, b: ((a > 0) * np.uint8(200) * np.uint8(2)).sum(), "multiply in uint8"),
     (assign, "assigns to part"),
     (through_a_view, "in place"),
     (into_a_constant, "in place"),

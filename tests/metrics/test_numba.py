@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from checks import assert_every_search
 from knnkit import Metric, pairwise_distances
+from knnkit.metrics import numba_lanes
 from knnkit.metrics.numba_block import NumbaBlock
 
 
@@ -153,6 +154,55 @@ def test_rows_are_float32_if_the_data_and_the_signature_allow(signature, dtype, 
     found = pairwise_distances(np.ones((1, 2), dtype), metric=compiled(function))
     result = np.float32 if signature and itemsize == 4 else np.float64
     assert found.item() == result(2 * itemsize + 0.1)
+
+
+def test_constants_that_are_equal_in_python_keep_their_types():
+    function = numba.njit(lambda a, b, t: abs(a[0] - b[0]) * t[0] ** t[1] + np.copysign(1, t[2]))
+    for t in ((2, -1, 0), (2.0, -1.0, 0.0), (2.0, -1.0, -0.0), (2.0, -1.0, 0.0)):
+        expected = function(np.zeros(1), np.ones(1), t)
+        metric = compiled(function, allow_negative=True)
+        assert pairwise_distances([[0]], [[1]], metric, {"t": t}) == expected
+
+
+@pytest.mark.parametrize(
+    ("kinds", "given", "passed"),
+    [
+        (["f8, f8[:]"], (2, [2]), (2, [2.0])),
+        (["f4, f4[::1]"], (0.1, [0.3]), (0.1, np.float32([0.3]))),
+        (["f8, i8[:]", "i8, i8[:]"], (2, [1]), (2, [1])),
+        (["i8, i8[:]", "f8, i8[:]"], (2.5, [1]), (2.5, [1])),
+    ],
+)
+def test_parameters_get_their_declared_types(kinds, given, passed):
+    signatures = [f"f8(f8[:], f8[:], {own})" for own in kinds]
+    function = numba.njit(signatures)(lambda a, b, s, w: abs(a[0] - b[0]) * s**-2 + w[0] ** -1)
+    found = pairwise_distances([[0]], [[1]], compiled(function), {"s": given[0], "w": given[1]})
+    assert found == function(np.zeros(1), np.ones(1), passed[0], np.array(passed[1]))
+
+
+def miscompile(monkeypatch):
+    real = numba_lanes._assembly
+    monkeypatch.setattr(numba_lanes, "_assembly", lambda pair: real(pair).replace("fsub", "fadd"))
+
+
+@pytest.mark.parametrize(
+    "change", [miscompile, lambda patch: patch.setattr(numba_lanes, "_KERNEL", "another syntax")]
+)
+def test_an_unknown_numba_costs_only_speed(change, monkeypatch, rng):
+    def gap(a, b):
+        return abs(a[0] - b[0])
+
+    change(monkeypatch)
+    X = rng.random((20, 1))
+    np.testing.assert_array_equal(pairwise_distances(X, metric=compiled(gap)), abs(X - X.T))
+    assert NumbaBlock("", gap, {}, 1, False)._kernels[0].lanes == 1
+
+
+def test_a_kernel_is_not_tried_outside_a_table():
+    def costs(a, b, table):
+        return table[int(a[0] * 1e12), int(b[0] * 1e12)]
+
+    assert pairwise_distances([[0]], [[1e-12]], compiled(costs), {"table": [[1, 2]]}) == 2
 
 
 def divides(a, b):

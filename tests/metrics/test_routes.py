@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import gc
 import pickle
+import weakref
 
 import cffi
 import knnkit
@@ -218,6 +220,13 @@ def test_only_a_declared_triangle_inequality_opens_the_ball_tree(data):
             knnkit.Index(X, *refused, "ball_tree")
 
 
+@pytest.mark.parametrize("count", [100, 5000])
+def test_a_false_triangle_inequality_is_refused_by_the_ball_tree(count, rng):
+    metric = Metric.from_formula("mine", lambda a, b: ((a - b) ** 2).sum(), triangle=True)
+    with pytest.raises(ValueError, match=r"'mine' declares the triangle .* remove triangle=True"):
+        knnkit.Index(rng.random((count, 2)), metric, algorithm="ball_tree")
+
+
 def test_nan_in_rows_needs_a_declaration_and_infinity_is_a_distance():
     def formula(a, b):
         return np.where(np.isnan(b[0]), np.inf, 1)
@@ -226,6 +235,22 @@ def test_nan_in_rows_needs_a_declaration_and_infinity_is_a_distance():
         knnkit.Index([[np.nan], [0]], Metric.from_formula("mine", formula))
     index = knnkit.Index([[np.nan], [0]], Metric.from_formula("mine", formula, allow_nan=True))
     assert_table(index.search([0], 2), ([[1, np.inf]], [[1, 0]]))
+
+
+@pytest.mark.parametrize("constructor", [Metric.from_batch, Metric.from_formula])
+def test_an_index_whose_metric_is_a_method_of_its_owner_is_freed(constructor, rng):
+    class Service:
+        def distance(self, a, b):
+            return abs(a - b).sum() if a.ndim == 1 else batch(a, b, 1)
+
+    service = Service()
+    service.index = knnkit.Index(rng.random((50, 2)), constructor("mine", service.distance))
+    gc.collect()
+    assert service.index.search(np.zeros(2), 1).distances > 0
+    alive = weakref.ref(service)
+    del service
+    gc.collect()
+    assert alive() is None
 
 
 def fail(*data):
@@ -243,6 +268,7 @@ def fail(*data):
         (Metric.from_batch("mine", batch, check=fail), LookupError, "no luck"),
         (Metric.from_batch("mine", batch, allow_nan=fail), LookupError, "no luck"),
         (Metric.from_batch("mine", batch, check=lambda X: X.fill(0)), ValueError, "read-only"),
+        (Metric.from_batch("mine", batch, check=lambda X: "no"), TypeError, "check must return"),
         (Metric.from_formula("mine", lambda a, b: (a / b).sum()), ValueError, "NaN"),
         (Metric.from_counts("mine", lambda both, a, b, _: a / both), ValueError, "NaN"),
         (Metric.from_transform("mine", lambda rows: rows * np.nan), ValueError, "NaN"),

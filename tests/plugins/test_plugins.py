@@ -208,6 +208,42 @@ def test_what_cannot_be_pickled_does_not_stop_other_models():
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict([[1]]), [5])
 
 
+def test_only_the_plugins_that_are_used_need_to_be_carried():
+    secret = "a private record"
+
+    class Several:
+        @hookimpl
+        def knnkit_metrics(self):
+            yield Metric.from_formula("unused", lambda a, b: len(secret) + a.sum())
+            yield Metric.from_formula("inner", lambda a, b: 3 * abs(a - b).sum())
+            yield Metric.from_transform("outer", np.square, "inner")
+
+    plugins.register(plugin := Several())
+    carried = plugins.carried({"param_grid": [{"metric": ["cosine", "outer"]}]})
+    assert secret.encode() not in b"".join(carried.values())
+    plugins.unregister(plugin)
+    plugins.adopt(carried)
+    assert knnkit.pairwise_distances([[1]], [[2]], "outer") == 9
+
+
+def test_code_from_another_python_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(knnkit._description, "_PYTHON", "cpython 3.0")
+        by_value = pickle.dumps(Weighting("mine", lambda distances: distances))
+        importable = pickle.dumps(Weighting("mine", np.ones_like))
+    assert pickle.loads(importable).name == "mine"
+    with pytest.raises(pickle.UnpicklingError, match=r"'mine' .* under cpython 3\.0, and this is"):
+        pickle.loads(by_value)
+
+
+def test_help_needs_no_extra():
+    script = (
+        "import sys, pydoc; sys.modules['dask'] = sys.modules['matplotlib'] = None; import knnkit"
+    )
+    command = [sys.executable, "-c", f"{script}; print(pydoc.render_doc(knnkit))"]
+    assert "pairwise_distances" in subprocess.check_output(command, text=True)
+
+
 SCRIPT = """
 import sys
 import joblib, numpy as np, knnkit

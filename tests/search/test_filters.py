@@ -3,6 +3,8 @@
 `pairwise_distances` uses neither, and test_registry.py holds it against the oracle.
 """
 
+import decimal
+
 import knnkit
 import numpy as np
 import oracle
@@ -142,6 +144,114 @@ def test_weighted(problem, p):
         assert_every_search(knnkit.Index(X, "minkowski", params, algorithm), Q, matrix, k)
 
 
+ORDERS = [
+    ("manhattan", {}),
+    ("euclidean", {}),
+    ("sqeuclidean", {}),
+    ("chebyshev", {}),
+    *(("minkowski", {"p": p}) for p in (0.5, 1.2, 3, 7.5)),
+]
+
+
+def exponents(rng, shape):
+    """Anywhere in the range of float64, and often at one of its ends."""
+    ends = rng.choice([-1074, -1060, -1022, -560, -520, 0, 505, 1000, 1023, 1024], shape)
+    return np.where(rng.random(shape) < 0.6, ends, rng.integers(-1074, 1025, shape))
+
+
+def extreme_rows(rng, count, dim):
+    shape = [(), (), (dim,), (count, 1), (count, dim)][rng.integers(5)]
+    fractions = rng.uniform(-1, 1, (count, dim))
+    if rng.random() < 0.5:
+        fractions = np.trunc(fractions * 64) / 64
+    whole = np.maximum(exponents(rng, shape), -1068 if rng.random() < 0.5 else -1074)
+    return np.ldexp(fractions, whole)
+
+
+def extreme_factors(rng, dim):
+    """Weights, scales, both or neither, of which some are 0."""
+    factors = {}
+    for name in ("w", "scale"):
+        if rng.random() < 0.55:
+            powers = exponents(rng, [(), (dim,)][rng.integers(2)]) // rng.choice([1, 1, 10])
+            factors[name] = np.ldexp(rng.uniform(0.6, 0.9, dim), powers) * (rng.random(dim) < 0.8)
+    return factors
+
+
+@pytest.mark.parametrize(
+    ("metric", "params"), [*ORDERS, ("cosine", {}), ("inner_product", {})], ids=str
+)
+@pytest.mark.parametrize("seed", range(4))
+def test_the_whole_range_of_float64(metric, params, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    for _ in range(20):
+        monkeypatch.setenv("KNNKIT_SIMD", rng.choice(_knnkit.simd_levels()))
+        count, dim = rng.choice([40, 700]), rng.choice([1, 2, 6, 20])
+        rows = extreme_rows(rng, count + 8, dim)
+        X, Q = rows[:count], rows[-9:]
+        given = params | (extreme_factors(rng, dim) if (metric, params) in ORDERS else {})
+        if (matrix := distances_or_none(Q, X, metric, given)) is None:
+            continue
+        has_trees = metric != "inner_product" and params.get("p", 1) >= 1
+        for algorithm in ("brute", "kd_tree", "ball_tree") if has_trees else ("brute",):
+            assert_every_search(knnkit.Index(X, metric, given, algorithm), Q, matrix, 3)
+        sparse = knnkit.Index(scipy.sparse.csr_array(X), metric, given, "brute")
+        assert_every_search(sparse, Q, matrix, 3)
+
+
+def true_distance(a, b, metric, p=2, w=1.0, scale=1.0):
+    """By decimal arithmetic, whose exponents have room for any power of a float."""
+    columns = [map(decimal.Decimal, column) for column in np.broadcast(a, b, w, scale)]
+    gaps = [(abs(x - y) * factor, weight) for x, y, weight, factor in columns]
+    if metric == "chebyshev":
+        return float(max(gap * (weight > 0) for gap, weight in gaps))
+    p = decimal.Decimal(1 if metric == "manhattan" else p)
+    total = sum(weight * gap**p for gap, weight in gaps)
+    return float(total if metric == "sqeuclidean" else total ** (1 / p))
+
+
+@pytest.mark.parametrize(("metric", "params"), ORDERS, ids=str)
+def test_distances_are_true_over_the_whole_range(metric, params, rng):
+    for _ in range(150):
+        dim = rng.choice([1, 3, 9])
+        (a, b), given = extreme_rows(rng, 2, dim), params | extreme_factors(rng, dim)
+        found = knnkit.pairwise_distances([a], [b], metric, given).item()
+        assert found == pytest.approx(true_distance(a, b, metric, **given), 1e-12, 1e-322)
+
+
+@pytest.mark.parametrize(("metric", "params"), ORDERS, ids=str)
+@pytest.mark.parametrize("factor", ["w", "scale"])
+def test_a_column_of_weight_0_never_counts(metric, params, factor):
+    Q, X = [[1, 1.7e308]], [[4, -1.7e308], [4, 1e160], [1, 0]]
+    gap = 9 if metric == "sqeuclidean" else 3
+    found = knnkit.pairwise_distances(Q, X, metric, params | {factor: [1, 0]})
+    np.testing.assert_allclose(found, [[gap, gap, 0]], 1e-14)
+
+
+@pytest.mark.parametrize(
+    ("metric", "params"),
+    [
+        *((name, {}) for name in ("chi2", "hellinger", "jensenshannon", "correlation")),
+        ("cosine", {"w": [1e20, 2e20, 1e20]}),
+        ("cosine", {"w": [1e-20, 2e-20, 1e-20]}),
+    ],
+)
+@pytest.mark.parametrize("unit", [2.0**1023, 2.0**-1020])
+@pytest.mark.parametrize("layout", [np.array, scipy.sparse.csr_array])
+def test_histograms_at_the_ends_of_the_range(metric, params, unit, layout):
+    X = np.array([[1.75, 1, 0], [1, 1.75, 1.5], [0, 0.5, 1.5]])
+    found = knnkit.pairwise_distances(layout(X * unit), None, metric, params)
+    with np.errstate(over="ignore"):
+        expected = oracle.distances(X, X, metric, **params) * (unit if metric == "chi2" else 1)
+    np.testing.assert_allclose(found, expected, 1e-12, 0 if metric == "chi2" else 1e-15)
+
+
+@pytest.mark.parametrize("metric", ["canberra", "braycurtis"])
+def test_ratios_whose_terms_would_overflow_are_refused(metric):
+    with pytest.raises(ValueError, match=r"row 1 of X .* a magnitude above .* divide all rows"):
+        knnkit.Index([[1, 2], [1, -1.7e308]], metric)
+
+
 @pytest.mark.parametrize("algorithm", ["brute", "ball_tree", "kd_tree"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("spread", [1e-9, 1e-4, 1])
@@ -160,7 +270,9 @@ def test_very_wide_rows_of_extreme_bytes(metric, simd, rng):
     X = np.sign(rng.standard_normal((20, 1), np.float32)) * np.ones(300_000, np.float32)
     X[:, :500] = rng.standard_normal((20, 500)).clip(-1, 1)
     matrix = knnkit.pairwise_distances(X[:7], X, metric)
-    assert_table(knnkit.Index(X, metric).search(X[:7], 3), oracle.nearest(matrix, 3))
+    # Under "auto", so few queries would be compared with every row, and no codes built.
+    index = knnkit.Index(X, metric, algorithm="brute")
+    assert_table(index.search(X[:7], 3), oracle.nearest(matrix, 3))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

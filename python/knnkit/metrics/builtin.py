@@ -41,8 +41,17 @@ def _weights(w: Any, dim: int) -> Any:
     return w
 
 
+def _in_range(rows: Any) -> Any:
+    """Scale each huge or tiny row by a power of two, which is exact, so that it can be summed."""
+    exponents = np.frexp(dense(abs(rows).max(axis=1)).reshape(-1, 1))[1]
+    if not (extreme := abs(exponents) > 400).any():
+        return rows
+    factors = np.ldexp(1.0, -exponents.clip(-1000, 1000) * extreme)
+    return rows.multiply(factors) if is_sparse(rows) else rows * factors
+
+
 def _centre(rows: Any, w: Any = None) -> Any:
-    rows = dense(rows)
+    rows = dense(_in_range(rows))
     weights = np.ones(rows.shape[1]) if w is None else _weights(w, rows.shape[1])
     rows -= rows[:, [weights.argmax()]]  # so that a constant row becomes exactly zero
     rows -= matmul(rows, weights / weights.sum())[:, None]
@@ -50,12 +59,12 @@ def _centre(rows: Any, w: Any = None) -> Any:
 
 
 def _stretch(rows: Any, w: Any) -> Any:
-    roots = np.sqrt(_weights(w, rows.shape[1]))
+    rows, roots = _in_range(rows), np.sqrt(_weights(w, rows.shape[1]))
     return rows.multiply(roots) if is_sparse(rows) else rows * roots
 
 
 def _root_shares(rows: Any) -> Any:
-    rows = dense(rows)
+    rows = dense(_in_range(rows))
     totals = matmul(rows, np.full((rows.shape[1], 1), 2.0))
     return np.sqrt(rows / np.where(totals == 0, 1, totals))
 
@@ -72,6 +81,11 @@ def _canberra(a: Any, b: Any, w: Any = None) -> Any:
 def _bray_curtis(a: Any, b: Any, w: Any = None) -> Any:
     w = _weights(w, len(a))
     return _ratio((w * abs(a - b)).sum(), (w * abs(a + b)).sum())
+
+
+def _chi2(a: Any, b: Any) -> Any:
+    a, b = a / 2, b / 2  # whose sum cannot overflow
+    return 2 * ((a - b) * _ratio(a - b, a + b)).sum()
 
 
 def _weighted_hamming(a: Any, b: Any, w: Any) -> Any:
@@ -91,6 +105,7 @@ def _boolean(name: str, fn: Callable[..., Any], *aliases: str, triangle: bool = 
 
 
 def _jensen_shannon(a: Any, b: Any, base: float = math.e) -> Any:
+    a, b = (x * np.where(x.max() > 2.0**900, 2.0**-64, 1) for x in (a, b))  # for finite sums
     p, q = a / a.sum(), b / b.sum()
     log_mean = np.log((p + q) / 2)
     p_part, q_part = (np.where(x == 0, 0, x * (np.log(x) - log_mean)) for x in (p, q))
@@ -115,6 +130,15 @@ def _no_negatives(rows: Any) -> tuple[int, str] | None:
     least = dense(rows.min(axis=1)).ravel()
     row = int((least < 0).argmax())
     return (row, f"it holds {least[row]}; values must be 0 or more") if least[row] < 0 else None
+
+
+def _summable(rows: Any, terms: int = 2) -> tuple[int, str] | None:
+    """Refuse values so large that a sum of this many could overflow."""
+    limit = np.finfo(np.float64).max / terms
+    if rows.dtype != np.float64 or not max(rows.max(), -rows.min()) > limit:
+        return None
+    row = int(dense(abs(rows).max(axis=1)).argmax())
+    return row, f"it holds a magnitude above {limit:.3g}; divide all rows by one number"
 
 
 def _on_the_globe(rows: Any) -> tuple[int, str] | None:
@@ -181,14 +205,11 @@ METRICS = [
     ),
     Metric.from_transform("correlation", _centre, "cosine", aliases=("co",)),
     Metric.from_transform("hellinger", _root_shares, triangle=True, check=_no_negatives),
-    Metric.from_formula("canberra", _canberra, triangle=True),
-    Metric.from_formula("braycurtis", _bray_curtis),
+    Metric.from_formula("canberra", _canberra, triangle=True, check=_summable),
     Metric.from_formula(
-        "chi2",
-        lambda a, b: ((a - b) * _ratio(a - b, a + b)).sum(),
-        aliases=("chi_squared",),
-        check=_no_negatives,
+        "braycurtis", _bray_curtis, check=lambda rows: _summable(rows, 2 * rows.shape[1])
     ),
+    Metric.from_formula("chi2", _chi2, aliases=("chi_squared",), check=_no_negatives),
     Metric.from_formula("jensenshannon", _jensen_shannon, aliases=("js",)),
     Metric.from_formula("nan_euclidean", _nan_euclidean, allow_nan=True),
     GOWER,

@@ -1,18 +1,16 @@
 """A metric with the parameters that the user gave it."""
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
-
-import numpy as np
 
 from .._description import ORIGINS, Keywords
 from .._input import Accepts, Labelled
 from .._messages import blame, unknown
 from . import routes
 from .description import Metric
+from .parameters import lent, own_copy
 
 _ALLOW_NAN = (
     "impute it or, if your function can take NaN, describe it with allow_nan=True, as in "
@@ -54,7 +52,9 @@ class Choice:
     def aligned(self, names: tuple[str, ...] | None, dim: int) -> dict[str, Any]:
         """Return the parameters, with each Series or frame as an array in the columns' order."""
         return {
-            name: value.aligned(name, names, dim) if isinstance(value, Labelled) else value
+            name: own_copy(value.aligned(name, names, dim))
+            if isinstance(value, Labelled)
+            else value
             for name, value in self.params.items()
         }
 
@@ -69,7 +69,7 @@ class Choice:
         }
         params = {k: v.values if isinstance(v, Labelled) else v for k, v in params.items()}
         with blame(self.metric.label):
-            return bool(declared(**Keywords.of(declared, 0).pick({**defaults, **params})))
+            return bool(declared(**Keywords.of(declared, 0).pick({**defaults, **lent(params)})))
 
     @functools.cached_property
     def is_fixed(self) -> bool:
@@ -116,11 +116,3 @@ def fit_keywords(metric: Metric) -> Keywords:
 def _kept(value: object) -> object:
     """Return a copy of a user's parameter, with its labels if it has any."""
     return value if isinstance(value, Labelled) else Labelled.of(value) or own_copy(value)
-
-
-def own_copy(value: Any) -> Any:
-    """Return a parameter that later changes by the caller leave alone."""
-    if isinstance(value, list | dict):
-        return copy.deepcopy(value)
-    is_array = hasattr(value, "__array__") and not isinstance(value, np.generic)
-    return np.array(value) if is_array else value

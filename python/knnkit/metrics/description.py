@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 from .._description import Description
 from .._messages import blame
 from . import pointers, routes
+from .parameters import own_copy
 
 Property = bool | Callable[..., bool]
 
@@ -101,6 +102,12 @@ class Metric(Description):
         return (self.name, *self.aliases)
 
     @property
+    def parts(self) -> tuple[object, ...]:
+        """The metrics that it builds on, or their names."""
+        base = self.route.base if isinstance(self.route, routes.Transform) else None
+        return (base, *self.variants.values())
+
+    @property
     def takes_scale(self) -> bool:
         """Whether it has a parameter ``scale``: one factor per column, applied to differences."""
         return isinstance(self.route, routes.Kernel) and "scale" in self.route.keywords.defaults
@@ -158,7 +165,7 @@ class Metric(Description):
         **options
             See `Metric`. ``triangle`` and ``allow_negative`` also hold if they do for the base.
         """
-        return cls(name, routes.Transform(fn, base, dict(base_params or {})), **options)
+        return cls(name, routes.Transform(fn, base, own_copy(dict(base_params or {}))), **options)
 
     @classmethod
     def from_compiled(
@@ -192,7 +199,7 @@ class Metric(Description):
         with blame(f"{cls.kind} {name!r}"):
             pointers.check_abi(abi)
             pointers.address_of(fn)
-        return cls(name, routes.Block(fn, dict(params or {})), **options)
+        return cls(name, routes.Block(fn, own_copy(dict(params or {}))), **options)
 
     @classmethod
     def from_batch(cls, name: str, fn: Callable[..., Any], **options: Any) -> Self:

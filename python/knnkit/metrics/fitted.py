@@ -11,7 +11,8 @@ from .._input import Rows, Schema, Table, concatenate, is_sparse, to_floats
 from .._knnkit import Routine, simd_level
 from .._messages import blame
 from . import routes
-from .choice import Choice, fit_keywords, own_copy
+from .choice import Choice, fit_keywords
+from .parameters import lent, own_copy
 
 # Values that a transform gets at once: bounds its temporaries, and the wait for Ctrl-C.
 _TRANSFORM_VALUES = 1 << 21
@@ -48,7 +49,7 @@ class FittedMetric:
         self._check(metric.check, rows, what, 0)
         with blame(metric.label):
             given = choice.aligned(schema.names, schema.dim)
-        own = learned[0] if learned else self._learn(schema, rows, given)
+        own = own_copy(learned[0] if learned else self._learn(schema, rows, given))
         self.learned = [own]
         self.params = {**given, **own}
         form = self.params.pop(_BASE_FORM, None)
@@ -63,9 +64,9 @@ class FittedMetric:
         self.routine: Routine
         if choice.base is None:
             assert isinstance(route, routes.Direct)
-            narrow = schema.dtype == "float32"
-            context = (metric.name, metric.label, metric.tolerance, schema.dim, narrow, self.params)
-            self.routine = route.routine(routes.Context(*context))
+            identity = metric.name, metric.label, metric.tolerance
+            self._context = routes.Context(*identity, schema, self.params, callbacks=[])
+            self.routine = route.routine(self._context)
             return
         if form is None:
             table = self._transform(to_floats(rows if choice.base.variant.fit else rows[:1]))
@@ -86,7 +87,7 @@ class FittedMetric:
         if metric.fit is None:
             return {}
         keywords = fit_keywords(metric)
-        arguments = keywords.pick(given)
+        arguments = lent(keywords.pick(given))
         if "columns" in keywords.defaults:
             arguments["columns"] = schema.names
         if "source_dtype" in keywords.defaults:
@@ -99,7 +100,7 @@ class FittedMetric:
             raise TypeError(f"{metric.label}: fit must return a dict, not {type(learned).__name__}")
         # The user's value stands, unless `fit` asked to see it.
         kept = (name for name in learned if name not in given or name in keywords.defaults)
-        return {name: own_copy(learned[name]) for name in kept}
+        return {name: learned[name] for name in kept}
 
     def check(self, rows: Rows, what: str, first: int = 0) -> None:
         """Refuse rows that cannot be stored: outside the metric's domain, or what it learned."""
@@ -111,11 +112,15 @@ class FittedMetric:
             return
         with blame(self.metric.label):
             problem = check(_read_only(rows))
-        if problem:
-            row, reason = problem
-            raise ValueError(
-                f"row {first + row} of {what} does not suit {self.metric.label}: {reason}"
-            )
+        match problem or None:
+            case None:
+                return
+            case (int() | np.integer() as row, reason):
+                label = self.metric.label
+                raise ValueError(f"row {first + row} of {what} does not suit {label}: {reason}")
+        raise TypeError(
+            f"{self.metric.label}: check must return None or (row number, reason), not {problem!r}"
+        )
 
     def queries(self, schema: Schema, table: Table) -> Rows:
         """Return the points of a table that is not to be stored."""

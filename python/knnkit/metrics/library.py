@@ -38,14 +38,8 @@ def _power(base: Any, exponent: Any) -> Any:
     known = exponent.constant
     if known == 0.5:
         return np.sqrt(base)
-    if known is not None and not known.is_integer():
+    if known is None or not known.is_integer() or not 0 < abs(known) <= 64:
         return base.apply("power", base, exponent)
-    if known is None or not 0 < abs(known) <= 64:
-        # The interpreter's power goes through a logarithm: it misses whole numbers, and -0.
-        value, whole = base.apply("power", base, exponent), exponent == np.floor(exponent)
-        value = np.where(whole & (exponent > 0) & (base == np.floor(base)), np.rint(value), value)
-        odd = whole & (exponent / 2 != np.floor(exponent / 2))
-        return np.where(odd, np.copysign(value, base), value)
     result = base
     for bit in f"{int(abs(known)):b}"[1:]:
         result = result * result * base if bit == "1" else result * result
@@ -78,21 +72,50 @@ def _floor_divide(a: Any, b: Any) -> Any:
 
 def _dot(a: Any, b: Any) -> Any:
     b = a.lift(b)
+    if max(a.ndim, b.ndim) > 1:
+        a.tape.refuse("it multiplies by a matrix", "apply that with Metric.from_transform")
     product = a * b
     if not (a.shape and b.shape):
         return product
     return product.fold("max" if product.dtype == np.bool_ else "sum")
 
 
-def _norm(x: Any, ord: float | None = None) -> Any:
+def _norm(x: Any, ord: float | None = None, axis: int | None = None) -> Any:
     x = x.astype(np.float64)
+    if x.ndim > 1 and axis is None and ord is not None:
+        x.tape.refuse("it takes the norm of a matrix", "name an axis")
     if ord is None or ord == 2:
-        return np.sqrt(_dot(x, x))
+        return np.sqrt((x * x).sum(axis))
     if ord == 0:
-        return (x != 0).sum()
+        return (x != 0).sum(axis)
     if math.isinf(ord):
-        return abs(x).max() if ord > 0 else abs(x).min()
-    return (abs(x) ** ord).sum() ** (1 / ord)
+        return abs(x).max(axis) if ord > 0 else abs(x).min(axis)
+    return (abs(x) ** ord).sum(axis) ** (1 / ord)
+
+
+def _round(x: Any, decimals: int = 0) -> Any:
+    """Round by NumPy's own steps, which decide the cases that are near a half."""
+    if decimals == 0 or (decimals > 0 and x.dtype.kind != "f"):
+        return np.rint(x.astype(np.float64))
+    unit = 10.0 ** abs(decimals)
+    return np.rint(x * unit) / unit if decimals > 0 else np.rint(x / unit) * unit
+
+
+def _along(reduce: Callable[[Any, int | None], Any]) -> Callable[..., Any]:
+    """Make a reduction's axis optional."""
+
+    def reduction(x: Any, axis: int | None = None) -> Any:
+        return reduce(x, axis)
+
+    return reduction
+
+
+def _fold(name: str) -> Callable[..., Any]:
+    return _along(lambda x, axis: x.fold(name, axis))
+
+
+def _diff(x: Any) -> Any:
+    return x[..., 1:] != x[..., :-1] if x.dtype == np.bool_ else x[..., 1:] - x[..., :-1]
 
 
 def _var(x: Any, *, ddof: int = 0) -> Any:
@@ -150,7 +173,7 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "floor_divide": _floor_divide,
     "log2": _log_in(2),
     "log10": _log_in(10),
-    "exp2": lambda x: np.exp(x * math.log(2)),
+    "exp2": lambda x: x.apply("power", 2, x),
     "radians": lambda x: x * (math.pi / 180),
     "deg2rad": lambda x: x * (math.pi / 180),
     "degrees": lambda x: x * (180 / math.pi),
@@ -163,22 +186,20 @@ UFUNCS: dict[str, Callable[..., Any]] = {
 
 # Functions whose second argument is an axis.
 REDUCTIONS: dict[str, Callable[..., Any]] = {
-    "sum": lambda x: x.fold("sum"),
-    "prod": lambda x: x.fold("prod"),
-    "max": lambda x: x.fold("max"),
-    "amax": lambda x: x.fold("max"),
-    "min": lambda x: x.fold("min"),
-    "amin": lambda x: x.fold("min"),
-    "ptp": lambda x: x.max() - x.min(),
-    "any": lambda x: _truth(x).max(),
-    "all": lambda x: _truth(x).min(),
-    "count_nonzero": lambda x: _truth(x).sum(),
-    "mean": lambda x: x.sum() / x.size,
+    **{name: _fold(name) for name in ("sum", "prod", "max", "min")},
+    "amax": _fold("max"),
+    "amin": _fold("min"),
+    "ptp": _along(lambda x, axis: x.max(axis) - x.min(axis)),
+    "any": _along(lambda x, axis: _truth(x).max(axis)),
+    "all": _along(lambda x, axis: _truth(x).min(axis)),
+    "count_nonzero": _along(lambda x, axis: _truth(x).sum(axis)),
+    "mean": _along(lambda x, axis: x.sum(axis) / np.size(x, axis)),
+    "cumsum": lambda x: x.running_sums(),
     "average": _average,
     "var": _var,
     "std": lambda x, **options: np.sqrt(_var(x, **options)),
-    "nansum": lambda x: np.where(x != x, 0, x).sum(),
-    "nanmean": lambda x: np.nansum(x) / (x == x).sum(),
+    "nansum": _along(lambda x, axis: np.where(x != x, 0, x).sum(axis)),
+    "nanmean": _along(lambda x, axis: np.nansum(x, axis) / (x == x).sum(axis)),
 }
 # All functions that are not ufuncs. Those that arrays have as methods work as such too.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -190,5 +211,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "norm": _norm,
     "where": lambda condition, a, b: condition.apply("where", condition, a, b),
     "clip": _clip,
-    "diff": lambda x: x[1:] != x[:-1] if x.dtype == np.bool_ else x[1:] - x[:-1],
+    "diff": _diff,
+    "round": _round,
+    "around": _round,
 }
+# Functions that only move values: from one array, and from a sequence of them.
+REARRANGEMENTS = ("reshape", "ravel", "flatten", "transpose", "flip", "roll", "repeat", "take")
+JOINS = ("concatenate", "concat", "stack", "hstack", "vstack", "column_stack")

@@ -6,10 +6,13 @@ function serves all kernels. It calls them by address, so every pair meets the s
 and even under ``fastmath`` a distance cannot depend on its place in a block.
 """
 
+import contextlib
+import ctypes
+import dataclasses
 import functools
 import inspect
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numba
@@ -17,10 +20,12 @@ import numpy as np
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.extending import intrinsic
-from numba.np.numpy_support import carray
+from numba.np.numpy_support import as_dtype, carray
 
+from .._arrays import Array
 from .._messages import blame
-from .numba_lanes import LANES, calls_out, vectorise
+from . import numba_lanes
+from .numba_lanes import LANES
 
 # Rows wider than this would unroll into too much code.
 _WIDEST_TILE = 256
@@ -32,11 +37,17 @@ _internal: Any = functools.partial(numba.njit, no_cpython_wrapper=True, no_cfunc
 _POINTER, _DOUBLES, _COUNT = types.voidptr, types.CPointer(types.float64), types.int64
 _PAIR = types.float64(_POINTER, _POINTER, _POINTER, types.float64)
 _KERNEL = types.int32(*_PAIR.args, _DOUBLES)  # returns 0, unless the function raised
+_C_KERNEL = ctypes.CFUNCTYPE(
+    ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_double, ctypes.c_void_p
+)
 _BLOCK = _COUNT(
     _POINTER, _COUNT, _POINTER, _COUNT, _COUNT, _COUNT, _POINTER, _COUNT, _DOUBLES, _DOUBLES
 )
 # The block's parameters start with the address and the lanes of two kernels: float32, float64.
 _HEADER = 4
+
+# Worse than any of numba's ranks of conversion.
+_NO_CONVERSION = 99
 
 # The name, type and shape of each parameter that is an array.
 _Fields = tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]
@@ -57,28 +68,71 @@ class NumbaBlock:
         self._label, self._function = label, function
         self._params = {name: _as_argument(value) for name, value in params.items()}
         arrays = {k: v for k, v in self._params.items() if isinstance(v, np.ndarray)}
-        constants = {k: v for k, v in self._params.items() if k not in arrays}
+        constants = _Constants({k: v for k, v in self._params.items() if k not in arrays})
         fields = tuple((name, array.dtype, array.shape) for name, array in arrays.items())
+        values = np.array([(*arrays.values(), 0)], _record(fields))
 
-        declared = _declared_results(function)
+        declared = {getattr(s.args[0], "dtype", None) for s in _signatures(function)}
         self.narrow = narrow and (not declared or types.float32 in declared)
-        self._kernels = [
-            _compile(function, dtype, dim, fields, **constants)
+        self._compilations = [
+            _compilation(function, dtype, dim, fields, constants)
             for dtype in (types.float32 if self.narrow else types.float64, types.float64)
         ]
+        self._kernels = [self._fastest(compilation, values) for compilation in self._compilations]
         header = np.array([kernel[:2] for kernel in self._kernels], np.int64)
-        values = np.array([(*arrays.values(), 0)], _record(fields))
         self.params = np.frombuffer(header.tobytes() + values.tobytes()).copy()
         self.address: int = _block().address
 
+    def _fastest(self, compilation: "_Compilation", arrays: Array) -> "_Kernel":
+        """Return the kernel over tiles if there is one, and it agrees with the plain function."""
+        tiled = compilation.tiled
+        plain = functools.partial(compilation.call, self._params)
+        if tiled and _agrees(tiled, plain, arrays, compilation.dim, compilation.dtype.name):
+            return tiled
+        return compilation.scalar
+
     def explain(self, queries: Any, rows: Any, narrow: bool) -> None:
         """Raise what the function raised on this block, which cannot cross a native call."""
-        function = _recompiled(numba.njit, self._function)
-        dtype = np.float32 if narrow else np.float64
-        cutoff = {"cutoff": np.inf} if "cutoff" in _parameters(self._function) else {}
+        compilation = self._compilations[0 if narrow else 1]
+        dtype = compilation.dtype.name
         with blame(self._label):
             for query, row in itertools.product(queries, rows):
-                float(function(query.astype(dtype), row.astype(dtype), **self._params, **cutoff))
+                compilation.call(self._params, query.astype(dtype), row.astype(dtype), np.inf)
+
+
+def _agrees(
+    kernel: "_Kernel", plain: Callable[..., float], arrays: Array, dim: int, dtype: str
+) -> bool:
+    """Try a kernel over tiles on random rows: fractions, small integers and signed numbers.
+
+    Such a function has no loops that the data could keep going, and `plain` checks its indices, so
+    rows outside its domain do no harm. They are left out.
+    """
+    rng, shape = np.random.default_rng(0), (LANES + 1, dim)
+    tried = False
+    for sample in (rng.random(shape), rng.integers(0, 3, shape), rng.standard_normal(shape)):
+        query, *rows = sample.astype(dtype)
+        rows = [row for row in rows if not np.isnan(_or_nan(plain, query, row, np.inf))]
+        if not rows:
+            continue
+        lanes = np.resize(rows, (LANES, dim))
+        tile, found, cutoff = lanes.T.copy(), np.empty(LANES), np.inf
+        for _ in range(2):  # without a cutoff, and with one that some rows exceed
+            expected = [_or_nan(plain, query, row, cutoff) for row in lanes]
+            pointers = [array.ctypes.data for array in (query, tile, arrays)]
+            failed = _C_KERNEL(kernel.address)(*pointers, cutoff, found.ctypes.data)
+            if failed or not np.allclose(found, expected, 1000 * np.finfo(dtype).eps, 0):
+                return False
+            cutoff = sum(expected) / LANES
+        tried = True
+    return tried
+
+
+def _or_nan(function: Callable[..., float], *args: Any) -> float:
+    try:
+        return function(*args)
+    except Exception:
+        return np.nan
 
 
 def _as_argument(value: Any) -> Any:
@@ -98,18 +152,9 @@ def _parameters(function: Any) -> list[str]:
     return list(inspect.signature(getattr(function, "py_func", function)).parameters)[2:]
 
 
-def _declared_results(function: Any) -> dict[Any, Any]:
-    """Return the result's type for each type of value, if the function has explicit signatures."""
-    signatures = [] if getattr(function, "_can_compile", True) else function.nopython_signatures
-    return {getattr(s.args[0], "dtype", None): s.return_type for s in signatures}
-
-
-def _recompiled(jit: Any, function: Any, *signature: Any) -> Any:
-    """Return a dispatcher of our own, which leaves the author's as it is."""
-    given = getattr(function, "targetoptions", {})
-    options = {name: given[name] for name in _KEPT_OPTIONS if name in given}
-    decorate = jit(*signature, locals=getattr(function, "locals", {}), forceinline=True, **options)
-    return decorate(getattr(function, "py_func", function))
+def _signatures(function: Any) -> list[Any]:
+    """Return the function's explicit signatures, if it has any."""
+    return [] if getattr(function, "_can_compile", True) else function.nopython_signatures
 
 
 class _Kernel(NamedTuple):
@@ -118,71 +163,154 @@ class _Kernel(NamedTuple):
     owner: object
 
 
-@functools.lru_cache(maxsize=64, typed=True)
-def _compile(function: Any, dtype: Any, dim: int, fields: _Fields, /, **constants: Any) -> _Kernel:
-    make_pair = functools.partial(_pair, function, dtype, dim, fields, constants)
-    try:
-        pair = make_pair()
-    except Exception:  # it may write to its arguments, or pass them to something that could
-        pair = make_pair(copies=True)
-    if dim <= _WIDEST_TILE and not calls_out(pair):
+class _Constants:
+    """Parameters that are compiled in. 2 equals 2.0 in Python, but is not the same constant."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values, self._key = values, self._identity(tuple(values.items()))
+
+    @classmethod
+    def _identity(cls, value: Any) -> tuple[object, ...]:
+        if isinstance(value, tuple):
+            return type(value), *map(cls._identity, value)
+        if isinstance(value, np.ndarray):
+            return value.dtype, value.shape, value.tobytes()
+        return type(value), repr(value), value
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Constants) and self._key == other._key
+
+
+@dataclasses.dataclass
+class _Compilation:
+    """A function for one type and width of rows, in each form that turns out to be needed."""
+
+    function: Any
+    dtype: Any
+    dim: int
+    fields: _Fields
+    constants: _Constants
+
+    @functools.cached_property
+    def _signature(self) -> tuple[Any, dict[str, Any]]:
+        """The types of the result and the parameters: as declared, or else as given."""
+        given = {name: numba.typeof(value) for name, value in self.constants.values.items()}
+        for name, item, shape in self.fields:
+            given[name] = types.Array(numba.from_dtype(item), len(shape), "C")
+        names = _parameters(self.function)
+        given = {name: types.float64 if name == "cutoff" else given[name] for name in names}
+
+        def is_for_other_rows(signature: Any) -> bool:
+            return bool(getattr(signature.args[0], "dtype", None) != self.dtype)
+
+        def misfit(signature: Any) -> tuple[bool, list[int]]:
+            """Rank a signature as numba does, by its worst conversions."""
+            pairs = zip(given.values(), signature.args[2:], strict=True)
+            conversions = (self.function.typingctx.can_convert(*pair) for pair in pairs)
+            ranks = sorted(
+                (conversion or _NO_CONVERSION for conversion in conversions), reverse=True
+            )
+            return is_for_other_rows(signature), ranks
+
+        declared = min(_signatures(self.function), key=misfit, default=None)
+        if declared is None:
+            return types.float64, given
+        for name, kind in zip(names, declared.args[2:], strict=True):
+            if isinstance(kind, types.Array) and isinstance(given[name], types.Array):
+                given[name] = given[name].copy(dtype=kind.dtype)
+            elif name != "cutoff" and not isinstance(kind, types.Omitted):
+                given[name] = kind
+        return types.float64 if is_for_other_rows(declared) else declared.return_type, given
+
+    def _jitted(self, jit: Any, rows: list[Any], readonly: bool, **options: Any) -> Any:
+        """Return a dispatcher of our own, which leaves the author's as it is."""
+        result, params = self._signature
+        kinds = [
+            kind.copy(readonly=readonly) if isinstance(kind, types.Array) else kind
+            for kind in (*rows, *params.values())
+        ]
+        given = getattr(self.function, "targetoptions", {})
+        options = {name: given[name] for name in _KEPT_OPTIONS if name in given} | options
+        decorate = jit(result(*kinds), locals=getattr(self.function, "locals", {}), **options)
+        return decorate(getattr(self.function, "py_func", self.function))
+
+    @functools.cached_property
+    def _plain(self) -> Any:
+        row = types.Array(self.dtype, 1, "C")
+        return self._jitted(numba.njit, [row, row], False, fastmath=False, boundscheck=True)
+
+    def call(self, params: Mapping[str, Any], query: Array, row: Array, cutoff: float) -> float:
+        """Call the function as numba compiles it by itself, with its indices checked."""
+        values = [{**params, "cutoff": cutoff}[name] for name in self._signature[1]]
+        for at, kind in enumerate(self._signature[1].values()):
+            if isinstance(kind, types.Array):
+                values[at] = values[at].astype(as_dtype(kind.dtype), "C")
+        return float(self._plain(query.copy(), row.copy(), *values))
+
+    @functools.cached_property
+    def _untiled(self) -> Any:
         try:
-            tiled = make_pair(tiled=True)
-        except Exception:  # it needs contiguous rows
-            tiled = None
-        sizes = dim, dtype.bitwidth // 8, _record(fields).itemsize
-        if tiled and (found := vectorise(tiled, *sizes)):
-            return _Kernel(found[0], LANES, found[1])
+            return self._pair()
+        except Exception:  # it may write to its arguments, or pass them to something that could
+            return self._pair(copies=True)
 
-    def kernel(query: Any, row: Any, arrays: Any, cutoff: Any, out: Any) -> int:
-        try:
-            out[0] = pair(query, row, arrays, cutoff)
-        except Exception:
-            return 1
-        return 0
+    @functools.cached_property
+    def scalar(self) -> _Kernel:
+        """The kernel for one row."""
+        pair = self._untiled
 
-    compiled: Any = numba.cfunc(_KERNEL)(kernel)
-    return _Kernel(compiled.address, 1, compiled)
+        def kernel(query: Any, row: Any, arrays: Any, cutoff: Any, out: Any) -> int:
+            try:
+                out[0] = pair(query, row, arrays, cutoff)
+            except Exception:
+                return 1
+            return 0
+
+        compiled: Any = numba.cfunc(_KERNEL)(kernel)
+        return _Kernel(compiled.address, 1, compiled)
+
+    @functools.cached_property
+    def tiled(self) -> _Kernel | None:
+        """The kernel for a tile of rows, if the function and this version of numba allow one."""
+        pair, sizes = self._untiled, (self.dtype.bitwidth // 8, _record(self.fields).itemsize)
+        # The function may need contiguous rows, and numba's internals may have changed.
+        with contextlib.suppress(Exception):
+            if self.dim <= _WIDEST_TILE and not numba_lanes.calls_out(pair):
+                found = numba_lanes.vectorise(self._pair(tiled=True), self.dim, *sizes)
+                return _Kernel(found[0], LANES, found[1]) if found else None
+        return None
+
+    def _pair(self, *, tiled: bool = False, copies: bool = False) -> Any:
+        """Compile a call of the function on pointers. Numba has no ``**params``, hence `exec`."""
+        copy = ".copy()" if copies else ""
+        namespace = {f"constant_{name}": value for name, value in self.constants.values.items()}
+        items, arguments = {name: item for name, item, _ in self.fields}, []
+        for name, kind in self._signature[1].items():
+            if name not in items:
+                arguments.append(name if name == "cutoff" else f"constant_{name}")
+                continue
+            view = ".view(flag)" if items[name] == np.bool_ else ""
+            namespace[f"type_{name}"] = declared = as_dtype(kind.dtype)
+            convert = copy if declared == items[name] else f".astype(type_{name})"
+            arguments.append(f"arrays[{name!r}]{view}{convert}")
+        rows = [types.Array(self.dtype, 1, layout) for layout in ("C", "A" if tiled else "C")]
+        namespace |= {
+            "function": self._jitted(_internal, rows, not copies, forceinline=True),
+            "carray": carray,
+            "dtype": np.dtype(self.dtype.name),
+            "dim": self.dim,
+            "record": _record(self.fields),
+            "flag": np.bool_,
+        }
+        view = f"carray(row, (dim, {LANES}), dtype)[:, 0]" if tiled else "carray(row, dim, dtype)"
+        exec(_PAIR_SOURCE.format(row=view, copy=copy, arguments=", ".join(arguments)), namespace)
+        return _internal(_PAIR)(namespace["pair"])
 
 
-def _pair(
-    function: Any,
-    dtype: Any,
-    dim: int,
-    fields: _Fields,
-    constants: Mapping[str, Any],
-    *,
-    tiled: bool = False,
-    copies: bool = False,
-) -> Any:
-    """Compile a call of the function on pointers. Numba has no ``**params``, hence the source."""
-    copy = ".copy()" if copies else ""
-    row: Any = types.Array(dtype, 1, "C", readonly=not copies)
-    argument_types, arguments = [row, row.copy(layout="A") if tiled else row], []
-    for name in _parameters(function):
-        if name == "cutoff":
-            kind, value = numba.typeof(np.inf), "cutoff"
-        elif name in constants:
-            kind, value = numba.typeof(constants[name]), f"constant_{name}"
-        else:
-            item, shape = next(field[1:] for field in fields if field[0] == name)
-            kind = row.copy(dtype=numba.from_dtype(item), ndim=len(shape))
-            value = f"arrays[{name!r}]{'.view(flag)' * (item == np.bool_)}{copy}"
-        argument_types.append(kind)
-        arguments.append(value)
-    result = _declared_results(function).get(dtype, types.float64)
-    namespace = {
-        "function": _recompiled(_internal, function, result(*argument_types)),
-        "carray": carray,
-        "dtype": np.dtype(dtype.name),
-        "dim": dim,
-        "record": _record(fields),
-        "flag": np.bool_,
-        **{f"constant_{name}": value for name, value in constants.items()},
-    }
-    view = f"carray(row, (dim, {LANES}), dtype)[:, 0]" if tiled else "carray(row, dim, dtype)"
-    exec(_PAIR_SOURCE.format(row=view, copy=copy, arguments=", ".join(arguments)), namespace)
-    return _internal(_PAIR)(namespace["pair"])
+_compilation = functools.lru_cache(maxsize=64)(_Compilation)
 
 
 @intrinsic

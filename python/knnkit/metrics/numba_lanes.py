@@ -3,7 +3,8 @@
 A sum along one row cannot be vectorised without changing its rounding. A loop over rows can, since
 each lane then does just what the scalar function does. LLVM vectorises innermost loops only, so the
 function's own loops, whose lengths are constants, are unrolled first. Numba offers no way to ask
-for either, hence this work on its output.
+for either, hence this work on its output. The caller checks the result, and does without it if
+anything here fails.
 """
 
 import graphlib
@@ -12,7 +13,6 @@ import re
 from typing import Any
 
 import llvmlite.binding as llvm  # type: ignore[import-untyped]
-from numba.core.compiler_lock import global_compiler_lock
 
 LANES = 16
 # Unrolled code beyond this length takes seconds to compile, and leaves the instruction cache.
@@ -89,6 +89,8 @@ def vectorise(pair: Any, dim: int, itemsize: int, array_bytes: int) -> tuple[int
     `pair` is a dispatcher with one signature, ``(query, row, arrays, cutoff)``, whose row is a
     column of a ``(dim, LANES)`` tile.
     """
+    from numba.core.compiler_lock import global_compiler_lock  # internal, so it may be gone
+
     (compiled,) = pair.overloads.values()
     name, kernel = compiled.fndesc.mangled_name, f"knnkit_lanes_{next(_serial_numbers)}"
     with global_compiler_lock:

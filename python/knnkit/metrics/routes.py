@@ -1,9 +1,11 @@
 """The ways from a plugin's function to a routine that the core can run."""
 
 import abc
+import contextlib
 import dataclasses
 import functools
 import math
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,11 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._description import Keywords
-from .._input import PackedBits
+from .._input import PackedBits, Schema
 from .._knnkit import Routine, pairwise
 from .._messages import blame
 from . import pointers, tracer
+from .parameters import lent
 from .tape import Untraceable
+
+# The most columns that are not 0 in the random rows which a formula is tried on, if sparse or bits.
+_TRIAL_COLUMNS = 1024
 
 
 class Context(NamedTuple):
@@ -24,9 +30,21 @@ class Context(NamedTuple):
     name: str
     label: str
     tolerance: float
-    dim: int
-    narrow: bool  # the rows were given as float32
+    schema: Schema
     params: Mapping[str, Any]
+    # The core refers to a Python function weakly, since the garbage collector cannot see into it.
+    # Whoever uses the routine keeps this list.
+    callbacks: list[Callable[..., Any]]
+
+    @property
+    def dim(self) -> int:
+        """The number of columns."""
+        return self.schema.dim
+
+    @property
+    def narrow(self) -> bool:
+        """Whether the rows were given as float32."""
+        return self.schema.dtype == "float32"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,9 +59,9 @@ class Route:
         """The function's parameters."""
         return Keywords.of(self.function, self.data_arguments)
 
-    def bound(self, params: Mapping[str, Any]) -> Callable[..., Any]:
+    def bound(self, params: Mapping[str, Any]) -> functools.partial[Any]:
         """Return the function with its parameters in place."""
-        return functools.partial(self.function, **self.keywords.pick(params))
+        return functools.partial(self.function, **lent(self.keywords.pick(params)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -93,9 +111,12 @@ class Formula(Direct):
         with blame(context.label), np.errstate(all="ignore"):
             steps = tracer.trace(context.label, function, context.dim)
         routine = Routine.formula(context.name, context.tolerance, steps, context.dim)
-        rows = np.random.default_rng(0).uniform(0.1, 0.9, (4, context.dim))
-        pairs = [(rows[0].copy(), row.copy()) for row in rows]
-        _verify(context.label, routine, function, rows, pairs)
+        rng = np.random.default_rng(0)
+        rows = rng.uniform(0.1, 0.9, (4, context.dim))
+        if is_sparse := context.schema.layout == "sparse":
+            rows[:, rng.random(context.dim) * context.dim > _TRIAL_COLUMNS] = 0
+        pairs = ((rows[0].copy(), row.copy()) for row in rows[1:])
+        _verify(context.label, routine, function, _csr(rows) if is_sparse else rows, pairs)
         return routine
 
 
@@ -108,13 +129,20 @@ class Counts(Direct):
         function = self.bound(context.params)
         with blame(context.label), np.errstate(all="ignore"):
             steps = tracer.trace(context.label, function, None)
-        routine = Routine.counts(context.name, context.tolerance, steps, context.dim)
-        bits = np.random.default_rng(0).random((4, context.dim)) < 0.5
-        a, b = bits[0], bits
+        routine = functools.partial(Routine.counts, context.name, context.tolerance, steps)
+        dim = min(context.dim, _TRIAL_COLUMNS)
+        bits = np.random.default_rng(0).random((4, dim)) < 0.5
+        a, b = bits[0], bits[1:]
         counts = np.sum([a & b, a & ~b, ~a & b, ~a & ~b], axis=2, dtype=np.float64).T
-        rows = PackedBits(np.packbits(bits, axis=1), context.dim)
-        _verify(context.label, routine, function, rows, counts)
-        return routine
+        rows = PackedBits(np.packbits(bits, axis=1), dim)
+        _verify(context.label, routine(dim), function, rows, counts)
+        return routine(context.dim)
+
+
+def _csr(*arguments: Any) -> Any:
+    from scipy.sparse import csr_matrix
+
+    return csr_matrix(*arguments)
 
 
 def _verify(
@@ -122,13 +150,14 @@ def _verify(
 ) -> None:
     """Catch a function that treats stand-ins unlike arrays, or that has a state of its own.
 
-    `arguments` are what the function gets for the first of `rows` and each of them. The pair of
-    equal rows is left out, since there a root can magnify a difference in rounding.
+    `arguments` are what the function gets for the first of `rows` and each later one. Equal rows
+    are not tried, since there a root can magnify a difference in rounding.
     """
     traced = np.empty((1, 1))
-    for row in range(1, len(arguments)):
-        with blame(label), np.errstate(all="ignore"):
-            called = np.asarray(function(*arguments[row]), np.float64).item()
+    for row, pair in enumerate(arguments, 1):
+        called = np.nan
+        with blame(label), np.errstate(all="ignore"), contextlib.suppress(IndexError):
+            called = np.asarray(function(*pair), np.float64).item()
         if np.isnan(called):  # these rows are outside its domain
             continue
         pairwise(routine, rows[:1], rows[row : row + 1], traced, 1)
@@ -148,9 +177,7 @@ class Batch(Direct):
 
         def score(queries: Any, rows: Any) -> NDArray[np.float64]:
             if isinstance(rows, tuple):
-                from scipy.sparse import csr_matrix
-
-                queries, rows = csr_matrix(*queries), csr_matrix(*rows)
+                queries, rows = _csr(*queries), _csr(*rows)
             shape = (queries.shape[0], rows.shape[0])
             with blame(label):
                 result = self.distances(function, queries, rows)
@@ -161,7 +188,8 @@ class Batch(Direct):
                 raise ValueError(f"{label} returned shape {distances.shape}; expected {shape}")
             return distances
 
-        return Routine.callback(context.name, context.tolerance, score)
+        context.callbacks.append(score)
+        return Routine.callback(context.name, context.tolerance, weakref.proxy(score))
 
     def distances(self, function: Callable[..., Any], queries: Any, rows: Any) -> Any:
         """Call the function on a block."""

@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 from .._knnkit import MAX_FORMULA_STEPS
 
 _NO_VALUES: NDArray[np.float64] = np.empty(0)
-FOLDS = ("sum", "prod", "max", "min")
+# Each fold, and the operation that it repeats.
+FOLDS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+# A column of these does not follow from the same column of their argument.
+_ACROSS_COLUMNS = ("cumsum", "take")
 
 
 class Untraceable(TypeError):
@@ -17,7 +20,7 @@ class Untraceable(TypeError):
 
 
 class Step(NamedTuple):
-    """An operation on earlier steps. `values` are a constant's, or an input's column numbers."""
+    """An operation on earlier steps. `values` are a constant's or a table's, or column numbers."""
 
     op: str
     args: tuple[int, ...]
@@ -27,11 +30,13 @@ class Step(NamedTuple):
 class Tape:
     """Steps in order, each recorded once."""
 
-    def __init__(self, label: str) -> None:
-        self.label = label
+    def __init__(self, label: str, dim: int) -> None:
+        self.label, self.dim = label, dim
         self.steps: list[Step] = []
         self.widths: list[int] = []
         self.refusal: Untraceable | None = None  # kept, in case the formula catches it
+        self.indexed = False  # whether NumPy has tried to use the data as an index
+        self.conditions: list[int] = []  # steps that must be true, or the result is NaN
         self._numbers: dict[tuple[str, tuple[int, ...], bytes], int] = {}
 
     def refuse(self, reason: str, instead: str = "") -> NoReturn:
@@ -49,8 +54,9 @@ class Tape:
                 self.refuse(f"it has more than {MAX_FORMULA_STEPS} steps", "work on whole rows")
             self._numbers[key] = len(self.steps)
             self.steps.append(Step(op, args, values))
-            widths = [self.widths[arg] for arg in args]
-            self.widths.append(1 if op in FOLDS else max([1, len(values), *widths]))
+            by_values = not args or op == "take"
+            width = len(values) if by_values else max(self.widths[arg] for arg in args)
+            self.widths.append(1 if op in FOLDS else width)
         return self._numbers[key]
 
     def select(self, step: int, columns: NDArray[np.intp]) -> int:
@@ -58,11 +64,22 @@ class Tape:
         selected: dict[int, int] = {}
         for number in self._ancestors(step, vectors_only=True):
             op, args, values = self.steps[number]
-            args = tuple(selected.get(arg, arg) for arg in args)
-            selected[number] = self.record(
-                op, *args, values=values[columns] if not args else values
-            )
+            if op == "cumsum":
+                op, args, values = "take", (number,), columns.astype(np.float64)
+            elif op == "take" or not args:
+                values = values[columns]
+            else:
+                args = tuple(selected.get(arg, arg) for arg in args)
+            branch = self._known_branch(*args) if op == "where" else None
+            selected[number] = self.record(op, *args, values=values) if branch is None else branch
         return selected.get(step, step)
+
+    def _known_branch(self, condition: int, if_true: int, if_false: int) -> int | None:
+        """Return the one branch that a choice takes, as in a part of what was concatenated."""
+        op, _, truth = self.steps[condition]
+        if op != "constant" or truth.any() != truth.all():
+            return None
+        return if_true if truth.all() else if_false
 
     def finish(self, result: int, keep: Sequence[int] = ()) -> list[Step]:
         """Return the steps to `keep` and those that the result needs, with the result last."""
@@ -81,5 +98,6 @@ class Tape:
             number = pending.pop()
             if number not in found and not (vectors_only and self.widths[number] == 1):
                 found.add(number)
-                pending.extend(self.steps[number].args)
+                op, args, _ = self.steps[number]
+                pending.extend(() if vectors_only and op in _ACROSS_COLUMNS else args)
         return sorted(found)

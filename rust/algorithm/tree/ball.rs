@@ -142,6 +142,9 @@ fn split(
     let candidates: Vec<_> =
         (0..count).map(|at| subtree.order[(2 * at + 1) * len / (2 * count)]).collect();
     let among = pivot_distances.measure(job, metric, (rows, &candidates), (rows, &candidates))?;
+    if metric.routine.geometry().is_none() && (count == CANDIDATES || 2 * len > rows.len()) {
+        check_triangles(metric, rows, &candidates, among)?;
+    }
     // The two that leave the candidates nearest to a pivot.
     let spread = |&(a, b): &(usize, usize)| {
         sort_key(
@@ -181,6 +184,27 @@ fn split(
         radii: [largest(&to_left[..left]), largest(&to_right[left..])],
         cut: if largest(to_left).max(largest(to_right)).is_finite() { cut } else { f64::NAN },
     };
+    Ok(())
+}
+
+/// Refuses a metric whose distances `among` some rows refute its declared triangle inequality.
+fn check_triangles(metric: &Metric, rows: &Rows, picks: &[u32], among: &[f64]) -> Result {
+    let lines = || among.chunks_exact(picks.len()).zip(picks);
+    let largest = among.iter().filter(|x| x.is_finite()).fold(0.0, |largest, x| x.max(largest));
+    let margin = 4.0 * (metric.tolerance + f64::from(f32::EPSILON)) * largest;
+    for (from_a, &a) in lines() {
+        for (&ab, (from_b, &b)) in from_a.iter().zip(lines()) {
+            let shortcut = |(ac, bc): (&f64, &f64)| *ac > ab + bc + margin;
+            ensure!(
+                !from_a.iter().zip(from_b).any(shortcut),
+                "metric '{}' declares the triangle inequality, but from {} to a third row is \
+                 further than by way of {}; remove triangle=True, or raise its tolerance",
+                metric.name,
+                rows.describe(a),
+                rows.describe(b)
+            );
+        }
+    }
     Ok(())
 }
 

@@ -17,6 +17,12 @@ pub enum Op {
     Each(Each),
     /// Combines all values of its argument, first to last.
     Fold(Each),
+    /// The running sums of its argument.
+    Scan,
+    /// The columns of a [`Op::Scan`] that the node lists.
+    Take,
+    /// Replaces each value by the node's value at that place.
+    Lookup,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +67,9 @@ impl Op {
             "prod" => (Self::Fold(Multiply), 1),
             "max" => (Self::Fold(Maximum), 1),
             "min" => (Self::Fold(Minimum), 1),
+            "cumsum" => (Self::Scan, 1),
+            "take" => (Self::Take, 1),
+            "lookup" => (Self::Lookup, 1),
             "where" => (Self::Each(Where), 3),
             "add" => binary(Add),
             "subtract" => binary(Subtract),
@@ -126,7 +135,7 @@ impl Each {
             Self::Minimum => each!(|a, b, _| Self::Minimum.join(a, b)),
             Self::Subtract => each!(|a, b, _| a - b),
             Self::Divide => each!(|a, b, _| a / b),
-            Self::Power => each!(|a, b, _| math::pow(a, b)),
+            Self::Power => each!(|a, b, _| power(a, b)),
             Self::CopySign => each!(|a, b, _| a.copysign(b)),
             Self::Equal => each!(|a, b, _| a.simd_eq(b).select(one, zero)),
             Self::NotEqual => each!(|a, b, _| a.simd_eq(b).select(zero, one)),
@@ -168,5 +177,32 @@ impl Each {
             Self::Minimum => f64::INFINITY,
             _ => 0.0,
         }
+    }
+}
+
+/// The vector power goes through a logarithm, and so misses exact results such as `4^1.5` by a
+/// little, which `floor` or `==` would magnify. Those lanes are done again with more care.
+#[inline(always)]
+fn power<S: Simd>(base: f64x8<S>, exponent: f64x8<S>) -> f64x8<S> {
+    /// More than the vector power's error, in units of the last place.
+    const ERROR: u64 = 1 << 11;
+    /// An exact result is taken to end in this many zero bits.
+    const ZEROS: u32 = 24;
+    let mut result = math::pow(base, exponent);
+    let near_exact =
+        ((result.to_bits() + ERROR) & ((1 << ZEROS) - 1)).simd_lt(2 * ERROR).to_bitmask();
+    let trivial = (base.simd_eq(0.0) | base.simd_eq(1.0)).to_bitmask();
+    let whole = exponent.simd_eq(exponent.floor()).to_bitmask();
+    for lane in set_bits(near_exact & !trivial | whole) {
+        result[lane] = libm::pow(base[lane], exponent[lane]);
+    }
+    result
+}
+
+/// Fills `out` with the table's values at `places`. Spare lanes may hold any place.
+#[inline(always)]
+pub fn look_up(table: &[f64], places: &[f64], out: &mut [f64]) {
+    for (out, &place) in out.iter_mut().zip(places) {
+        *out = table[(place as u32 as usize).min(table.len() - 1)];
     }
 }

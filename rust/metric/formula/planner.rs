@@ -1,7 +1,7 @@
 //! Planning a formula's registers and loops.
 
-use super::program::{Formula, LEAST_LANES, PAIR, Pass, QUERY, ROW, Register, Step};
-use super::{Node, Op, validate};
+use super::program::{LEAST_LANES, PAIR, Pass, Program, QUERY, ROW, Register, Step};
+use super::{Node, Op};
 use crate::error::{Result, ensure};
 
 /// Columns per pass. More hide the dispatch; fewer keep the registers in the L1 cache.
@@ -12,60 +12,78 @@ struct Value {
     side: usize,
     width: usize,
     register: Register,
-    /// How a vector that depends on the pair is computed, from which other values.
-    streamed: Option<(Step, [usize; 3])>,
+    /// How a vector that is never held whole is computed, from which other values.
+    streamed: Option<(Step, Option<[usize; 3]>)>,
     /// The pass that computes a number.
     pass: Option<usize>,
+    /// Whether it is a number, or a vector over the rows' columns that has one value wherever both
+    /// rows are zero.
+    uniform: bool,
 }
 
 #[derive(Default)]
 struct Planner {
-    formula: Formula,
+    program: Program,
     values: Vec<Value>,
     spreads: hashbrown::HashMap<usize, usize>,
+    dim: usize,
+    /// Whether rows and constant vectors are loaded a chunk at a time: see `sparse`.
+    sparse: bool,
 }
 
 impl Planner {
-    fn allocate(&mut self, side: usize, width: usize) -> Register {
-        let register = Register { start: self.formula.size, whole: width > 1 && side != PAIR };
-        self.formula.size +=
-            self.formula.lanes * if register.whole { width } else { self.formula.chunk };
-        register
+    /// Adds a value, and a register for it that holds a chunk of its columns or the `whole`.
+    fn push(&mut self, side: usize, width: usize, whole: bool) -> (usize, Register) {
+        let register = Register { start: self.program.size, whole };
+        self.program.size += self.program.lanes * if whole { width } else { self.program.chunk };
+        let uniform = width == 1;
+        self.values.push(Value { side, width, register, streamed: None, pass: None, uniform });
+        (self.values.len() - 1, register)
     }
 
-    fn push(&mut self, side: usize, width: usize, register: Register) -> usize {
-        self.values.push(Value { side, width, register, streamed: None, pass: None });
-        self.values.len() - 1
+    fn table(&mut self, values: &[f64]) -> usize {
+        self.program.tables.push(values.to_vec());
+        self.program.tables.len() - 1
     }
 
-    /// Adds a value that `step` computes in a loop over `columns` columns.
-    fn compute(
+    /// Adds a value of `width` columns that `step` computes from as many of its arguments'.
+    fn map(
         &mut self,
         side: usize,
         width: usize,
-        columns: usize,
-        args: [usize; 3],
+        args: Option<[usize; 3]>,
         step: impl Fn(Register) -> Step,
     ) -> usize {
-        let register = self.allocate(side, width);
-        let (value, step) = (self.push(side, width, register), step(register));
+        let (value, register) = self.push(side, width, width > 1 && side != PAIR);
         if side == PAIR && width > 1 {
-            self.values[value].streamed = Some((step, args));
-            return value;
+            self.values[value].streamed = Some((step(register), args));
+        } else {
+            self.schedule(value, width, args, step(register));
         }
+        value
+    }
+
+    /// Gives a value a loop of its own over `columns` columns, with the streamed steps that it needs.
+    fn schedule(
+        &mut self,
+        value: usize,
+        columns: usize,
+        args: Option<[usize; 3]>,
+        step: Step,
+    ) -> &mut Pass {
         let mut needed = vec![false; value];
-        args.iter().for_each(|&arg| needed[arg] = true);
+        args.iter().flatten().for_each(|&arg| needed[arg] = true);
         let mut steps = vec![step];
         for earlier in (0..value).rev() {
             if let (true, Some((step, args))) = (needed[earlier], self.values[earlier].streamed) {
-                args.iter().for_each(|&arg| needed[arg] = true);
+                args.iter().flatten().for_each(|&arg| needed[arg] = true);
                 steps.push(step);
             }
         }
         steps.reverse();
-        self.values[value].pass = Some(self.formula.passes[side].len());
-        self.formula.passes[side].push(Pass { steps, width: columns, repeat: None });
-        value
+        let passes = &mut self.program.passes[self.values[value].side];
+        self.values[value].pass = Some(passes.len());
+        passes.push_mut(Pass { steps, width: columns, ..Pass::default() })
     }
 
     /// `value` in the form that a step of this side and width reads.
@@ -73,8 +91,7 @@ impl Planner {
         let Value { side: own_side, width: own_width, register: from, .. } = self.values[value];
         if side == PAIR && own_side == QUERY {
             if !self.spreads.contains_key(&value) {
-                let spread =
-                    self.compute(PAIR, own_width, 1, [value; 3], |out| Step::Spread { from, out });
+                let spread = self.map(PAIR, own_width, None, |out| Step::Spread { from, out });
                 self.spreads.insert(value, spread);
             }
             value = self.spreads[&value];
@@ -82,68 +99,103 @@ impl Planner {
         if let Value { side, width: 1, register, pass: Some(pass), .. } = self.values[value]
             && width > 1
         {
-            self.formula.passes[side][pass].repeat = Some(register);
+            self.program.passes[side][pass].repeat = Some(register);
         }
         value
     }
 
-    fn add(&mut self, node: Node, args: [usize; 3], dim: usize) -> Result<usize> {
-        let width = node.values.len();
-        let (each, folds) = match node.op {
-            Op::Each(each) => (each, false),
-            Op::Fold(each) => (each, true),
-            Op::Constant => {
-                let register = self.allocate(0, width);
-                self.formula.constants.push((register, node.values));
-                return Ok(self.push(0, width, register));
-            }
-            op => {
-                let in_range = node.values.iter().all(|column| (0.0..dim as f64).contains(column));
-                ensure!(in_range && width > 0, "a formula reads columns that the rows do not have");
-                let side = if matches!(op, Op::Query) { QUERY } else { ROW };
-                let register = self.allocate(side, width);
-                self.formula.inputs[side]
-                    .push((register, node.values.iter().map(|&x| x as usize).collect()));
-                let value = self.push(side, width, register);
-                if width == 1 {
-                    self.values[value].pass = Some(self.formula.passes[side].len());
-                    self.formula.passes[side].push(Pass { steps: Vec::new(), width, repeat: None });
-                }
-                return Ok(value);
-            }
-        };
+    /// Adds columns of the query or the row or, on no side, a constant.
+    fn input(&mut self, side: usize, values: &[f64]) -> Result<usize> {
+        let (width, all) = (values.len(), 0.0..self.dim as f64);
+        let in_range = side == 0 || values.iter().all(|column| all.contains(column));
+        ensure!(in_range && width > 0, "a formula reads columns that the rows do not have");
+        if self.sparse && (side != 0 || width > 1) {
+            let table = self.table(values);
+            let value = self.map(PAIR, width, None, |out| Step::Load { side, table, out });
+            let in_order = values.iter().enumerate().all(|(at, &column)| column == at as f64);
+            self.values[value].uniform |= side != 0 && in_order;
+            return Ok(value);
+        }
+        let (value, register) = self.push(side, width, width > 1);
+        if side == 0 {
+            self.program.constants.push((register, values.to_vec()));
+            return Ok(value);
+        }
+        self.program.inputs[side].push((register, values.iter().map(|&x| x as usize).collect()));
+        if width == 1 {
+            self.values[value].pass = Some(self.program.passes[side].len());
+            self.program.passes[side].push(Pass { width, ..Pass::default() });
+        }
+        Ok(value)
+    }
+
+    fn take(&mut self, source: usize, columns: &[f64]) -> Result<usize> {
+        let Value { side, width, register: from, .. } = self.values[source];
+        let in_range = columns.iter().all(|column| (0.0..width as f64).contains(column));
+        ensure!(from.whole && in_range, "a formula takes columns that a value does not have");
+        let table = self.table(columns);
+        Ok(self.map(side, columns.len(), None, |out| Step::Take { from, table, out }))
+    }
+
+    fn add(&mut self, node: &Node, args: [usize; 3]) -> Result<usize> {
+        match node.op {
+            Op::Constant => return self.input(0, &node.values),
+            Op::Query => return self.input(QUERY, &node.values),
+            Op::Row | Op::Count => return self.input(ROW, &node.values),
+            Op::Take => return self.take(args[0], &node.values),
+            _ => {}
+        }
         let side = args.iter().fold(0, |side, &arg| side | self.values[arg].side);
         let columns = args.iter().fold(1, |width, &arg| self.values[arg].width.max(width));
         let fits = args.iter().all(|&arg| [1, columns].contains(&self.values[arg].width));
         ensure!(fits, "a formula combines vectors of different lengths");
         let args = args.map(|arg| self.operand(arg, side, columns));
-        let registers = args.map(|arg| self.values[arg].register);
-        Ok(if folds {
-            self.compute(side, 1, columns, args, |out| Step::Fold { each, from: registers[0], out })
-        } else {
-            self.compute(side, columns, columns, args, |out| Step::Apply {
+        let uniform = args.iter().all(|&arg| self.values[arg].uniform);
+        let registers @ [from, ..] = args.map(|arg| self.values[arg].register);
+        let value = match node.op {
+            Op::Fold(each) => {
+                let (value, out) = self.push(side, 1, false);
+                let pass =
+                    self.schedule(value, columns, Some(args), Step::Fold { each, from, out });
+                pass.uniform_fold = uniform.then_some(out);
+                value
+            }
+            Op::Scan => {
+                ensure!(columns > 1, "a formula takes the running sums of one number");
+                let (value, out) = self.push(side, columns, true);
+                self.schedule(value, columns, Some(args), Step::Scan { from, out });
+                return Ok(value);
+            }
+            Op::Each(each) => self.map(side, columns, Some(args), |out| Step::Apply {
                 each,
                 args: registers,
                 out,
-            })
-        })
+            }),
+            _ => {
+                let table = self.table(&node.values);
+                self.map(side, columns, Some(args), |out| Step::Lookup { from, table, out })
+            }
+        };
+        self.values[value].uniform |= uniform;
+        Ok(value)
     }
 }
 
-impl Formula {
-    pub fn new(nodes: Vec<Node>, dim: usize) -> Result<Self> {
-        validate(&nodes)?;
-        let mut planner = Planner::default();
+impl Program {
+    /// Plans valid nodes, for rows that are expanded or for `sparse` ones.
+    pub fn new(nodes: &[Node], dim: usize, sparse: bool) -> Result<Self> {
+        let mut planner = Planner { dim, sparse, ..Planner::default() };
         // With few columns, more lanes hide the dispatch instead.
-        planner.formula.chunk = CHUNK.min(dim.max(1));
-        planner.formula.lanes = LEAST_LANES << (CHUNK * 3 / 2 / dim.max(1)).clamp(1, 4).ilog2();
+        let more = if sparse { 1 } else { (CHUNK * 3 / 2 / dim.max(1)).clamp(1, 4) };
+        planner.program.chunk = CHUNK.min(dim.max(1));
+        planner.program.lanes = LEAST_LANES << more.ilog2();
         let mut values = Vec::new();
         for node in nodes {
             let args = node.args.map(|arg| values.get(arg).copied().unwrap_or(0));
-            values.push(planner.add(node, args, dim)?);
+            values.push(planner.add(node, args)?);
         }
         let result = planner.operand(values[values.len() - 1], PAIR, 1);
         ensure!(planner.values[result].width == 1, "a formula must end in one number");
-        Ok(Self { result: planner.values[result].register.start, ..planner.formula })
+        Ok(Self { result: planner.values[result].register.start, ..planner.program })
     }
 }

@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
-use super::op::Each;
+use super::op::{Each, look_up};
 use crate::error::Result;
-use crate::metric::{Block, Routine, Scratch};
+use crate::metric::{Block, Scratch};
 use crate::simd::*;
-use crate::storage::Rows;
 
 /// A register holds a multiple of this many rows, or queries, side by side.
 pub const LEAST_LANES: usize = 16;
+
+/// With registers of more values than this, one query can take long enough to delay Ctrl-C.
+const LARGE: usize = 1 << 18;
 
 /// What a value depends on, as bits.
 pub const QUERY: usize = 1;
@@ -48,19 +50,46 @@ pub enum Step {
         from: Register,
         out: Register,
     },
+    /// Running sums. `out` holds every column.
+    Scan {
+        from: Register,
+        out: Register,
+    },
+    /// The columns that a table lists, of a register that holds them all.
+    Take {
+        from: Register,
+        table: usize,
+        out: Register,
+    },
+    Lookup {
+        from: Register,
+        table: usize,
+        out: Register,
+    },
+    /// For sparse rows: the columns of one side that a table lists or, on no side, the table itself.
+    Load {
+        side: usize,
+        table: usize,
+        out: Register,
+    },
 }
 
 /// Steps that run chunk by chunk over `width` columns.
+#[derive(Default)]
 pub struct Pass {
     pub(super) steps: Vec<Step>,
     pub(super) width: usize,
     /// A number that vectors use, to be repeated for a whole chunk afterwards.
     pub(super) repeat: Option<Register>,
+    /// The result of a fold over every column of the rows, whose terms are equal wherever both rows
+    /// are zero.
+    pub(super) uniform_fold: Option<Register>,
 }
 
-/// A formula, ready to run.
+/// The registers and passes of a formula.
 #[derive(Default)]
-pub struct Formula {
+pub struct Program {
+    pub(super) tables: Vec<Vec<f64>>,
     pub(super) constants: Vec<(Register, Vec<f64>)>,
     /// By side: the columns to load, and the passes to run.
     pub(super) inputs: [Vec<(Register, Vec<usize>)>; 4],
@@ -72,9 +101,9 @@ pub struct Formula {
     pub(super) size: usize,
 }
 
-impl Formula {
+impl Program {
     #[simd]
-    fn score_with<S: Backend>(
+    pub(super) fn score<S: Backend>(
         &self,
         simd: S,
         block: &Block,
@@ -84,14 +113,7 @@ impl Formula {
         let (queries, rows, dim) = (block.queries, block.rows, block.rows.rows.dim());
         let (registers, lanes) = (scratch.registers.scratch(self.size)?, self.lanes);
         let loaded = scratch.rows.scratch(lanes * dim)?;
-        for (register, values) in &self.constants {
-            let columns = if register.whole { values.len() } else { self.chunk };
-            for column in 0..columns {
-                registers[register.start + column * lanes..][..lanes]
-                    .fill(values[column.min(values.len() - 1)]);
-            }
-        }
-        self.run(simd, 0, 0, registers);
+        self.set_constants(simd, registers);
         for (some_queries, out) in
             queries.picks.chunks(lanes).zip(out.chunks_mut(lanes * rows.picks.len()))
         {
@@ -106,6 +128,9 @@ impl Formula {
                     self.run(simd, PAIR, query, registers);
                     let distances = &registers[self.result..][..some_rows.len()];
                     out[number * lanes..][..some_rows.len()].copy_from_slice(distances);
+                    if self.size > LARGE {
+                        block.job.check()?;
+                    }
                 }
             }
             block.job.check()?;
@@ -129,20 +154,38 @@ impl Formula {
     #[inline(never)]
     #[simd]
     fn run<S: Backend>(&self, simd: S, side: usize, query: usize, registers: &mut [f64]) {
-        let lanes = self.lanes;
         for pass in &self.passes[side] {
             let mut columns = 0..0;
             while columns.end < pass.width {
                 columns = columns.end..pass.width.min(columns.end + self.chunk);
                 for step in &pass.steps {
-                    step.run(simd, &columns, lanes, query, registers);
+                    step.run(simd, self, &columns, query, registers);
                 }
             }
-            if let Some(register) = pass.repeat {
-                let values = &mut registers[register.start..][..self.chunk * lanes];
-                for at in (lanes..values.len()).step_by(8) {
-                    load(simd, &values[at - lanes..]).store_slice(&mut values[at..at + 8]);
-                }
+            self.repeat(simd, pass, registers);
+        }
+    }
+
+    /// Fills the registers that depend on neither side.
+    #[inline(always)]
+    pub(super) fn set_constants<S: Backend>(&self, simd: S, registers: &mut [f64]) {
+        for (register, values) in &self.constants {
+            let columns = if register.whole { values.len() } else { self.chunk };
+            for column in 0..columns {
+                registers[register.start + column * self.lanes..][..self.lanes]
+                    .fill(values[column.min(values.len() - 1)]);
+            }
+        }
+        self.run(simd, 0, 0, registers);
+    }
+
+    /// Repeats the number that a pass has computed for a whole chunk, if vectors use it.
+    #[inline(always)]
+    pub(super) fn repeat<S: Backend>(&self, simd: S, pass: &Pass, registers: &mut [f64]) {
+        if let Some(register) = pass.repeat {
+            let values = &mut registers[register.start..][..self.chunk * self.lanes];
+            for at in (self.lanes..values.len()).step_by(8) {
+                load(simd, &values[at - self.lanes..]).store_slice(&mut values[at..at + 8]);
             }
         }
     }
@@ -150,15 +193,22 @@ impl Formula {
 
 impl Step {
     #[inline(always)]
-    fn run<S: Backend>(
+    pub(super) fn run<S: Backend>(
         &self,
         simd: S,
+        program: &Program,
         columns: &Range<usize>,
-        lanes: usize,
         query: usize,
         registers: &mut [f64],
     ) {
-        let (Self::Apply { out, .. } | Self::Spread { out, .. } | Self::Fold { out, .. }) = *self;
+        let (Self::Apply { out, .. }
+        | Self::Spread { out, .. }
+        | Self::Fold { out, .. }
+        | Self::Scan { out, .. }
+        | Self::Take { out, .. }
+        | Self::Lookup { out, .. }
+        | Self::Load { out, .. }) = *self;
+        let lanes = program.lanes;
         let (earlier, out) = registers.split_at_mut(out.at(columns.start, lanes));
         let len = columns.len() * lanes;
         let read = |register: Register| &earlier[register.at(columns.start, lanes)..][..len];
@@ -193,16 +243,30 @@ impl Step {
                     high.store_slice(&mut out[8..]);
                 }
             }
+            Self::Scan { from, .. } => {
+                let from = read(from);
+                for lane in (0..lanes).step_by(8) {
+                    // The sums so far end the previous column. Adding to -0 changes no number.
+                    let mut sums = match columns.start {
+                        0 => splat(simd, -0f64),
+                        _ => load(simd, &earlier[earlier.len() - lanes + lane..]),
+                    };
+                    for at in (lane..len).step_by(lanes) {
+                        sums += load(simd, &from[at..]);
+                        sums.store_slice(&mut out[at..at + 8]);
+                    }
+                }
+            }
+            Self::Take { from, table, .. } => {
+                let taken = &program.tables[table][columns.clone()];
+                for (out, &column) in out.chunks_exact_mut(lanes).zip(taken) {
+                    out.copy_from_slice(&earlier[from.at(column as usize, lanes)..][..lanes]);
+                }
+            }
+            Self::Lookup { from, table, .. } => {
+                look_up(&program.tables[table], read(from), &mut out[..len]);
+            }
+            Self::Load { .. } => unreachable!("`score_sparse` does its own loads"),
         }
-    }
-}
-
-impl Routine for Formula {
-    fn score(&self, level: Level, block: &Block, out: &mut [f64], scratch: &mut Scratch) -> Result {
-        dispatch!(level, simd => self.score_with(simd, block, out, scratch))
-    }
-
-    fn block_shape(&self, rows: &Rows) -> (usize, usize) {
-        (64, ((1 << 16) / rows.weight()).clamp(1, 512 / self.lanes) * self.lanes)
     }
 }

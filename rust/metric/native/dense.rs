@@ -233,9 +233,9 @@ impl Native {
         if self.kind == Kind::Haversine {
             return haversine([query[0], query[1]], [row[0].into(), row[1].into()]);
         }
-        let gaps = query.iter().zip(row).map(|(a, &b)| a - b.into());
-        let differ = gaps.clone().fold(false, |differ, gap| differ | (gap != 0.0));
-        if differ { self.rescaled(gaps.enumerate()) } else { 0.0 }
+        let pairs = query.iter().zip(row).enumerate().map(|(at, (&a, &b))| (at, a, b.into()));
+        let differ = pairs.clone().fold(false, |differ, (_, a, b)| differ | (a != b));
+        if differ { self.rescaled(pairs) } else { 0.0 }
     }
 }
 

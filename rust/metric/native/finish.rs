@@ -1,5 +1,7 @@
 //! From sums to distances.
 
+use libm::{frexp, pow, scalbn};
+
 use super::{Kind, Native};
 use crate::metric::fold::total;
 use crate::simd::*;
@@ -7,7 +9,7 @@ use crate::simd::*;
 /// Squared lengths whose products are safe.
 pub const SAFE_SQUARES: std::ops::Range<f64> = 1e-140..1e140;
 /// Sums of powers above this, or below its inverse, may have lost terms to overflow or underflow.
-const SAFE_SUM: f64 = 1e280;
+pub const SAFE_SUM: f64 = 1e280;
 
 impl Native {
     /// The distances of the first `count` lanes. For cosine, `squares` are the products of squared
@@ -21,9 +23,14 @@ impl Native {
         alone: impl Fn(usize) -> f64,
     ) -> f64x8<S> {
         let one = splat(sums.simd, 1f64);
-        let mut useless = !(sums.simd_gt(1.0 / SAFE_SUM) & sums.simd_lt(SAFE_SUM)).to_bitmask();
+        let mut useless = !(sums.simd_gt(self.least_sum) & sums.simd_lt(SAFE_SUM)).to_bitmask();
         match self.kind {
-            Kind::Manhattan | Kind::Chebyshev | Kind::SquaredEuclidean => return sums,
+            Kind::Manhattan | Kind::Chebyshev | Kind::SquaredEuclidean => {
+                // Without factors, these overflow or underflow only when the distance does.
+                if self.scale.is_empty() {
+                    return sums;
+                }
+            }
             Kind::InnerProduct => return -sums,
             Kind::Hamming | Kind::HammingCount => return sums / self.geometry.unit,
             Kind::Cosine => {
@@ -33,7 +40,7 @@ impl Native {
             Kind::Euclidean => sums = sums.sqrt(),
             Kind::Minkowski(p) => {
                 for sum in &mut sums.as_mut_slice()[..count] {
-                    *sum = if p == 3.0 { libm::cbrt(*sum) } else { libm::pow(*sum, 1.0 / p) };
+                    *sum = if p == 3.0 { libm::cbrt(*sum) } else { pow(*sum, 1.0 / p) };
                 }
             }
             Kind::Haversine => useless = u64::MAX,
@@ -45,22 +52,52 @@ impl Native {
     }
 
     /// A Minkowski distance whose powers overflow or underflow, worked out in units of the largest
-    /// difference. `gaps` are columns, ascending, and the differences there.
+    /// difference. `pairs` are columns, ascending, and the two values there.
     #[cold]
-    pub(super) fn rescaled(&self, gaps: impl Iterator<Item = (usize, f64)> + Clone) -> f64 {
-        let p = if let Kind::Minkowski(p) = self.kind { p } else { 2.0 };
-        let factor = |column: usize| *self.geometry.stretch.get(column).unwrap_or(&1.0);
-        let gaps = gaps.map(|(column, gap)| (column, (gap * factor(column)).abs()));
+    pub(super) fn rescaled(&self, pairs: impl Iterator<Item = (usize, f64, f64)> + Clone) -> f64 {
+        let counts = |&(column, a, b): &(usize, f64, f64)| {
+            a != b && self.scale.get(column).is_none_or(|&scale| scale > 0.0)
+        };
+        let gaps = pairs.filter(counts).map(|(column, a, b)| (column, self.gap(column, a, b)));
+        let Some(unit) = gaps.clone().map(|(_, (_, exponent))| exponent).max() else { return 0.0 };
+        let gaps = gaps.map(|(column, (gap, exponent))| (column, scalbn(gap, exponent - unit)));
         let largest = gaps.clone().fold(0.0, |largest, (_, gap)| gap.max(largest));
-        if largest == 0.0 || largest == f64::INFINITY {
-            return largest;
-        }
-        // A power of two keeps Euclidean distances exactly proportional to the data.
-        let unit = if p == 2.0 { 0.5 / math::normaliser(largest) } else { largest };
-        let mut sums = [0.0; 8];
-        for (column, gap) in gaps.map(|(column, gap)| (column, gap / unit)) {
-            sums[column % 8] += if p == 2.0 { gap * gap } else { libm::pow(gap, p) };
-        }
-        unit * if p == 2.0 { total(sums).sqrt() } else { libm::pow(total(sums), 1.0 / p) }
+        let sum = |term: &dyn Fn(f64) -> f64| {
+            let mut sums = [0.0; 8];
+            gaps.clone().for_each(|(column, gap)| sums[column % 8] += term(gap));
+            total(sums)
+        };
+        let distance = match self.kind {
+            Kind::Chebyshev => largest,
+            Kind::Manhattan => sum(&|gap| gap),
+            Kind::Minkowski(p) => largest * pow(sum(&|gap| pow(gap / largest, p)), 1.0 / p),
+            Kind::SquaredEuclidean => return scalbn(sum(&|gap| gap * gap), 2 * unit),
+            _ => sum(&|gap| gap * gap).sqrt(),
+        };
+        scalbn(distance, unit)
     }
+
+    /// The magnitude of a difference times its column's factors, as a fraction and a power of two,
+    /// which cannot overflow or underflow.
+    fn gap(&self, column: usize, a: f64, b: f64) -> (f64, i32) {
+        let halved = (a - b).is_infinite();
+        let (mut gap, mut exponent) = frexp(if halved { a / 2.0 - b / 2.0 } else { a - b });
+        exponent += i32::from(halved);
+        if let (Some(&scale), Some(&weight)) = (self.scale.get(column), self.weights.get(column)) {
+            let ((scale, of_scale), (root, of_root)) = (frexp(scale), root(weight, self.power));
+            gap *= scale * root;
+            exponent += of_scale + of_root;
+        }
+        (gap.abs(), exponent)
+    }
+}
+
+/// The `p`-th root of a positive number, as a fraction and a power of two.
+fn root(value: f64, p: f64) -> (f64, i32) {
+    let root = if p == 1.0 { value } else { pow(value, 1.0 / p) };
+    if root.is_normal() || p == 1.0 {
+        return frexp(root);
+    }
+    let exponent = (libm::log2(value) / p).clamp(-1e6, 1e6);
+    (libm::exp2(exponent - exponent.ceil()), exponent.ceil() as i32)
 }

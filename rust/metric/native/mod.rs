@@ -8,6 +8,7 @@ mod narrow;
 mod sparse;
 mod terms;
 
+use self::finish::SAFE_SUM;
 use super::{Block, Geometry, Norm, Routine, Scratch, Shape, counts};
 use crate::error::{Result, ensure};
 use crate::simd::*;
@@ -37,6 +38,10 @@ pub struct Native {
     /// Per column, a factor for the difference and one for its power. Both empty, or both padded.
     scale: Vec<f64>,
     weights: Vec<f64>,
+    /// The power that the Minkowski family sums, and 1 for the other kinds.
+    power: f64,
+    /// A smaller sum of powers may have lost terms to underflow.
+    least_sum: f64,
     geometry: Geometry,
 }
 
@@ -59,8 +64,10 @@ impl Native {
         };
         ensure!(kind != Kind::Haversine || dim == 2, "haversine needs 2 columns, not {dim}");
         ensure!(order.is_none_or(|p| p > 0.0 && p.is_finite()), "p must be positive and finite");
+        let (power, mut least_sum) = (order.unwrap_or(1.0), 1.0 / SAFE_SUM);
         if scale.is_empty() && weights.is_empty() {
-            return Ok(Self { kind, dim, scale: Vec::new(), weights: Vec::new(), geometry });
+            let (scale, weights) = (Vec::new(), Vec::new());
+            return Ok(Self { kind, dim, scale, weights, power, least_sum, geometry });
         }
         ensure!(order.is_some(), "only the Minkowski family takes factors per column");
         let padded = |factors: &[f64]| {
@@ -73,10 +80,26 @@ impl Native {
             factors.resize(dim.next_multiple_of(8), 1.0);
             Ok(factors)
         };
-        let (scale, weights) = (padded(scale)?, padded(weights)?);
-        let root = |weight| libm::pow(weight, 1.0 / order.unwrap_or(1.0));
-        geometry.stretch = scale.iter().zip(&weights).map(|(&s, &w)| s * root(w)).collect();
-        Ok(Self { kind, dim, scale, weights, geometry })
+        if !scale.is_empty() {
+            // A power below 1 magnifies what a scaled difference loses to underflow.
+            least_sum = least_sum.max(libm::pow(f64::MIN_POSITIVE, power));
+        }
+        least_sum *= weights.iter().fold(1.0, |largest, &weight| weight.max(largest));
+        let (mut scale, weights) = (padded(scale)?, padded(weights)?);
+        for (scale, &weight) in scale.iter_mut().zip(&weights) {
+            if weight == 0.0 {
+                *scale = 0.0; // or its power could overflow, and make the term NaN
+            }
+            let root = libm::pow(weight, 1.0 / power);
+            let stretch = *scale * root;
+            // Filters leave out a column whose factor is out of range, and so have no upper limits.
+            let in_range = root.is_normal() && (2.0 * stretch).is_normal();
+            if *scale > 0.0 && !in_range {
+                geometry.distortion = f64::INFINITY;
+            }
+            geometry.stretch.push(if in_range { stretch } else { 0.0 });
+        }
+        Ok(Self { kind, dim, scale, weights, power, least_sum, geometry })
     }
 
     /// A bound on the relative error of a distance.

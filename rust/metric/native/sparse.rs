@@ -181,13 +181,11 @@ impl Native {
 
     /// The distance of a pair whose sum is of no use.
     fn apart(&self, (queries, query): (&Rows, u32), (rows, row): (&Rows, u32)) -> f64 {
-        let mut gaps = std::collections::BTreeMap::new();
+        let mut pairs = std::collections::BTreeMap::new();
         if queries.contents(query) != rows.contents(row) || !queries.has_type_of(rows) {
-            queries.for_entries(query, |column, value| _ = gaps.insert(column as usize, value));
-            rows.for_entries(row, |column, value| {
-                *gaps.entry(column as usize).or_default() -= value
-            });
+            queries.for_entries(query, |column, value| _ = pairs.insert(column, (value, 0.0)));
+            rows.for_entries(row, |column, value| pairs.entry(column).or_default().1 = value);
         }
-        self.rescaled(gaps.iter().map(|(&column, &gap)| (column, gap)))
+        self.rescaled(pairs.iter().map(|(&column, &(a, b))| (column as usize, a, b)))
     }
 }

@@ -33,7 +33,12 @@ impl Native {
                         if !WEIGHTED {
                             return $term;
                         }
-                        $gap *= F::factors(simd, &self.scale, column);
+                        let scale = F::factors(simd, &self.scale, column);
+                        $gap *= scale;
+                        if $largest {
+                            // Infinity times zero is NaN, which a sum keeps and a maximum may not.
+                            $gap = scale.simd_eq(0.0).select(scale, $gap);
+                        }
                         $term * F::factors(simd, &self.weights, column)
                     },
                 )

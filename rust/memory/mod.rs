@@ -1,9 +1,12 @@
 //! Allocation that fails with an error, where the default would abort or get the process killed.
 
+mod headroom;
+
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::{Pod, Zeroable};
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+pub use headroom::ensure_headroom;
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 use crate::error::{Error, Result};
 
@@ -15,12 +18,19 @@ pub const LARGE: usize = 256 << 20;
 /// Fails unless `bytes` more fit in physical memory. With overcommit, an allocation that does not
 /// fit succeeds, and the process is killed when it writes.
 pub fn ensure_room(bytes: usize) -> Result {
-    if bytes < LARGE || !sysinfo::IS_SUPPORTED_SYSTEM {
+    if bytes < LARGE {
         return Ok(());
     }
     let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
-    let system = System::new_with_specifics(memory);
-    let in_group = system.cgroup_limits().map(|group| group.total_memory.saturating_sub(group.rss));
+    let Ok(mut system) = System::new_with_specifics(memory) else {
+        return Ok(()); // this system does not say
+    };
+    // The process's own control group, and those above it, as under SLURM or systemd.
+    let own = sysinfo::Pid::from_u32(std::process::id());
+    let nothing = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, nothing);
+    let group = system.process(own).and_then(sysinfo::Process::cgroup_limits);
+    let in_group = group.map(|group| group.total_memory.saturating_sub(group.rss));
     let room = system.available_memory().min(in_group.unwrap_or(u64::MAX));
     if bytes as u64 > room { Err(Error::Memory(bytes)) } else { Ok(()) }
 }
