@@ -1,6 +1,6 @@
 """Finding, registering and listing plugins.
 
-Built-in names resolve at once. The first other name, or a listing, loads every package in the
+Reserved names resolve at once. The first other name, or a listing, loads every package in the
 entry-point group ``knnkit``, one at a time, so that a broken one harms no other.
 """
 
@@ -16,6 +16,7 @@ from . import hookspecs
 from ._description import ORIGINS, Description
 from ._messages import unknown
 from ._plugin import Plugin
+from ._reserved import RESERVED
 from .metrics import Metric
 from .metrics.builtin import METRICS
 from .ties import TIE_POLICIES, DistanceTies, VoteTies
@@ -93,6 +94,7 @@ def _add(plugin: Plugin) -> list[str]:
             f"{kind} {name!r}"
             for (kind, name), item in plugin.descriptions.items()
             if other.descriptions.get((kind, name), item) is not item
+            and (other is not _BUILT_IN or (kind, name) in RESERVED)
         ]
         if shared:
             outcome = "the built-in stands" if other is _BUILT_IN else "neither can be used"
@@ -172,13 +174,14 @@ def unregister(plugin: object) -> None:
 def find(cls: type[D], name: str) -> D:
     """Return the description of this kind and name."""
     key = (cls.kind, name)
-    if key in _BUILT_IN.descriptions:
+    if key in RESERVED:
         return cast(D, _BUILT_IN.descriptions[key])
     if not _searched:
         loaded()
     if key in _adopted and not any(key in plugin.descriptions for plugin in _plugins):
         return cast(D, _unpickle(_adopted[key]))
-    claims = {p.descriptions[key]: p for p in _select(lambda p: key in p.descriptions)}
+    owners = _select(lambda p: key in p.descriptions)
+    claims = {p.descriptions[key]: p for p in [p for p in owners if p is not _BUILT_IN] or owners}
     if len(claims) > 1:
         rivals = " and ".join(map(str, claims.values()))
         raise ValueError(
@@ -198,6 +201,11 @@ def resolve(cls: type[D], value: Any, parameter: str) -> D:
     if not isinstance(value, cls):
         raise TypeError(f"{parameter} must be a name or a {cls.__name__}, not {value!r}")
     return value
+
+
+def built_in(name: str) -> Metric | None:
+    """Return knnkit's own metric of this name, even if a plugin has taken the name over."""
+    return cast(Metric | None, _BUILT_IN.descriptions.get((Metric.kind, name)))
 
 
 def find_metric(metric: Any) -> Metric:
@@ -254,8 +262,9 @@ def adopt(pickled: dict[Key, bytes]) -> None:
 
 
 def _listing(*kinds: type[D]) -> dict[str, D]:
-    plugins = reversed(loaded()[0])  # built-in names come last, and so stand
-    items = [item for plugin in plugins for item in plugin.descriptions.items()]
+    # A later entry replaces an earlier one.
+    items = [item for plugin in loaded()[0] for item in plugin.descriptions.items()]
+    items += [item for item in _BUILT_IN.descriptions.items() if item[0] in RESERVED]
     listed = {name: item for cls in kinds for (_, name), item in items if isinstance(item, cls)}
     return dict(sorted(listed.items()))
 

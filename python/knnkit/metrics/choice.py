@@ -26,6 +26,7 @@ class Choice:
     variant: Metric
     params: Mapping[str, Any]
     base: "Choice | None"
+    labels: Any = None  # the parameter ``y``, which only `fit` sees, and which is not saved
 
     @classmethod
     def of(cls, metric: Any, params: Any, find: Callable[[Any], Metric]) -> "Choice":
@@ -39,15 +40,26 @@ class Choice:
             k: v for k, v in (params or {}).items() if v is not None or k not in metric.variants
         }
         variant = next((other for name, other in metric.variants.items() if name in params), metric)
-        route, base = variant.route, None
+        route, base, labels = variant.route, None, params.get("y")
+        if isinstance(route, routes.Transform):
+            with blame(metric.label):
+                base = cls.of(route.base, route.base_params, find)
+                if labels is not None and base.takes_labels:
+                    base = cls.of(route.base, {**route.base_params, "y": labels}, find)
+        if "y" not in route.keywords.defaults and cls(metric, variant, {}, base).takes_labels:
+            params.pop("y", None)
         takers = (route.keywords, fit_keywords(variant)) if params else ()
         for name in params.keys() - {name for taker in takers for name in taker.pick(params)}:
             known = {*metric.variants, *(name for taker in takers for name in taker.defaults)}
             raise ValueError(f"{metric.label}: {unknown('parameter', name, known)}")
-        if isinstance(route, routes.Transform):
-            with blame(metric.label):
-                base = cls.of(route.base, route.base_params, find)
-        return cls(metric, variant, {name: _kept(value) for name, value in params.items()}, base)
+        kept = {name: _kept(value) for name, value in params.items()}
+        return cls(metric, variant, kept, base, own_copy(labels))
+
+    @property
+    def takes_labels(self) -> bool:
+        """Whether its `fit`, or that of a metric which it builds on, has a parameter ``y``."""
+        is_own = "y" in fit_keywords(self.variant).defaults
+        return is_own or (self.base is not None and self.base.takes_labels)
 
     def aligned(self, names: tuple[str, ...] | None, dim: int) -> dict[str, Any]:
         """Return the parameters, with each Series or frame as an array in the columns' order."""

@@ -27,7 +27,7 @@ class Metric(Description):
         It is also given ``columns`` (their names, or None), ``source_dtype`` (the rows' type as
         given) and ``categorical`` (a boolean for each column) if it names those parameters. With
         the last, the metric reads mixed tables as Gower's does, and users can add to it in
-        ``metric_params``.
+        ``metric_params``. If it names ``y``, it gets the labels that an estimator is fitted on.
     version : str or int
         Saved with an index. Loading refuses a file that another version made.
     triangle : bool or callable

@@ -88,6 +88,13 @@ class FittedMetric:
             return {}
         keywords = fit_keywords(metric)
         arguments = lent(keywords.pick(given))
+        if "y" in keywords.defaults and self.choice.labels is not None:
+            arguments["y"] = self.choice.labels
+        elif keywords.defaults.get("y") is Keywords.REQUIRED:
+            raise ValueError(
+                f"{metric.label} learns from labels: use it in a classifier or regressor, or pass "
+                "them as metric_params={'y': labels}"
+            )
         if "columns" in keywords.defaults:
             arguments["columns"] = schema.names
         if "source_dtype" in keywords.defaults:
