@@ -2,12 +2,14 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._input import dense, is_sparse
+from .._knnkit import magnitude
 from .description import Metric
 from .gower import GOWER
 from .product import matmul
@@ -16,6 +18,8 @@ from .whitening import fit_mahalanobis, fit_seuclidean, whiten
 
 # A floor for a denominator, which makes 0 / 0 into 0 in one step fewer than `_ratio`.
 _TINY = 1e-300
+# Values whose sums may overflow, and a factor that leaves room for any number of them.
+_HUGE, _SHRINK = 2.0**900, 2.0**-124
 
 
 def _minkowski(p: float = 2, w: Any = None, scale: Any = None) -> dict[str, Any]:
@@ -42,16 +46,14 @@ def _weights(w: Any, dim: int) -> Any:
 
 
 def _in_range(rows: Any) -> Any:
-    """Scale each huge or tiny row by a power of two, which is exact, so that it can be summed."""
-    exponents = np.frexp(dense(abs(rows).max(axis=1)).reshape(-1, 1))[1]
-    if not (extreme := abs(exponents) > 400).any():
-        return rows
-    factors = np.ldexp(1.0, -exponents.clip(-1000, 1000) * extreme)
-    return rows.multiply(factors) if is_sparse(rows) else rows * factors
+    """Scale each huge row down by a power of two, which is exact, so that it can be summed."""
+    if magnitude(rows, 1) > _HUGE:
+        rows[abs(rows).max(axis=1) > _HUGE] *= _SHRINK
+    return rows
 
 
 def _centre(rows: Any, w: Any = None) -> Any:
-    rows = dense(_in_range(rows))
+    rows = _in_range(dense(rows))
     weights = np.ones(rows.shape[1]) if w is None else _weights(w, rows.shape[1])
     rows -= rows[:, [weights.argmax()]]  # so that a constant row becomes exactly zero
     rows -= matmul(rows, weights / weights.sum())[:, None]
@@ -59,12 +61,13 @@ def _centre(rows: Any, w: Any = None) -> Any:
 
 
 def _stretch(rows: Any, w: Any) -> Any:
-    rows, roots = _in_range(rows), np.sqrt(_weights(w, rows.shape[1]))
+    roots = np.sqrt(_weights(w, rows.shape[1]))
+    roots = np.ldexp(roots, -np.frexp(roots.max())[1])  # near 1, so that products stay in range
     return rows.multiply(roots) if is_sparse(rows) else rows * roots
 
 
 def _root_shares(rows: Any) -> Any:
-    rows = dense(_in_range(rows))
+    rows = _in_range(dense(rows))
     totals = matmul(rows, np.full((rows.shape[1], 1), 2.0))
     return np.sqrt(rows / np.where(totals == 0, 1, totals))
 
@@ -105,7 +108,7 @@ def _boolean(name: str, fn: Callable[..., Any], *aliases: str, triangle: bool = 
 
 
 def _jensen_shannon(a: Any, b: Any, base: float = math.e) -> Any:
-    a, b = (x * np.where(x.max() > 2.0**900, 2.0**-64, 1) for x in (a, b))  # for finite sums
+    a, b = (x * np.where(x.max() > _HUGE, _SHRINK, 1) for x in (a, b))  # for finite sums
     p, q = a / a.sum(), b / b.sum()
     log_mean = np.log((p + q) / 2)
     p_part, q_part = (np.where(x == 0, 0, x * (np.log(x) - log_mean)) for x in (p, q))
@@ -134,8 +137,8 @@ def _no_negatives(rows: Any) -> tuple[int, str] | None:
 
 def _summable(rows: Any, terms: int = 2) -> tuple[int, str] | None:
     """Refuse values so large that a sum of this many could overflow."""
-    limit = np.finfo(np.float64).max / terms
-    if rows.dtype != np.float64 or not max(rows.max(), -rows.min()) > limit:
+    limit = sys.float_info.max / terms
+    if magnitude(rows, 1) <= limit:
         return None
     row = int(dense(abs(rows).max(axis=1)).argmax())
     return row, f"it holds a magnitude above {limit:.3g}; divide all rows by one number"
