@@ -74,19 +74,33 @@ def fashion_16() -> Split:
     return np.ascontiguousarray(pca.transform(train)), np.ascontiguousarray(pca.transform(test))
 
 
-def glosses() -> list[str]:
-    """The 117,659 definitions of WordNet 3.0 (Princeton University)."""
+def _synsets() -> list[str]:
     return [
-        line.split("|", 1)[1].strip()
+        line
         for part in ("noun", "verb", "adj", "adv")
         for line in (WORDNET / f"data.{part}").read_text().splitlines()
         if not line.startswith(" ")
     ]
 
 
-@cached
-def gloss_embeddings() -> Split:
-    """The glosses as unit vectors of 384 dimensions, by all-MiniLM-L6-v2; 5,000 are queries."""
+def glosses() -> list[str]:
+    """The 117,659 definitions of WordNet 3.0 (Princeton University)."""
+    return [line.split("|", 1)[1].strip() for line in _synsets()]
+
+
+def head_words(count: int) -> list[str]:
+    """Some of the words that the glosses define."""
+    words = [line.split()[4].split("(")[0].replace("_", " ") for line in _synsets()]
+    return list(np.random.default_rng(6).choice(words, count, replace=False))
+
+
+def gloss_topics() -> Split:
+    """The topic (lexicographer file) of each row and query of `gloss_embeddings`."""
+    return hold_out(np.array([int(line.split()[1]) for line in _synsets()]), 5000)
+
+
+def embed(texts: list[str]) -> Array:
+    """Texts as unit vectors of 384 dimensions, by all-MiniLM-L6-v2."""
     import onnxruntime
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
@@ -96,7 +110,6 @@ def gloss_embeddings() -> Split:
     tokenizer.enable_truncation(32)
     tokenizer.enable_padding()
     session = onnxruntime.InferenceSession(hf_hub_download(model, "onnx/model.onnx"))
-    texts = glosses()
     by_length = np.argsort([len(text) for text in texts], kind="stable")  # less padding
     rows = np.empty((len(texts), 384), np.float32)
     for batch in np.array_split(by_length, len(texts) // 128):
@@ -105,7 +118,35 @@ def gloss_embeddings() -> Split:
         mask = np.array([t.attention_mask for t in tokens])
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
         rows[batch] = (session.run(None, inputs)[0] * mask[..., None]).sum(1)
-    return hold_out(rows / np.linalg.norm(rows, axis=1, keepdims=True), 5000)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+@cached
+def gloss_embeddings() -> Split:
+    """The glosses, embedded; 5,000 are queries."""
+    return hold_out(embed(glosses()), 5000)
+
+
+@cached
+def head_word_embeddings() -> Array:
+    """5,000 head words, embedded as the glosses are."""
+    return embed(head_words(5000))
+
+
+@cached
+def question_embeddings() -> Array:
+    """1,000 questions about head words, embedded as the glosses are."""
+    forms = ["What does {} mean?", "Where can I read about {}?", "Why is {} important?"]
+    return embed([forms[at % 3].format(word) for at, word in enumerate(head_words(1000))])
+
+
+@cached
+def gloss_windows() -> Split:
+    """Twelve overlapping windows of each of 1,500 long glosses, and one of each of 1,000 others."""
+    long = [words for words in map(str.split, glosses()) if len(words) >= 20]
+    picks = np.random.default_rng(7).permutation(len(long))
+    stored = [" ".join(long[i][at : at + 9]) for i in picks[:1500] for at in range(12)]
+    return embed(stored), embed([" ".join(long[i][:9]) for i in picks[1500:2500]])
 
 
 @cached
