@@ -12,6 +12,8 @@ pub mod pool;
 
 pub mod simd;
 
+pub mod linalg;
+
 mod kernel;
 
 pub mod metric;

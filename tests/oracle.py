@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-BOOLEAN = ("jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
+BOOLEAN = ("jaccard", "tanimoto", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 
 
 def distances(queries, rows, metric="euclidean", **params):
@@ -20,6 +20,9 @@ def distances(queries, rows, metric="euclidean", **params):
                 north, east = np.sin((a - b) / 2).transpose(2, 0, 1) ** 2
                 chord = north + np.cos(a[..., 0]) * np.cos(b[..., 0]) * east
                 return 2 * np.arcsin(np.sqrt(chord.clip(0, 1)))
+            case "great_circle":
+                angles = distances(np.radians(A), np.radians(B), "haversine")
+                return params.get("radius", 6371.0088) * angles
             case "chi2":
                 return np.nansum((a - b) ** 2 / (a + b), -1)
             case "hellinger":
@@ -44,7 +47,7 @@ def distances(queries, rows, metric="euclidean", **params):
 
 
 def boolean(A, B, metric):
-    return np.nan_to_num(cdist(A, B, metric))
+    return np.nan_to_num(cdist(A, B, {"tanimoto": "jaccard"}.get(metric, metric)))
 
 
 def gower(A, B, categorical=(), weights=None, missing="mean"):

@@ -132,12 +132,12 @@ def mixed_table(rows=50_000, queries=500):
 def knnkit_gower(X, Q):
     import pandas as pd
 
-    text = dict.fromkeys(range(6, 10), str)
-    return c.knnkit("gower")(*(pd.DataFrame(rows).astype(text) for rows in (X, Q)))
+    types = dict.fromkeys(range(6, 10), "category")
+    return c.knnkit("gower")(*(pd.DataFrame(rows).astype(types) for rows in (X, Q)))
 
 
 def gower_package(X):
-    """It is fastest on codes, though knnkit is given text."""
+    """It is fastest on codes, though knnkit is given categories."""
     from gower import gower_matrix
 
     def find(Q):

@@ -65,7 +65,9 @@ def check_metric(
     metric = plugins.find_metric(metric)
     choice = Choice.of(metric, metric_params, plugins.find_metric)
     accepts = choice.accepts
-    table = Table.of(_sample() if X is None else X, "X", text=accepts.text).part(0, _MOST_ROWS)
+    if X is None:
+        X = _sample() > 0.5 if accepts.binary else _sample()
+    table = Table.of(X, "X", text=accepts.text).part(0, _MOST_ROWS)
 
     def distances(rows: Any) -> Any:
         return pairwise_distances(rows, None, metric, metric_params)

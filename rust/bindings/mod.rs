@@ -2,6 +2,7 @@
 
 mod arrays;
 mod bytes;
+mod linalg;
 mod routine;
 mod search;
 
@@ -63,6 +64,8 @@ mod _knnkit {
     use super::TooFew;
     #[pymodule_export]
     use super::bytes::{copy, crc32, read};
+    #[pymodule_export]
+    use super::linalg::cholesky;
     #[pymodule_export]
     use super::routine::Routine;
     #[pymodule_export]

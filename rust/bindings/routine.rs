@@ -12,7 +12,7 @@ use crate::memory;
 use crate::metric::formula::{Formula, Node};
 use crate::metric::{
     self, Block, BlockFunction, Compiled, Counts, Kind, Metric, Native, Norm, Picked, Scratch,
-    Shape,
+    Shape, Sphere,
 };
 use crate::simd::Level;
 use crate::storage::Rows;
@@ -51,7 +51,8 @@ impl Routine {
 #[pymethods]
 impl Routine {
     #[staticmethod]
-    #[pyo3(signature = (name, kind, dim, p = 2.0, scale = None, weights = None))]
+    #[pyo3(signature = (name, kind, dim, p = 2.0, scale = None, weights = None, radius = 1.0, degrees = false))]
+    #[allow(clippy::too_many_arguments)]
     fn native(
         name: String,
         kind: &str,
@@ -59,6 +60,8 @@ impl Routine {
         p: f64,
         scale: Option<Array<f64>>,
         weights: Option<Array<f64>>,
+        radius: f64,
+        degrees: bool,
     ) -> PyResult<Self> {
         let kind = match kind {
             "minkowski" if p == 1.0 => Kind::Manhattan,
@@ -79,6 +82,8 @@ impl Routine {
             scale.as_deref().unwrap_or(&[]),
             weights.as_deref().unwrap_or(&[]),
         )?;
+        let angle = if degrees { 1f64.to_radians() } else { 1.0 };
+        let native = native.on_sphere(Sphere { angle, radius })?;
         Self::new(name, native.error(), native)
     }
 

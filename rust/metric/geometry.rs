@@ -43,11 +43,48 @@ pub struct Geometry {
     pub distortion: f64,
     /// Units of the norm per unit of distance.
     pub unit: f64,
+    /// The sphere of [`Shape::Globe`].
+    pub sphere: Sphere,
+}
+
+/// The units of places, and of the distances between them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sphere {
+    /// Radians per unit of latitude or longitude.
+    pub angle: f64,
+    pub radius: f64,
+}
+
+impl Sphere {
+    /// Places and distances in radians.
+    pub const UNIT: Self = Self { angle: 1.0, radius: 1.0 };
+
+    /// The length of the arc between two (latitude, longitude) places, by the haversine formula.
+    pub fn arc(self, a: [f64; 2], b: [f64; 2]) -> f64 {
+        let [north, east] = [0, 1].map(|at| libm::sin((a[at] - b[at]) * self.angle / 2.0));
+        let cosines = libm::cos(a[0] * self.angle) * libm::cos(b[0] * self.angle);
+        let half_chord_squared = north * north + cosines * (east * east);
+        2.0 * libm::asin(half_chord_squared.clamp(0.0, 1.0).sqrt()) * self.radius
+    }
+
+    /// A place as a point on the unit sphere.
+    #[inline(always)]
+    pub fn point(self, place: [f64; 2]) -> [f64; 3] {
+        let [(z, width), (y, x)] = place.map(|angle| libm::sincos(angle * self.angle));
+        [width * x, width * y, z]
+    }
+
+    /// The distance between two such points whose places are `arc` apart.
+    #[inline(always)]
+    fn chord(self, arc: f64) -> f64 {
+        let angle = arc / self.radius;
+        if angle >= std::f64::consts::PI { 2.0 } else { 2.0 * libm::sin(angle / 2.0) }
+    }
 }
 
 impl Geometry {
     pub fn new(norm: Norm, shape: Shape) -> Self {
-        Self { norm, shape, stretch: Vec::new(), distortion: 1.0, unit: 1.0 }
+        Self { norm, shape, stretch: Vec::new(), distortion: 1.0, unit: 1.0, sphere: Sphere::UNIT }
     }
 
     /// The Minkowski distance of order `p`, through the nearest norm that has filters.
@@ -75,8 +112,7 @@ impl Geometry {
             Shape::Plain => distance,
             Shape::Squared => distance.sqrt(),
             Shape::Direction => (2.0 * distance).sqrt(),
-            Shape::Globe if distance >= std::f64::consts::PI => 2.0,
-            Shape::Globe => 2.0 * libm::sin(distance / 2.0),
+            Shape::Globe => self.sphere.chord(distance),
         }
     }
 }

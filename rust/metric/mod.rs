@@ -12,7 +12,7 @@ mod space;
 pub use compiled::{BlockFunction, Compiled};
 pub use counts::Counts;
 pub use fold::squared_length;
-pub use geometry::{Geometry, Norm, Shape};
+pub use geometry::{Geometry, Norm, Shape, Sphere};
 pub use native::{Kind, Native};
 pub use space::{BoundMap, Space, largest, magnitude, total};
 

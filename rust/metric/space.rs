@@ -195,8 +195,8 @@ impl Space {
         match self.geometry.shape {
             Shape::Plain | Shape::Squared => {}
             Shape::Globe => {
-                let ((z, radius), (y, x)) = (libm::sincos(row[0]), libm::sincos(row[1]));
-                row[..3].copy_from_slice(&[radius * x, radius * y, z]);
+                let point = self.geometry.sphere.point([row[0], row[1]]);
+                row[..3].copy_from_slice(&point);
             }
             Shape::Direction => {
                 let mut square = squared_length(simd, row);

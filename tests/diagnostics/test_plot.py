@@ -259,7 +259,7 @@ def test_bad_input_leaves_no_figure(data):
 def test_a_missing_matplotlib_names_the_extra():
     code = "import sys, knnkit; sys.modules['matplotlib'] = None; knnkit.plot.k_curve(None)"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "ImportError: knnkit.plot needs matplotlib: pip install 'knnkit[plot]'" in run.stderr
+    assert "ImportError: knnkit.plot needs matplotlib: pip install matplotlib" in run.stderr
 
 
 def test_the_script_draws_the_pictures_of_the_manual(tmp_path, monkeypatch):

@@ -28,7 +28,7 @@ def draw(rng, name, count=40):
         return rng.random((count, 21)) < 0.4
     if name == "hamming":
         return rng.integers(0, 3, (count, 6))
-    if name == "haversine":
+    if name in ("haversine", "great_circle"):
         return rng.uniform(-1.5, 1.5, (count, 2))
     signed = name not in ("jensenshannon", "braycurtis")
     return (rng.gamma(2, size=(count, 6)) - signed) * (rng.random((count, 6)) < 0.9)
@@ -134,6 +134,35 @@ def test_other_parameters(rng):
 )
 def test_defined_values(name, a, b, expected):
     np.testing.assert_allclose(pairwise_distances([a], [b], name), expected, 1e-15)
+
+
+@pytest.mark.parametrize("exponent", [-1000, -500, 500, 1000, 1023])
+@pytest.mark.parametrize(
+    ("name", "power"),
+    [
+        ("chi2", 1),
+        *((name, 0) for name in ("hellinger", "jensenshannon", "canberra", "braycurtis")),
+        *((name, 0) for name in ("correlation", "gower")),
+    ],
+)
+def test_scale_does_not_matter_up_to_the_largest_float(name, power, exponent, rng):
+    X, unit = rng.uniform(1.1, 1.9, (9, 6)), 2.0**exponent
+    if name in ("canberra", "braycurtis", "correlation", "gower"):
+        X *= rng.choice([-1, 1], X.shape)
+    found = pairwise_distances(X * unit, metric=name) / unit**power
+    np.testing.assert_allclose(found, oracle.distances(X, X, name), 1e-11, 1e-15)
+
+
+@pytest.mark.parametrize("hold", [np.array, scipy.sparse.csr_array])
+@pytest.mark.parametrize("params", [{}, {"w": [1, 1, 1]}])
+def test_tanimoto_refuses_counts(hold, params):
+    index = knnkit.Index(hold([[1.0, 1, 0]]), "tanimoto", params)
+    assert index.search(hold([[1.0, 0, 0]]), 1).distances == 0.5
+    for call in (index.add, lambda X: knnkit.Index(X, "tanimoto", params)):
+        with pytest.raises(ValueError, match=r"row 0, column 1 of X is 9.0.*only 0 and 1"):
+            call(hold([[1.0, 9, 0]]))
+    with pytest.raises(ValueError, match="only 0 and 1"):
+        knnkit.pairwise_distances(hold([[1, 9, 0]]), hold([[1, 1, 0]]), "tanimoto", params)
 
 
 @pytest.mark.parametrize(

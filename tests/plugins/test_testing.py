@@ -16,7 +16,7 @@ from knnkit.weightings import WEIGHTINGS
 
 @pytest.mark.parametrize("metric", METRICS, ids=lambda metric: metric.name)
 def test_built_in_metrics_pass(metric, rng):
-    testing.check_metric(metric, rng.random((90, 2)) if metric.name == "haversine" else None)
+    testing.check_metric(metric, rng.random((90, 2)) if metric.column_order else None)
 
 
 def test_samples_of_every_kind(rng):

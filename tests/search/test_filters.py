@@ -246,12 +246,6 @@ def test_histograms_at_the_ends_of_the_range(metric, params, unit, layout):
     np.testing.assert_allclose(found, expected, 1e-12, 0 if metric == "chi2" else 1e-15)
 
 
-@pytest.mark.parametrize("metric", ["canberra", "braycurtis"])
-def test_ratios_whose_terms_would_overflow_are_refused(metric):
-    with pytest.raises(ValueError, match=r"row 1 of X .* a magnitude above .* divide all rows"):
-        knnkit.Index([[1, 2], [1, -1.7e308]], metric)
-
-
 @pytest.mark.parametrize("algorithm", ["brute", "ball_tree", "kd_tree"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("spread", [1e-9, 1e-4, 1])

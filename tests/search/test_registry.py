@@ -14,7 +14,7 @@ CASES = [(m.name, params) for m in METRICS for params in PARAMS.get(m.name, [{}]
 
 
 def draw(rng, metric, dtype, count, dim):
-    if metric == "haversine":
+    if metric in ("haversine", "great_circle"):
         return rng.uniform(0, [1.5, 6], (count, 2)).astype(dtype)
     if metric in oracle.BOOLEAN or dtype == np.bool_:
         return (rng.random((count, dim)) < 0.4).astype(dtype)

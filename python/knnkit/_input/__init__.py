@@ -3,7 +3,7 @@
 from .bits import PackedBits
 from .frames import is_frame
 from .labels import Labelled
-from .rows import Rows, concatenate, dense, is_sparse, promoted, to_floats
+from .rows import Rows, concatenate, dense, is_sparse, promoted, row_blocks, to_floats
 from .schema import Accepts, Schema
 from .table import Table
 
@@ -19,5 +19,6 @@ __all__ = [
     "is_frame",
     "is_sparse",
     "promoted",
+    "row_blocks",
     "to_floats",
 ]

@@ -2,12 +2,13 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .. import _knnkit
+from .._arrays import Array
 from .bits import PackedBits
 
 # A C-ordered array of uint8, float32 or float64; PackedBits; or a canonical CSR array.
@@ -32,6 +33,13 @@ def blocks(array: Any) -> list[slice]:
     """Divide an array into runs of rows that are quick to copy."""
     step = _COPIED_VALUES * len(array) // (array.size + 1) + 1
     return [slice(start, start + step) for start in range(0, len(array), step)]
+
+
+def row_blocks(rows: Rows, values: int) -> Iterator[tuple[int, Array]]:
+    """Yield dense blocks of about this many values, each with the number of its first row."""
+    step = max(values // rows.shape[1], 1)
+    for start in range(0, rows.shape[0], step):
+        yield start, dense(rows[start : start + step])
 
 
 def _stacked(parts: Sequence[Any], dtype: np.dtype[Any]) -> Any:

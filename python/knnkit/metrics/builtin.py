@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +9,13 @@ import numpy as np
 
 from .._input import dense, is_sparse
 from .._knnkit import magnitude
+from .constants import Refusal, check_constants
 from .description import Metric
 from .gower import GOWER
+from .places import GREAT_CIRCLE, HAVERSINE
 from .product import matmul
 from .routes import per_column
-from .whitening import fit_mahalanobis, fit_seuclidean, whiten
+from .whitening import check_flat, fit_mahalanobis, fit_seuclidean, whiten
 
 # A floor for a denominator, which makes 0 / 0 into 0 in one step fewer than `_ratio`.
 _TINY = 1e-300
@@ -74,20 +75,29 @@ def _root_shares(rows: Any) -> Any:
 
 def _ratio(top: Any, bottom: Any) -> Any:
     """Divide, with 0 for 0 / 0."""
-    return np.where(top == 0, 0, top / bottom)
+    return np.where(top, top / bottom, 0)
+
+
+def _halved(row: Any) -> Any:
+    """Return half of a row, so that two can be added. Unlike ``row / 2``, it makes no new zeros."""
+    return row - row * 0.5
 
 
 def _canberra(a: Any, b: Any, w: Any = None) -> Any:
+    a, b = _halved(a), _halved(b)
     return (_weights(w, len(a)) * _ratio(abs(a - b), abs(a) + abs(b))).sum()
 
 
 def _bray_curtis(a: Any, b: Any, w: Any = None) -> Any:
     w = _weights(w, len(a))
+    # Divide by a power of two above the largest factor that a sum can have over a value.
+    shrink = 2.0 ** -math.frexp(2 * len(a) * max(np.max(w), 1))[1]
+    a, b = a * shrink, b * shrink
     return _ratio((w * abs(a - b)).sum(), (w * abs(a + b)).sum())
 
 
-def _chi2(a: Any, b: Any) -> Any:
-    a, b = a / 2, b / 2  # whose sum cannot overflow
+def _chi_squared(a: Any, b: Any) -> Any:
+    a, b = _halved(a), _halved(b)
     return 2 * ((a - b) * _ratio(a - b, a + b)).sum()
 
 
@@ -96,15 +106,19 @@ def _weighted_hamming(a: Any, b: Any, w: Any) -> Any:
     return (w * (a != b)).sum() / w.sum()
 
 
-def _boolean(name: str, fn: Callable[..., Any], *aliases: str, triangle: bool = False) -> Metric:
+def _boolean(name: str, fn: Callable[..., Any], *aliases: str, **options: bool) -> Metric:
     """Describe a formula over the columns that are true in both, a only, b only, and neither."""
 
     def weighted(a: Any, b: Any, w: Any) -> Any:
         a, b, w = a != 0, b != 0, _weights(w, len(a))
         return fn(*((w * columns).sum() for columns in (a & b, a & ~b, ~a & b, ~a & ~b)))
 
-    variants = {"w": Metric.from_formula(name, weighted, triangle=triangle)}
-    return Metric.from_counts(name, fn, aliases=aliases, triangle=triangle, variants=variants)
+    variants = {"w": Metric.from_formula(name, weighted, **options)}
+    return Metric.from_counts(name, fn, aliases=aliases, variants=variants, **options)
+
+
+def _jaccard(both: Any, a: Any, b: Any, _: Any) -> Any:
+    return (a + b) / np.maximum(both + (a + b), _TINY)
 
 
 def _jensen_shannon(a: Any, b: Any, base: float = math.e) -> Any:
@@ -129,34 +143,10 @@ def _nan_euclidean(a: Any, b: Any, squared: bool = False, missing_values: float 
     return total if squared else np.sqrt(total)
 
 
-def _no_negatives(rows: Any) -> tuple[int, str] | None:
+def _no_negatives(rows: Any) -> Refusal:
     least = dense(rows.min(axis=1)).ravel()
     row = int((least < 0).argmax())
     return (row, f"it holds {least[row]}; values must be 0 or more") if least[row] < 0 else None
-
-
-def _summable(rows: Any, terms: int = 2) -> tuple[int, str] | None:
-    """Refuse values so large that a sum of this many could overflow."""
-    limit = sys.float_info.max / terms
-    if magnitude(rows, 1) <= limit:
-        return None
-    row = int(dense(abs(rows).max(axis=1)).argmax())
-    return row, f"it holds a magnitude above {limit:.3g}; divide all rows by one number"
-
-
-def _on_the_globe(rows: Any) -> tuple[int, str] | None:
-    expected = "expected (latitude, longitude) in radians"
-    if rows.shape[1] != 2:
-        return 0, f"it has {rows.shape[1]} columns; {expected}"
-    angles = np.asarray(dense(rows))
-    wrong = (abs(angles[:, 0]) > math.pi / 2 + 1e-6) | (abs(angles[:, 1]) > 4 * math.pi)
-    if not wrong.any():
-        return None
-    row = int(wrong.argmax())
-    return row, (
-        f"it is {angles[row].tolist()}; {expected}, with latitude within pi/2. Convert degrees "
-        "with numpy.radians, and put latitude first"
-    )
 
 
 METRICS = [
@@ -182,6 +172,7 @@ METRICS = [
         lambda spread: {"scale": 1 / spread},
         aliases=("se", "s"),
         fit=fit_seuclidean,
+        check_added=check_constants,
         triangle=True,
     ),
     Metric.from_kernel(
@@ -191,7 +182,8 @@ METRICS = [
         variants={"w": Metric.from_transform("cosine", _stretch, "cosine")},
     ),
     Metric.from_kernel("inner_product", "inner_product", allow_negative=True),
-    Metric.from_kernel("haversine", "haversine", triangle=True, check=_on_the_globe),
+    HAVERSINE,
+    GREAT_CIRCLE,
     Metric.from_kernel(
         "hamming",
         "hamming",
@@ -204,24 +196,24 @@ METRICS = [
     ),
     Metric.from_kernel("hamming_count", "hamming_count", triangle=True, categorical=True),
     Metric.from_transform(
-        "mahalanobis", whiten, aliases=("mahal", "mah"), fit=fit_mahalanobis, triangle=True
+        "mahalanobis",
+        whiten,
+        aliases=("mahal", "mah"),
+        fit=fit_mahalanobis,
+        check_added=check_flat,
+        triangle=True,
     ),
     Metric.from_transform("correlation", _centre, "cosine", aliases=("co",)),
     Metric.from_transform("hellinger", _root_shares, triangle=True, check=_no_negatives),
-    Metric.from_formula("canberra", _canberra, triangle=True, check=_summable),
-    Metric.from_formula(
-        "braycurtis", _bray_curtis, check=lambda rows: _summable(rows, 2 * rows.shape[1])
-    ),
-    Metric.from_formula("chi2", _chi2, aliases=("chi_squared",), check=_no_negatives),
+    Metric.from_formula("canberra", _canberra, triangle=True),
+    Metric.from_formula("braycurtis", _bray_curtis),
+    Metric.from_formula("chi2", _chi_squared, aliases=("chi_squared",), check=_no_negatives),
     Metric.from_formula("jensenshannon", _jensen_shannon, aliases=("js",)),
     Metric.from_formula("nan_euclidean", _nan_euclidean, allow_nan=True),
     GOWER,
-    _boolean(
-        "jaccard",
-        lambda both, a, b, _: (a + b) / np.maximum(both + (a + b), _TINY),
-        *("tanimoto", "jacc", "ja", "j"),
-        triangle=True,
-    ),
+    _boolean("jaccard", _jaccard, "jacc", "ja", "j", triangle=True),
+    # On counts, the name has two definitions, and Jaccard's is neither.
+    _boolean("tanimoto", _jaccard, triangle=True, binary=True),
     _boolean("dice", lambda both, a, b, _: (a + b) / np.maximum(2 * both + (a + b), _TINY)),
     _boolean(
         "rogerstanimoto",

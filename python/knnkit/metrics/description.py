@@ -251,6 +251,7 @@ class Metric(Description):
         fn : callable, optional
             ``fn(**params)`` returns the options of the first two kernels, which sum
             ``weights * abs(scale * (a - b)) ** p``: a dict with any of those three names.
+            Those of ``"haversine"`` are ``radius`` and ``degrees``, a boolean.
         **options
             See `Metric`.
         """

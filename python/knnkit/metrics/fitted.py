@@ -113,6 +113,13 @@ class FittedMetric:
         """Refuse rows that cannot be stored: outside the metric's domain, or what it learned."""
         self._check(self.metric.check, rows, what, first)
         self._check(self._check_added, rows, what, first)
+        if self.base and self.base.checks_added:
+            self.base.check(self._base_rows(rows, first), what, first)
+
+    @property
+    def checks_added(self) -> bool:
+        """Whether `check` asks more of rows than `queries` does."""
+        return bool(self._check_added or (self.base and self.base.checks_added))
 
     def _check(self, check: Check | None, rows: Rows, what: str, first: int) -> None:
         if check is None or rows.shape[0] == 0:
@@ -142,13 +149,14 @@ class FittedMetric:
 
     def points(self, rows: Rows, first: int = 0) -> Rows:
         """Return what the routine compares: the rows themselves, or their transforms."""
-        if self.base is None:
-            return rows
+        return self.base.points(self._base_rows(rows, first), first) if self.base else rows
+
+    def _base_rows(self, rows: Rows, first: int) -> Rows:
+        """Return the transformed rows, in the form that the base takes."""
+        assert self.base is not None
         count, schema = rows.shape[0], self._base_schema
         if count == 0:
-            return self.base.points(
-                schema.rows(Table.of(np.empty((0, schema.dim)), "", text=False))
-            )
+            return schema.rows(Table.of(np.empty((0, schema.dim)), "", text=False))
         stays_sparse = is_sparse(rows) and schema.layout == "sparse"
         width = rows.nnz // count + 1 if stays_sparse else max(rows.shape[1], schema.dim)
         step = max(_TRANSFORM_VALUES // width, 1)
@@ -160,7 +168,7 @@ class FittedMetric:
             table.first = first + start
             parts.append(schema.rows(schema.conforming(table), own=True))
             self.base._check(self.base.metric.check, parts[-1], table.what, table.first)
-        return self.base.points(concatenate(parts), first)
+        return concatenate(parts)
 
     def _transform(self, rows: Any) -> Table:
         label = self.metric.label

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._input import is_sparse
 from .._messages import unknown
+from .constants import check_constants
 from .description import Metric
 from .routes import per_column
 
@@ -28,8 +29,24 @@ def _fit(
     weights = np.ones(dim) if weights is None else per_column(weights, "weights", dim)
     if not weights.any():
         raise ValueError("weights are all 0")
-    ranges, means = np.transpose([_describe(*pair) for pair in zip(X.T, categorical, strict=True)])
-    return {"categorical": categorical, "weights": weights, "ranges": ranges, "means": means}
+    least, most = np.fmin.reduce(X), np.fmax.reduce(X)
+    # Values near the largest float are halved, so that their differences cannot overflow.
+    unit = 0.5 if (np.maximum(-least, most) > 1e290).any() else 1.0
+    described = (
+        _describe(column * unit, kind) for column, kind in zip(X.T, categorical, strict=True)
+    )
+    ranges, means = np.transpose(list(described))
+    needs_range = ~categorical & (weights > 0)
+    return {
+        "categorical": categorical,
+        "weights": weights,
+        "ranges": ranges,
+        "means": means,
+        "unit": unit,
+        "constants": np.where(
+            needs_range & ~(least < most), np.nan_to_num(least, nan=np.inf), np.nan
+        ),
+    }
 
 
 def _describe(column: Any, categorical: bool) -> tuple[float, float]:
@@ -48,8 +65,16 @@ def _describe(column: Any, categorical: bool) -> tuple[float, float]:
 
 
 def _gower(
-    a: Any, b: Any, categorical: Any, weights: Any, ranges: Any, means: Any, missing: str = "mean"
+    a: Any,
+    b: Any,
+    categorical: Any,
+    weights: Any,
+    ranges: Any,
+    means: Any,
+    missing: str = "mean",
+    unit: float = 1.0,
 ) -> Any:
+    a, b = a * unit, b * unit
     total, counted = 0.0, 0.0
     for is_category in np.unique(categorical):
         own = np.flatnonzero(categorical == is_category)
@@ -62,4 +87,6 @@ def _gower(
     return np.where(counted == 0, np.inf, total / counted)
 
 
-GOWER = Metric.from_formula("gower", _gower, fit=_fit, allow_nan=True, categorical=True)
+GOWER = Metric.from_formula(
+    "gower", _gower, fit=_fit, check_added=check_constants, allow_nan=True, categorical=True
+)

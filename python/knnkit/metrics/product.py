@@ -1,11 +1,10 @@
-"""A matrix product for transforms."""
-
-from typing import Any
+"""Matrix products that have the same bits on every CPU."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _knnkit
+from .._arrays import Floats
 from .._threads import threads
 
 
@@ -33,9 +32,19 @@ def matmul(rows: ArrayLike, matrix: ArrayLike) -> NDArray[np.float64]:
     left, right = np.require(rows, np.float64, ("C", "A")), np.asarray(matrix, np.float64)
     if left.ndim != 2 or right.ndim not in (1, 2) or left.shape[1] != len(right):
         raise ValueError(f"cannot multiply rows of shape {left.shape} by shape {right.shape}")
-    # The inner product's distance is its negative.
-    columns: Any = np.negative(right.reshape(len(right), -1).T, order="C")
-    out = np.empty((len(left), len(columns)))
-    routine = _knnkit.Routine.native("matmul", "inner_product", len(right))
-    _knnkit.pairwise(routine, left, columns, out, threads())
-    return out.reshape(len(left), *right.shape[1:])
+    columns = np.negative(right.reshape(len(right), -1).T, order="C")
+    return _negated_products(left, columns).reshape(len(left), *right.shape[1:])
+
+
+def gram(rows: Floats) -> Floats:
+    """Return ``rows @ rows.T``."""
+    rows = np.ascontiguousarray(rows)
+    return -_negated_products(rows, rows)
+
+
+def _negated_products(left: Floats, right: Floats) -> Floats:
+    """Return ``-left @ right.T``, which holds the distances under the inner product."""
+    out = np.empty((len(left), len(right)))
+    routine = _knnkit.Routine.native("matmul", "inner_product", left.shape[1])
+    _knnkit.pairwise(routine, left, right, out, threads())
+    return out

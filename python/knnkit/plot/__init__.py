@@ -3,7 +3,7 @@
 try:
     import matplotlib  # noqa: F401
 except ImportError as error:
-    raise ImportError("knnkit.plot needs matplotlib: pip install 'knnkit[plot]'") from error
+    raise ImportError("knnkit.plot needs matplotlib: pip install matplotlib") from error
 
 from .curve import k_curve
 from .query import neighborhood

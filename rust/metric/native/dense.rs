@@ -231,16 +231,10 @@ impl Native {
     /// The distance of a pair whose sum is of no use.
     fn alone<T: Real>(&self, query: &[f64], row: &[T]) -> f64 {
         if self.kind == Kind::Haversine {
-            return haversine([query[0], query[1]], [row[0].into(), row[1].into()]);
+            return self.geometry.sphere.arc([query[0], query[1]], [row[0].into(), row[1].into()]);
         }
         let pairs = query.iter().zip(row).enumerate().map(|(at, (&a, &b))| (at, a, b.into()));
         let differ = pairs.clone().fold(false, |differ, (_, a, b)| differ | (a != b));
         if differ { self.rescaled(pairs) } else { 0.0 }
     }
-}
-
-fn haversine(a: [f64; 2], b: [f64; 2]) -> f64 {
-    let (north, east) = (libm::sin((a[0] - b[0]) / 2.0), libm::sin((a[1] - b[1]) / 2.0));
-    let half_chord_squared = north * north + libm::cos(a[0]) * libm::cos(b[0]) * (east * east);
-    2.0 * libm::asin(half_chord_squared.clamp(0.0, 1.0).sqrt())
 }

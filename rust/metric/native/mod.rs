@@ -9,7 +9,7 @@ mod sparse;
 mod terms;
 
 use self::finish::SAFE_SUM;
-use super::{Block, Geometry, Norm, Routine, Scratch, Shape, counts};
+use super::{Block, Geometry, Norm, Routine, Scratch, Shape, Sphere, counts};
 use crate::error::{Result, ensure};
 use crate::simd::*;
 
@@ -100,6 +100,17 @@ impl Native {
             geometry.stretch.push(if in_range { stretch } else { 0.0 });
         }
         Ok(Self { kind, dim, scale, weights, power, least_sum, geometry })
+    }
+
+    /// Gives [`Kind::Haversine`] other units than radians.
+    pub fn on_sphere(mut self, sphere: Sphere) -> Result<Self> {
+        ensure!(
+            self.kind == Kind::Haversine || sphere == Sphere::UNIT,
+            "only haversine has a sphere"
+        );
+        ensure!((1e-100..1e100).contains(&sphere.radius), "radius must be from 1e-100 to 1e100");
+        self.geometry.sphere = sphere;
+        Ok(self)
     }
 
     /// A bound on the relative error of a distance.

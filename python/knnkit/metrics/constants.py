@@ -1,0 +1,33 @@
+"""Refusing added rows that vary in a column for which a metric could learn no unit."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from .._arrays import Floats
+from .._input import Rows, row_blocks
+
+# What a metric's checks return: None, or a row's number and what is wrong with it.
+Refusal: TypeAlias = tuple[int, str] | None
+
+REBUILD = "build the index from more rows at once"
+# Values that are compared at once.
+_BLOCK_VALUES = 1 << 20
+
+
+def check_constants(rows: Rows, constants: Floats | None = None) -> Refusal:
+    """Refuse a row that differs from `constants`.
+
+    That has NaN for a column that varied, and infinity for one that had only missing values.
+    """
+    if constants is None or not (columns := np.flatnonzero(constants == constants)).size:
+        return None
+    for start, block in row_blocks(rows[:, columns], _BLOCK_VALUES):
+        differs = (block != constants[columns]) & (block == block)
+        if differs.any():
+            row, at = np.argwhere(differs)[0].tolist()
+            return start + row, (
+                f"it varies in column {columns[at]}, which never varied in the rows that the "
+                f"metric learned from, and so has no unit; {REBUILD}"
+            )
+    return None
