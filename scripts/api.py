@@ -8,7 +8,7 @@ from typing import Any
 
 import knnkit
 
-MODULES = ("plugins", "plot", "testing", "dask")
+MODULES = ("spatial", "plugins", "plot", "testing", "dask")
 
 
 def signature(name: str, item: Any) -> str:

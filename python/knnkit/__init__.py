@@ -16,37 +16,56 @@ from .weightings import Weighting
 if TYPE_CHECKING:
     from .diagnostics import diagnose
     from .estimators import (
+        BallTree,
+        KDTree,
+        KernelDensity,
         KNeighborsClassifier,
         KNeighborsRegressor,
         KNeighborsSearchCV,
         KNeighborsTransformer,
+        KNNImputer,
+        LocalOutlierFactor,
         NearestNeighbors,
         RadiusNeighborsClassifier,
         RadiusNeighborsRegressor,
         RadiusNeighborsTransformer,
+        kneighbors_graph,
+        radius_neighbors_graph,
     )
 
 # These import scikit-learn, matplotlib or Dask, so they load on first use.
 _LAZY_NAMES = {
+    "BallTree": ".estimators",
+    "KDTree": ".estimators",
+    "KNNImputer": ".estimators",
     "KNeighborsClassifier": ".estimators",
     "KNeighborsRegressor": ".estimators",
     "KNeighborsSearchCV": ".estimators",
     "KNeighborsTransformer": ".estimators",
+    "KernelDensity": ".estimators",
+    "LocalOutlierFactor": ".estimators",
     "NearestNeighbors": ".estimators",
     "RadiusNeighborsClassifier": ".estimators",
     "RadiusNeighborsRegressor": ".estimators",
     "RadiusNeighborsTransformer": ".estimators",
     "diagnose": ".diagnostics",
+    "kneighbors_graph": ".estimators",
+    "radius_neighbors_graph": ".estimators",
 }
-_LAZY_MODULES = ("dask", "plot", "testing")
+_LAZY_MODULES = ("dask", "plot", "spatial", "testing")
 
 __all__ = [
+    "BallTree",
     "DistanceTies",
     "Index",
+    "KDTree",
+    "KNNImputer",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KNeighborsSearchCV",
     "KNeighborsTransformer",
+    "KernelDensity",
+    "LocalOutlierFactor",
     "Metric",
     "NearestNeighbors",
     "Neighbors",
@@ -60,9 +79,11 @@ __all__ = [
     "__version__",
     "diagnose",
     "hookimpl",
+    "kneighbors_graph",
     "matmul",
     "pairwise_distances",
     "plugins",
+    "radius_neighbors_graph",
     "show_config",
 ]
 

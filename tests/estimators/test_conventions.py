@@ -7,19 +7,24 @@ import sys
 
 import knnkit
 import pytest
-from sklearn import neighbors
+from sklearn import impute, neighbors
 from sklearn.utils import estimator_checks
 
 NAMES = [
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KNeighborsTransformer",
+    "KNNImputer",
+    "KernelDensity",
+    "LocalOutlierFactor",
     "NearestNeighbors",
     "RadiusNeighborsClassifier",
     "RadiusNeighborsRegressor",
     "RadiusNeighborsTransformer",
 ]
 VARIANTS = [
+    knnkit.LocalOutlierFactor(novelty=True),
+    knnkit.KNNImputer(add_indicator=True),
     knnkit.KNeighborsClassifier(metric="precomputed"),
     knnkit.KNeighborsRegressor(metric="precomputed"),
     knnkit.KNeighborsClassifier(
@@ -50,14 +55,14 @@ def test_column_names(name):
     options = {"radius": 10} if "Radius" in name else {}
     model = getattr(knnkit, name)(**options)
     estimator_checks.check_dataframe_column_names_consistency(name, model)
-    if "Transformer" in name:
+    if hasattr(model, "transform"):
         estimator_checks.check_transformer_get_feature_names_out_pandas(name, model)
         estimator_checks.check_get_feature_names_out_error(name, model)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_parameters_and_methods_include_scikit_learns(name):
-    ours, theirs = getattr(knnkit, name), getattr(neighbors, name)
+    ours, theirs = getattr(knnkit, name), getattr(impute if "Imputer" in name else neighbors, name)
     assert theirs().get_params().items() <= ours().get_params().items()
     for method, function in inspect.getmembers(theirs, inspect.isfunction):
         if not method.startswith(("_", "set_")):

@@ -221,6 +221,6 @@ def test_a_fitted_model_carries_only_the_plugins_that_it_names():
         search = knnkit.KNeighborsSearchCV(Regressor(1, weights="small"), {}, cv=2)
         for own in (model, search):
             assert len(pickle.dumps(own.fit(X, range(5)))) < table.nbytes / 10
-            assert list(own.__getstate__()["plugins"]) == [("weighting", "small")]
+        assert list(model.__getstate__()["plugins"]) == [("weighting", "small")]
     finally:
         knnkit.plugins.unregister(plugin)

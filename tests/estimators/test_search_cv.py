@@ -407,3 +407,20 @@ def test_it_says_when_the_best_k_is_the_last():
     with warnings.catch_warnings(action="error"):
         search.set_params(scoring=lambda m, X, y: m.n_neighbors == 5).fit(X, Y)
         search.set_params(param_grid={"p": [1, 2]}).fit(X, Y)
+
+
+def test_a_metric_learns_from_each_folds_labels_alone():
+    seen = []
+    metric = knnkit.Metric.from_formula(
+        "learned", lambda a, b: abs(a - b).sum(), fit=lambda X, y: seen.append(y.tolist()) or {}
+    )
+    folds = list(model_selection.KFold(3).split(X))
+    search = Search(Classifier(metric=metric), {"n_neighbors": [1, 3]}, folds).fit(X, pd.Series(Y))
+    assert seen == [Y[train].tolist() for train, _ in folds] + [Y.tolist()]
+    assert search.best_estimator_.effective_metric_params_ == {}
+    knnkit.KNeighborsTransformer(metric=metric).fit_transform(X, TARGET)
+    assert seen[-1] == TARGET.tolist()
+    Classifier(metric=metric, metric_params={"y": TARGET}).fit(X, Y)
+    assert seen[-1] == TARGET.tolist()
+    with pytest.raises(ValueError, match="its metric learns from y"):
+        search.set_params(cv="loo").fit(X, Y)

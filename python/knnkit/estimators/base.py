@@ -5,7 +5,6 @@ longer than a small search. It is called only once something is known to be amis
 and errors that its users expect.
 """
 
-import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -14,14 +13,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .. import plugins
 from .._arrays import Array, Ints
 from .._description import Description
 from .._input import PackedBits, Schema, Table
 from .._messages import whole_number
 from ..index import Precomputed
-from ..metrics import Choice
-from .metric import described, effective, is_precomputed
+from .metric import chosen, effective, is_precomputed
 from .neighborhood import Neighborhood, no_labels
 from .queries import Queries
 from .state import Versioned
@@ -107,10 +104,8 @@ class Estimator(Versioned):
         inputs = tags.input_tags
         inputs.sparse = True
         inputs.pairwise = inputs.positive_only = is_precomputed(self.metric)
-        if not inputs.pairwise:
-            with contextlib.suppress(ValueError, TypeError):  # for `fit` to report
-                metric = described(self.metric, self.metric_params)
-                inputs.allow_nan = Choice.of(*metric, plugins.find_metric).accepts.nan
+        choice = chosen(self.metric, self.metric_params)
+        inputs.allow_nan = choice is not None and choice.accepts.nan
         return tags
 
 
@@ -128,7 +123,7 @@ class NeighborsBase(Estimator):
     recall: float | None = None
     random_state: Any = 0
 
-    def _index_rows(self, X: Any) -> tuple[Neighborhood, dict[str, Any]]:
+    def _index_rows(self, X: Any, y: Any) -> tuple[Neighborhood, dict[str, Any]]:
         """Return the neighbourhood of X, and the fitted attributes that describe its metric."""
         whole_number(self.leaf_size, "leaf_size")
         metric, params = effective(self.metric, self.p, self.metric_params)
@@ -136,6 +131,7 @@ class NeighborsBase(Estimator):
             _held_rows(X),
             metric,
             params,
+            y=y,
             scale=self.scale,
             algorithm=self.algorithm,
             n_jobs=self.n_jobs,
@@ -150,10 +146,10 @@ def _held_rows(X: Any) -> Any:
     if not isinstance(X, Estimator):
         # Ask the class, since a pandas frame has an attribute for each column.
         return np.asarray(X.data) if hasattr(type(X), "query_radius") else X
-    stored = X._queries(None)
+    stored = X._queries(None).with_themselves().table
     if X.center_ is not None:
         raise ValueError(f"X is a {type(X).__name__} that holds only scaled rows; pass the rows")
-    return stored.stored(np.arange(stored.count))
+    return stored
 
 
 def _feature_names(X: Any, names: tuple[str, ...] | None) -> Any:

@@ -1,6 +1,5 @@
 """Error against k, and its elbow."""
 
-import dataclasses
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -60,8 +59,7 @@ def as_error(name: str, is_named: bool, scores: Floats) -> tuple[int, str]:
 
 def training_scores(model: Any, ks: Ints, scorer: Callable[..., Any], metric: str) -> Floats | None:
     """Score a fitted estimator at each k on the rows that it holds, by one search."""
-    rows, queries = np.arange(model.n_samples_fit_), model._queries(None)
-    queries = dataclasses.replace(queries, table=queries.stored(rows))
+    rows, queries = np.arange(model.n_samples_fit_), model._queries(None).with_themselves()
     queries.keep(ks[-1] + 1)
     X, y = queries.table.values, model._labels(rows)
     models = (sharing.voting_by(model, {"n_neighbors": int(k)}) for k in ks)

@@ -66,7 +66,10 @@ index_ : Index
 scale_, center_ : ndarray or None
     What ``scale`` divides each column by, and what it subtracts first. A Minkowski metric
     scales differences instead of rows, and needs no centre.
-effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_, n_samples_fit_
+n_features_in_, feature_names_in_, n_samples_fit_
+    As in scikit-learn."""
+_METRIC_ATTRIBUTES = """\
+effective_metric_, effective_metric_params_
     As in scikit-learn."""
 
 
@@ -83,7 +86,8 @@ def documented(attributes: str = "", **own: str) -> Callable[[T], T]:
             kind, *description = known[name].splitlines()
             lines += [f"{name} : {kind}", *(f"    {line.strip()}" for line in description)]
         lines += ["", "Attributes", "----------", *inspect.cleandoc(attributes).splitlines()]
-        sections = "\n".join([*lines, _ATTRIBUTES])
+        lines += [_ATTRIBUTES, _METRIC_ATTRIBUTES] if hasattr(cls, "p") else [_ATTRIBUTES]
+        sections = "\n".join(lines)
         template = inspect.cleandoc(cls.__doc__ or "")
         cls.__doc__ = template.replace("{parameters and attributes}", sections)
         return cls

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.metrics import DistanceMetric
 
 from .. import plugins
-from ..metrics import Metric
+from ..metrics import Choice, Metric
 
 _ORDERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 
@@ -55,3 +55,13 @@ def described(metric: Any, params: Any) -> tuple[Metric, Any]:
         "mahalanobis": {"VI": matrix},
     }
     return plugins.find_metric(name), own.get(name, {})
+
+
+def chosen(metric: Any, params: Any) -> Choice | None:
+    """Return a metric with its parameters, or None if it is precomputed or `fit` will refuse it."""
+    if is_precomputed(metric):
+        return None
+    try:
+        return Choice.of(*described(metric, params), plugins.find_metric)
+    except (ValueError, TypeError):
+        return None

@@ -34,6 +34,12 @@ def check_distance(value: Any, name: str, allow_negative: bool) -> None:
         raise ValueError(f"{name} must be 0 or more, not {value}")
 
 
+def per_query(found: RaggedNeighbors, values: Array) -> Array:
+    """Split a result's distances or indices into an array of objects, with one for each query."""
+    spans = itertools.pairwise(found.offsets.tolist())
+    return np.fromiter((values[start:stop] for start, stop in spans), object, len(found))
+
+
 def _graph(offsets: Ints, distances: Floats, indices: Ints, mode: str, columns: int) -> Any:
     arrays = get_config().get("sparse_interface") == "sparray"
     kind = scipy.sparse.csr_array if arrays else scipy.sparse.csr_matrix
@@ -149,13 +155,8 @@ class RadiusNeighborsMixin(Estimator):
             An array for each query.
         """
         found = self._search_radius(X, radius)
-
-        def split(values: Array) -> Array:
-            spans = itertools.pairwise(found.offsets.tolist())
-            return np.fromiter((values[start:stop] for start, stop in spans), object, len(found))
-
-        indices = split(found.indices)
-        return (split(found.distances), indices) if return_distance else indices
+        indices = per_query(found, found.indices)
+        return (per_query(found, found.distances), indices) if return_distance else indices
 
     def radius_neighbors_graph(
         self,

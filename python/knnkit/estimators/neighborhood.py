@@ -19,7 +19,7 @@ from ..metrics import Choice
 from ..ties import DistanceTies
 from ..voting import Ballots
 from ..weightings import Weighting
-from . import scaling
+from . import scaling, targets
 from .duplicates import Duplicates
 from .metric import described, is_precomputed
 from .queries import Block, Queries, Width
@@ -84,13 +84,14 @@ class Neighborhood:
         metric: Any,
         metric_params: Mapping[str, Any] | None = None,
         *,
+        y: Any = None,
         scale: str | None = None,
         algorithm: str = "auto",
         n_jobs: int | None = None,
         recall: float | None = None,
         random_state: Any = 0,
     ) -> Self:
-        """Read, scale and index the rows. The options are the estimators' parameters."""
+        """Read, scale and index the rows. Only a metric that learns from labels reads `y`."""
         seed = seed_of(random_state)
         if is_precomputed(metric):
             accepts = Accepts("metric 'precomputed'")
@@ -102,6 +103,9 @@ class Neighborhood:
         choice = Choice.of(*described(metric, metric_params), plugins.find_metric)
         table = _training_table(X, choice.accepts)
         table, params, center, spread = scaling.apply(scale, table, choice)
+        if y is not None and choice.takes_labels:
+            params = {"y": targets.read(y, table.shape[0]), **params}
+        params = {**params, "y": choice.labels} if choice.labels is not None else params
         build = functools.partial(
             Index, table, choice.metric, params, n_jobs=n_jobs, recall=recall, random_state=seed
         )
@@ -145,12 +149,17 @@ class Neighborhood:
         if params is not None and not isinstance(params, Mapping):
             raise TypeError(f"weight_params must be a dict, not {type(params).__name__}")
         weighting.check(params or {})
-        if self.can_be_negative and not weighting.allow_negative:
-            raise ValueError(
-                f"{weighting.label} needs distances of 0 or more, and {self.accepts.label} can "
-                "be negative; use weights='uniform', or another metric"
-            )
+        if not weighting.allow_negative:
+            self.refuse_negative(weighting.label, "use weights='uniform', or another metric")
         return Weights(weighting, params or {})
+
+    def refuse_negative(self, what: str, remedy: str = "use another metric") -> None:
+        """Refuse a metric that can be negative, on behalf of `what`."""
+        if self.can_be_negative:
+            raise ValueError(
+                f"{what} needs distances of 0 or more, and {self.accepts.label} can be negative; "
+                f"{remedy}"
+            )
 
     def votes(
         self,

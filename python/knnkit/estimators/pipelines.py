@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from .._input import Table, is_sparse
+from .metric import chosen
 
 # How far two fits of one step may differ by rounding, as when threads add in another order.
 _NOISE = 1e-5
@@ -54,6 +55,10 @@ def check_blind_to_y(model: Any, X: Any, y: Any) -> None:
 
     scikit-learn's tags do not say whether a step reads y, so each is fitted with and without it.
     """
+    last = last_step(model)[1]
+    choice = chosen(last.metric, last.metric_params)
+    if choice is not None and choice.takes_labels:
+        raise _would_cheat("its metric learns from y")
     for name, step in _earlier_steps(model):
         resamples = hasattr(step, "fit_resample")
         try:
@@ -61,12 +66,15 @@ def check_blind_to_y(model: Any, X: Any, y: Any) -> None:
         except Exception:
             return  # the fit itself will fail, and is scored or reported as any other
         if resamples or not _is_the_same_without_y(step, X, output):
-            raise ValueError(
-                f"cv='loo' fits the model once, on all the rows, but step {name!r} "
-                f"{'resamples them' if resamples else 'learns from y'}, so the score would be "
-                "wrong; use folds, such as cv=10, or cv=LeaveOneOut() to fit once for each row"
-            )
+            raise _would_cheat(f"step {name!r} {'resamples' if resamples else 'learns from y'}")
         X = output
+
+
+def _would_cheat(reason: str) -> ValueError:
+    return ValueError(
+        f"cv='loo' fits the model once, on all the rows, but {reason}, so the score would be "
+        "wrong; use folds, such as cv=10, or cv=LeaveOneOut() to fit once for each row"
+    )
 
 
 def _fit_transform(step: Any, X: Any, y: Any) -> Any:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from ..ties import DistanceTies
 from ..voting import Ballots
 from .duplicates import FEW_TIES, SHORTLISTS, Duplicates
 from .seeds import seeds_of
+
+T = TypeVar("T")
 
 # Neighbours that one search may return: more makes fuller batches, and takes 16 bytes each.
 _SEARCHED = 1 << 21
@@ -70,6 +72,10 @@ class Queries:
         values = index.matrix[rows] if isinstance(index, Precomputed) else index.rows(rows)
         return Table.of(values, "X", text=True)
 
+    def with_themselves(self) -> "Queries":
+        """Return the stored rows as queries that do not leave themselves out."""
+        return dataclasses.replace(self, table=self.stored(np.arange(self.count)))
+
     def _rows(self, where: Ints) -> Table:
         table, start = self.table, int(where[0])
         if table is None:
@@ -79,10 +85,18 @@ class Queries:
         values = table.values[where]
         return dataclasses.replace(table, values=values, shape=values.shape)
 
-    def _ask(self, search: Callable[..., Any], where: Ints, *request: Any) -> Any:
+    def ask(self, search: Callable[..., T], where: Ints, *request: Any) -> T:
+        """Call a search method of the index on the queries that `where` names, ascending."""
         if len(where) == self.count:
             return search(self.table, *request)
-        return search(self._rows(where), *request, exclude=where if self.table is None else None)
+        try:
+            return search(
+                self._rows(where), *request, exclude=where if self.table is None else None
+            )
+        except (ValueError, TypeError):
+            if self.table is not None:  # have a bad value reported by its row in the whole table
+                self.index.count_radius(self.table, 0)
+            raise
 
     def seeds(self, where: Ints, chosen: Ints) -> Seeds:
         """Return the random numbers of the queries ``where[chosen]``."""
@@ -103,8 +117,8 @@ class Queries:
         if k > self.available:
             raise ValueError(
                 f"Expected n_neighbors {'<' if self.table is None else '<='} n_samples_fit, but "
-                f"n_neighbors = {k}, n_samples_fit = {len(self.index)}; ask for fewer "
-                "neighbours, or fit on more rows"
+                f"n_neighbors = {k}, n_samples_fit = {len(self.index)}, n_samples = {self.count}; "
+                "ask for fewer neighbours, or fit on more rows"
             )
 
     def search(self, k: int, policy: DistanceTies, label: Callable[[Ints], Array]) -> Neighbors:
@@ -129,7 +143,7 @@ class Queries:
         step = _SEARCHED // wanted or 1
         for start in range(0, self.count, step):
             where = np.arange(start, min(start + step, self.count))
-            yield where, self._ask(self.index.search, where, wanted)
+            yield where, self.ask(self.index.search, where, wanted)
 
     def nearest(
         self,
@@ -218,13 +232,7 @@ class Queries:
     def _search_radius(self, where: Ints, radii: float | Floats, allow: Any) -> RaggedNeighbors:
         if allow is not None:  # a row that stands for its duplicates must not leave itself out
             return self.index.search_radius(self._rows(where), radii, allow=allow)
-        try:
-            found: RaggedNeighbors = self._ask(self.index.search_radius, where, radii)
-        except (ValueError, TypeError):
-            if len(where) < self.count:  # have a bad value reported by its row in the whole table
-                self.index.count_radius(self.table, 0)
-            raise
-        return found
+        return self.ask(self.index.search_radius, where, radii)
 
 
 def _blocks(where: Ints, found: RaggedNeighbors, width: Width) -> Iterator[Block]:

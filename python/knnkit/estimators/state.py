@@ -33,18 +33,13 @@ class Versioned(BaseEstimator):
 
     def _plugins_to_carry(self) -> dict[tuple[str, str], bytes]:
         """Return the plugins of this script that another process may need to know by name."""
-        carried = plugins.carried()
         if self in _CLONES and not any(name.endswith("_") for name in vars(self)):
-            return carried
-        named = _strings([value for name, value in vars(self).items() if name[0] != "_"])
-        return {key: pickled for key, pickled in carried.items() if key[1] in named}
+            return plugins.carried()
+        # A search's own estimator, and the best one, carry theirs.
+        return plugins.carried({name: own for name, own in vars(self).items() if name[0] != "_"})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["version"] > VERSION:
-            raise ValueError(
-                f"this {type(self).__name__} was pickled in format {state['version']}, and this "
-                f"knnkit reads up to {VERSION}; upgrade knnkit"
-            )
+        check_version(self, state)
         plugins.adopt(state["plugins"])
         attributes = dict(state["attributes"])
         if state["version"] == 1 and "index_" in attributes:
@@ -55,15 +50,13 @@ class Versioned(BaseEstimator):
         self.__dict__.update(attributes)
 
 
-def _strings(value: Any) -> set[str]:
-    """Return the strings in a parameter, which may be a grid or another estimator."""
-    if hasattr(type(value), "get_params"):
-        value = value.get_params(deep=False)
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        return set().union(*map(_strings, value))
-    return {value} if isinstance(value, str) else set()
+def check_version(subject: object, state: dict[str, Any]) -> None:
+    """Refuse the state of a later release."""
+    if state["version"] > VERSION:
+        raise ValueError(
+            f"this {type(subject).__name__} was pickled in format {state['version']}, and this "
+            f"knnkit reads up to {VERSION}; upgrade knnkit"
+        )
 
 
 def _neighborhood_of_format_1(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class Supervised(MultiOutputMixin, NeighborsBase, abc.ABC):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        neighborhood, fitted = self._index_rows(X)
+        neighborhood, fitted = self._index_rows(X, y)
         rows = len(neighborhood.index)
         learned = self._learn(targets.read(y, rows, keep_sparse=True))
         neighborhood.vote_weight = targets.row_weights(vote_weight, "vote_weight", rows)

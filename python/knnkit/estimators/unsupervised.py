@@ -22,10 +22,10 @@ class _Unsupervised(NeighborsBase):
         ----------
         X : array_like
             Anything that `Index` takes, or a square matrix of precomputed distances.
-        y : None
-            Ignored.
+        y : array_like, optional
+            Used only by a metric that learns from labels.
         """
-        neighborhood, fitted = self._index_rows(X)
+        neighborhood, fitted = self._index_rows(X, y)
         self._adopt(X, neighborhood, **fitted)
         return self
 
