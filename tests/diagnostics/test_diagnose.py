@@ -241,8 +241,7 @@ def test_a_mixed_table_with_missing_values(rng):
     birds["ring"] = rng.choice(["red", "green", "blue"], len(birds))
     species = birds.pop("species")
     assert knnkit.diagnose(birds, species, "gower")["irrelevant"].columns == ["ring"]
-    with pytest.raises(ValueError, match=r"'island'.*gower"):
-        knnkit.diagnose(birds, species)
+    assert knnkit.diagnose(birds, species)["unusable"].columns == list(birds)
 
 
 def test_wide_sparse_rows_say_what_was_not_checked(rng):
@@ -307,7 +306,7 @@ def test_the_report_is_a_repeatable_value():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"X": [[0, 1], [np.nan, 1]]}, "row 1, column 0 of X is NaN"),
+        ({"X": scipy.sparse.csr_array([[0, 1], [np.nan, 1]])}, "row 1, column 0 of X is NaN"),
         ({"X": np.empty((0, 2))}, "empty"),
         ({"X": [0, 1]}, "must be 2-D"),
         ({"y": [0]}, "y has length 1"),

@@ -46,7 +46,7 @@ class Frame(abc.ABC):
         """Return columns of plain numbers in a type that they share."""
 
     @abc.abstractmethod
-    def _column(self, number: int) -> Column | Times:
+    def column(self, number: int) -> Column | Times:
         """Return any column exactly."""
 
     @abc.abstractmethod
@@ -93,12 +93,12 @@ class Frame(abc.ABC):
             numbers = [number for number, kind in enumerate(kinds) if kind in family]
             block = self._exact_block(numbers)
             if block is None:
-                parts += [(number, self._column(number)) for number in numbers]
+                parts += [(number, self.column(number)) for number in numbers]
             elif len(numbers) == len(kinds):
                 return Columns(block, {}, {})
             else:
                 parts.append((numbers, Column(block)))
-        parts += [(number, self._column(number)) for number, k in enumerate(kinds) if k == "O"]
+        parts += [(number, self.column(number)) for number, k in enumerate(kinds) if k == "O"]
         return columns.side_by_side(parts, self.shape, text)
 
     def _exact_block(self, numbers: list[int]) -> Array | None:
@@ -147,7 +147,7 @@ class _Pandas(Frame):
         starts = np.cumsum([0, *map(len, rows)])
         return csc_array((np.concatenate(values), np.concatenate(rows), starts), self.shape)
 
-    def _column(self, number: int) -> Column | Times:
+    def column(self, number: int) -> Column | Times:
         dtype, array = self.types[number], self.frame.iloc[:, number].array
         if dtype.kind == "c":
             raise columns.unsupported(self._name(number), dtype)
@@ -229,5 +229,5 @@ class _Columnar(Frame):
             return None
         return np.asarray(self.frame.get_column(self.names[0]).to_numpy())
 
-    def _column(self, number: int) -> Column | Times:
+    def column(self, number: int) -> Column | Times:
         return self._from_narwhals(self.frame.get_column(self.names[number]), number)

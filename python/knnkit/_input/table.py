@@ -108,6 +108,18 @@ class Table:
         """Name a cell."""
         return f"row {self.first + row}, {self.column(column)} of {self.what}"
 
+    def select(self, columns: list[int]) -> "Table":
+        """Return some columns of a dense table."""
+        places = list(enumerate(columns))
+        return Table(
+            self.what,
+            self.values[:, columns],
+            (self.shape[0], len(columns)),
+            self.names and tuple(self.names[old] for old in columns),
+            categories={new: self.categories[old] for new, old in places if old in self.categories},
+            times={new: self.times[old] for new, old in places if old in self.times},
+        )
+
     def part(self, start: int, stop: int) -> "Table":
         """Return some consecutive rows."""
         if start == 0 and stop >= self.shape[0]:

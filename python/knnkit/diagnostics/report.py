@@ -1,9 +1,9 @@
 """What `diagnose` returns."""
 
 import dataclasses
+import html
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from .._messages import unknown
 
@@ -16,7 +16,7 @@ class CannotCheck(Exception):
     """A check does not apply to this data. The message says why."""
 
 
-def listed(items: Sequence[Any]) -> str:
+def listed(items: Sequence[object]) -> str:
     """Name the first few items."""
     named = [*map(repr, items[:_NAMED])]
     named += [f"{len(items) - _NAMED:,} more"] if len(items) > _NAMED else []
@@ -29,13 +29,29 @@ def _wrapped(text: str, indent: str = "") -> str:
     )
 
 
+def _element(tag: str, text: str) -> str:
+    return f'<{tag} style="text-align: left">{html.escape(text)}</{tag}>'
+
+
+def _html(title: str, findings: "Sequence[Finding]", notes: Sequence[str]) -> str:
+    """Return a table of findings, in which no text is read as markup or as mathematics."""
+    rows = [("th", "Check", "Problem", "What to do")] if findings else []
+    rows += [("td", finding.check, finding.problem, finding.advice) for finding in findings]
+    cells = ("".join(_element(tag, text) for text in texts) for tag, *texts in rows)
+    table = f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>" if rows else ""
+    body = [_element("p", title) if title else "", table, *(_element("p", note) for note in notes)]
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(body)}</div>'
+
+
 @dataclasses.dataclass(frozen=True)
 class Finding:
     """One problem, and what to do about it.
 
     Attributes
     ----------
-    check : {"scale", "concentration", "irrelevant", "conflicts", "imbalance", "ties"}
+    check : str
+        ``"unusable"``, ``"text"``, ``"dates"``, ``"identifiers"``, ``"scale"``,
+        ``"concentration"``, ``"irrelevant"``, ``"conflicts"``, ``"imbalance"`` or ``"ties"``.
     problem, advice : str
     value : float
         The check's measure of the problem. Larger is worse.
@@ -49,11 +65,14 @@ class Finding:
     problem: str
     advice: str
     value: float
-    columns: list[Any] = dataclasses.field(default_factory=list)
+    columns: list[object] = dataclasses.field(default_factory=list)
     rows: list[int] = dataclasses.field(default_factory=list, repr=False)
 
     def __str__(self) -> str:
         return f"{_wrapped(f'[{self.check}] {self.problem}')}\n{_wrapped(self.advice, '  -> ')}"
+
+    def _repr_html_(self) -> str:
+        return _html("", [self], [])
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -95,10 +114,19 @@ class Diagnosis:
             raise KeyError(unknown("finding", check, found))
         return found[check]
 
-    def __repr__(self) -> str:
+    def _title(self) -> str:
         count = {0: "no problems", 1: "1 problem"}.get(len(self), f"{len(self)} problems")
-        notes = [
-            _wrapped(f"Not checked: {check}, as {why}.") for check, why in self.skipped.items()
-        ]
-        parts = [f"{self.subject}: {count} found", *map(str, self), "\n".join(notes)]
+        return f"{self.subject}: {count} found"
+
+    def _notes(self) -> list[str]:
+        checks: dict[str, list[str]] = {}
+        for check, why in self.skipped.items():
+            checks.setdefault(why, []).append(check)
+        return [f"Not checked: {', '.join(names)}, as {why}." for why, names in checks.items()]
+
+    def __repr__(self) -> str:
+        parts = [self._title(), *map(str, self), "\n".join(map(_wrapped, self._notes()))]
         return "\n\n".join(filter(None, parts))
+
+    def _repr_html_(self) -> str:
+        return _html(self._title(), self.findings, self._notes())

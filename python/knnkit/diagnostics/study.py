@@ -2,16 +2,16 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 
-from .._arrays import Ints
+from .._arrays import Flags, Ints
 from .._input import Schema, Table, is_sparse
 from ..estimators import scaling
 from ..index import Index, Neighbors
 from ..metrics import Choice, routes
 from .report import CannotCheck
+from .survey import Survey
 from .target import Target
 
 # Rows whose neighbours are found: a share of them is then known to about two points in a hundred.
@@ -33,12 +33,10 @@ class Study:
     """Checked rows and targets, an index of as many rows as is quick, and some queries in it."""
 
     def __init__(
-        self, X: Any, y: Any, task: str | None, choice: Choice, scale: str | None, k: int
+        self, survey: Survey, target: Target | None, choice: Choice, scale: str | None, k: int
     ) -> None:
-        table = Table.of(X, "X", text=choice.accepts.text).filled()
-        self.target = None if y is None else Target.of(y, table.shape[0], task)
-        # A table has its names as text, but pandas allows any.
-        self._names = X.columns.tolist() if table.names and hasattr(X, "iloc") else table.names
+        table, self._names = survey.usable()
+        self.target = target
         self.choice, self.scale, self.k = choice, scale, k
         self.count, self.dim = table.shape
         self.schema = Schema.of(table, choice.accepts)
@@ -71,10 +69,10 @@ class Study:
             raise CannotCheck(f"k={self.k} needs at least {self.k + 2} rows")
         return self.search(self.queries, min(self.k + 1, len(self.index) - 1))
 
-    def search(self, queries: Ints, k: int, allow: Any = None) -> Neighbors:
+    def search(self, queries: Ints, k: int, allow: Flags | None = None) -> Neighbors:
         """Find the neighbours of rows of the index, other than themselves."""
         return self.index.search(self.index.rows(queries), k, allow=allow, exclude=queries[:, None])
 
-    def names(self, columns: Any) -> list[Any]:
+    def names(self, columns: Ints) -> list[object]:
         """Return columns as the user knows them."""
-        return [self._names[at] if self._names else int(at) for at in columns]
+        return [self._names[at] for at in columns]
