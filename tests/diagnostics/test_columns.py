@@ -68,6 +68,16 @@ def test_declared_codes_are_not_misread(customers):
     assert "text" not in knnkit.diagnose(X, metric="hamming")
 
 
+@pytest.mark.parametrize(
+    "other", ["orl\u00e9ans", "Orl\u00e9ans ", "Orle\u0301ans", "Orl\u00e9ans."]
+)
+def test_two_spellings_of_a_category(other):
+    X = pd.DataFrame({"town": ["Orl\u00e9ans", "Ayr", other], "grade": ["a", "A", "b"]})
+    finding = knnkit.diagnose(X, metric="gower")["spellings"]
+    assert finding.columns == ["town"]
+    assert repr(other) in finding.problem
+
+
 def test_checks_wait_if_the_metric_needs_every_column():
     report = knnkit.diagnose([[np.nan, 1, np.nan], [2, 3, 4]], metric_params={"w": [1, 2, 3]})
     assert report["unusable"].columns == [0, 2]

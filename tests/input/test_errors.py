@@ -22,6 +22,7 @@ BAD_ROWS = [
     (spoiled(2**60 + 1, np.int64), "row 4, column 1 of . is 1152921504606846977.*astype"),
     (spoiled(2**64 - 1, np.uint64), "row 4, column 1 of .*exactly"),
     ([[1, 2, 3], [1, 10**400, 3]], "row 1, column 1 of .*exactly"),
+    ([[1, 2, 3], [1, "?", 3]], r"row 1, column 1 of . is text \('\?'\).*to_numeric"),
     ([[1, 2, 3], [1, "two", 3]], r"row 1, column 1 of . is text \('two'\).*gower"),
     ([[1, 2, 3], [1, {}, 3]], r"row 1, column 1 of . is \{\}"),
     ([[1, 2, 3], [1, 2, 3], [1, 2]], "ragged: row 2 has length 2"),

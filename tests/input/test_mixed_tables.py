@@ -47,6 +47,8 @@ def test_text_among_numbers_is_refused(make, cell, repeats):
         ([1, 2, "3"], 2, "numbers"),
         (["1,5", "2,25", "-3,0"], 0, "numbers"),
         (["1.234,50 €", "(12,00 €)"], 0, "numbers"),
+        (["37.6 mm", "40mm", "5 g"], 0, "numbers"),
+        (["3750g", "21 \u00b0C"], 0, "numbers"),
         ([b"1", b"2", b"x"], 2, "numbers"),
         (["0"] * 9 + ["low", "high"], 9, "numbers"),
         (["none"] * 9 + ["7", "8"], 0, "numbers"),
@@ -63,10 +65,33 @@ def test_the_first_cell_at_fault_is_named(cells, row, holds):
 
 @pytest.mark.parametrize(
     "cells",
-    [["red", "blue", "7"], ["1st", "2nd", "3rd"], ["18-25", "26-35", "65+"], ["?", "", "a"]],
+    [
+        ["red", "blue", "7"],
+        ["1st", "2nd", "3rd"],
+        ["3G", "4G", "5G"],
+        ["18-25", "26-35", "65+"],
+        ["?", "", "a"],
+    ],
 )
 def test_words_are_categories(cells):
     assert gower([[cells[0]]], [[cell] for cell in cells]).tolist() == [[0, 1, 1]]
+
+
+def test_any_metric_names_the_cell_that_is_no_number():
+    X = pd.read_csv(io.StringIO("mass\n100\n101\n?\n900"))
+    for call in (Index, Index([[1.0]]).add, Index([[1.0], [2.0]], "gower").add):
+        with pytest.raises(
+            ValueError, match=r"row 2, column 'mass' of X is text \('\?'\).*na_values"
+        ):
+            call(X)
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+@pytest.mark.parametrize("metric", ["gower", "hamming", "euclidean"])
+def test_lines_that_were_not_split_are_refused(separator, metric):
+    X = pd.read_csv(io.StringIO("kind,mass\nant,1\nbee,2".replace(",", separator)))
+    with pytest.raises(ValueError, match=r"whole lines of a file; read it with sep="):
+        Index(X, metric)
 
 
 @pytest.mark.parametrize("make", [lambda X: X, pl.from_pandas, pa.table])
@@ -87,7 +112,7 @@ def test_a_file_that_parses_as_another_type_is_refused(read, metric, params):
         with pytest.raises(ValueError, match=r"row 0, column 'zip'.* is 10002, .*have text there"):
             call(numbers)
     assert index.search(pd.DataFrame({"zip": ["10002"]}), 1).indices.tolist() == [[1]]
-    with pytest.raises(ValueError, match=r"'10001'.*have numbers there"):
+    with pytest.raises(ValueError, match=r"'K1A'.*have numbers there"):
         Index(numbers, metric, params).search(texts, 1)
 
 

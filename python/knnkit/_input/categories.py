@@ -9,6 +9,7 @@ import numpy as np
 
 from .._arrays import Array
 from .table import Table
+from .text import misread
 
 Category: TypeAlias = str | int | float
 
@@ -119,12 +120,16 @@ def _narrowed(codes: Array) -> Array:
     return codes.astype(np.uint8) if codes.max(initial=0) < 256 else codes
 
 
-def as_numbers(table: Table, column: int, remedy: str) -> Array:
-    """Return a column whose categories must be numbers. `remedy` ends the message if not."""
+def as_numbers(table: Table, column: int, reason: str, remedy: str) -> Array:
+    """Return a column whose categories must be numbers. If not, give the reason and the remedy."""
+    has_text = any(isinstance(item, str | bytes) for item in table.categories[column])
+    if has_text and (found := misread(table, column)) and found.holds == "numbers":
+        cell = table.place(found.row, column)
+        raise ValueError(f"{cell} is text ({found.cell!r}), but {reason}; {found.remedy}")
 
     def convert(item: object) -> float | str:
         if not isinstance(item, numbers.Real | np.bool_ | None):
-            return f"is text ({item!r}), but {remedy}"
+            return f"is text ({item!r}), but {reason}; {remedy}"
         if isinstance(item, numbers.Integral):
             whole = int(item)
             return whole if whole.bit_length() < 1024 and float(whole) == whole else inexact(whole)

@@ -74,6 +74,7 @@ class Schema:
             raise ValueError(f"{table.what} has no columns (shape {table.shape}); it needs one")
         if table.labels:
             labels.check_order(table.labels, labels.numbered(dim), table.what)
+        text.check_split(table)
         dtype = "bool" if isinstance(values, PackedBits) else values.dtype.name
         packs = accepts.bits == "always" or (accepts.bits == "booleans" and dtype == "bool")
         # A frame is a mixed table even if its columns are sparse.
@@ -242,18 +243,12 @@ class Schema:
 
     def _recoded(self, table: Table, *, grow: bool) -> Array:
         """Return dense values with their categories as the stored rows have them."""
-        remedy = (
-            "the stored rows have numbers there"
-            if self.accepts.text
-            else f"{self.accepts.label} needs numbers; encode or drop the column, or use "
-            "metric='gower' for a mixed table or 'hamming' for categories"
-        )
         columns = {}
         for at in range(self.dim) if self.from_strings else sorted(table.categories):
             if self.from_strings:
                 columns[at] = categories.as_letters(table, at)
             elif at not in self.vocabularies:
-                columns[at] = categories.as_numbers(table, at, remedy)
+                columns[at] = self._as_numbers(table, at)
         for at, vocabulary in self.vocabularies.items():
             columns[at] = vocabulary.encode(table, at, grow=grow)
         dtype = np.result_type(*{column.dtype for column in columns.values()})
@@ -264,6 +259,17 @@ class Schema:
         for at, column in columns.items():
             values[:, at] = column
         return values
+
+    def _as_numbers(self, table: Table, column: int) -> Array:
+        if self.accepts.text:
+            reason, remedy = "the stored rows have numbers there", "convert the column"
+        else:
+            reason = f"{self.accepts.label} needs numbers"
+            remedy = (
+                "encode or drop the column, or use metric='gower' for a mixed table or 'hamming' "
+                "for categories"
+            )
+        return categories.as_numbers(table, column, reason, remedy)
 
     def _sparse(self, table: Table, own: bool) -> Rows:
         matrix = table.values
@@ -368,7 +374,7 @@ def _vocabularies(table: Table, accepts: Accepts) -> dict[int, Vocabulary]:
         elif misread := text.misread(table, at):
             name = table.names[at] if table.names else at
             raise ValueError(
-                f"{table.place(misread.row, at)} is the text {misread.cell!r}, in a column that is "
+                f"{table.place(misread.row, at)} is text ({misread.cell!r}) in a column that is "
                 f"mostly {misread.holds}; {misread.remedy}. If it does hold categories, pass "
                 f"metric_params={{'categorical': [{name!r}]}}"
             )

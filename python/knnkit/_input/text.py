@@ -10,12 +10,17 @@ import numpy as np
 from .table import Table
 
 _CURRENCY = r"(?:[$\u00a2-\u00a5\u20a0-\u20bf]|[A-Z]{1,2}\$|USD|EUR|GBP|CHF|JPY)"
+_UNIT = (
+    r"[kcm\u00b5\u03bcn]?m[23\u00b2\u00b3]?|[km\u00b5\u03bc]g|[mcd]l|[kmgt]b|[kmg]?hz|k?wh?|k?cal|cc|hp"
+    r"|lbs?|oz|ft|in|mi|mph|km/h|m/s|ms|secs?|mins?|hrs?|yrs?|(?:hour|day|week|month|year)s?"
+    r"|\u00b0[cf]?|(?<!^\d)[ghklstv]"  # "4G" is more likely a name than 4 grams
+)
 _SIGN = r"[-+\u2212]"
-# A number as people and spreadsheets write it: "3,750", "(1 200,50 €)", "45%", "<0.5", "'12".
+# A number as people and spreadsheets write it: "3,750", "(1 200,50 €)", "45%", "<0.5", "12 kg".
 _NUMBER = (
     rf"['=\"]*[<>~]?\(?{_SIGN}?(?:{_CURRENCY}\s?)?{_SIGN}?"
     r"(?:\d+(?:[,.'\u2019_\s]\d{2,3})*(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
-    rf"(?:\s?(?:%|{_CURRENCY}))?[-)\"]?"
+    rf"(?:\s?(?:%|{_CURRENCY}|{_UNIT}))?[-)\"]?"
 )
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = (
@@ -63,6 +68,18 @@ def misread(table: Table, column: int) -> Misread | None:
             row = int(suspicion[places].argmax())
             return Misread(holds, row, items[places[row]]) if suspicion[places[row]] else None
     return None
+
+
+def check_split(table: Table) -> None:
+    """Refuse a frame whose only column holds whole lines of a file."""
+    if table.shape[1] != 1 or not table.names or not table.categories:
+        return
+    for separator in ";\t|":
+        if separator in table.names[0] and any(separator in str(x) for x in table.categories[0]):
+            raise ValueError(
+                f"the only column of {table.what}, {table.names[0]!r}, holds whole lines of a "
+                f"file; read it with sep={separator!r}"
+            )
 
 
 def _looks_like(item: object) -> str:

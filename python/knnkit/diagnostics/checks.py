@@ -7,7 +7,7 @@ from .. import plugins
 from .._messages import unknown, whole_number
 from ..estimators.metric import described, is_precomputed
 from ..metrics import Choice
-from .columns import dates, identifiers, text, unusable
+from .columns import dates, identifiers, spellings, text, unusable
 from .distances import concentration, scale, ties
 from .labels import conflicts, imbalance
 from .relevance import irrelevant
@@ -16,7 +16,7 @@ from .study import Study
 from .survey import Survey
 from .target import TASKS, Target
 
-_COLUMN_CHECKS = (unusable, text, dates, identifiers)
+_COLUMN_CHECKS = (unusable, text, spellings, dates, identifiers)
 _ROW_CHECKS = (scale, concentration, irrelevant, conflicts, imbalance, ties)
 
 

@@ -1,6 +1,7 @@
 """Checks on what single columns hold."""
 
 import re
+import unicodedata
 
 import numpy as np
 
@@ -55,6 +56,32 @@ def text(survey: Survey) -> Finding | None:
         f"For each column, {next(iter(found.values())).remedy}. If it holds codes, give it a "
         "categorical type.",
     )
+
+
+def spellings(survey: Survey) -> Finding | None:
+    """Find categories that differ only in case, spaces, a final full stop or Unicode form."""
+    pairs = {at: _same_word(items) for at, items in sorted(survey.table.categories.items())}
+    if not (columns := [at for at, pair in pairs.items() if pair]):
+        return None
+    cells = (f"{survey.names[at]!r} has {listed(pairs[at])}" for at in columns)
+    return _finding(
+        survey,
+        "spellings",
+        columns,
+        f"One category may be spelt in two ways, which count as different: {', '.join(cells)}.",
+        "If they mean the same, make them equal, as with str.strip() and str.casefold().",
+    )
+
+
+def _same_word(items: list[object]) -> list[str]:
+    """Return the first two spellings of one word, if there are any. Single letters are codes."""
+    seen: dict[str, str] = {}
+    for item in items:
+        if isinstance(item, str):
+            word = unicodedata.normalize("NFKC", item).strip().removesuffix(".").casefold()
+            if len(word) > 1 and seen.setdefault(word, item) != item:
+                return [seen[word], item]
+    return []
 
 
 def dates(survey: Survey) -> Finding | None:

@@ -50,7 +50,7 @@ class Finding:
     Attributes
     ----------
     check : str
-        ``"unusable"``, ``"text"``, ``"dates"``, ``"identifiers"``, ``"scale"``,
+        ``"unusable"``, ``"text"``, ``"spellings"``, ``"dates"``, ``"identifiers"``, ``"scale"``,
         ``"concentration"``, ``"irrelevant"``, ``"conflicts"``, ``"imbalance"`` or ``"ties"``.
     problem, advice : str
     value : float
