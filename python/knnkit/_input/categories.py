@@ -1,9 +1,11 @@
 """Categories as stored numbers, equal exactly where the categories are."""
 
+import bisect
 import dataclasses
+import itertools
 import numbers
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from .table import Table
 from .text import misread
 
 Category: TypeAlias = str | int | float
+_PLAIN_TYPES = {str, int, float, bool, type(None)}
 
 
 def plain(category: object) -> Category:
@@ -24,57 +27,62 @@ def plain(category: object) -> Category:
 
 @dataclasses.dataclass(eq=False)
 class Vocabulary:
-    """The categories of one column, by code.
+    """The categories of one column, and their codes in ascending order.
 
     A code never changes and is never used twice, so a vocabulary may grow while other threads read
     it. An ordered one does not grow: its codes are the ranks of its levels.
     """
 
-    categories: dict[int, Category] = dataclasses.field(default_factory=dict)
+    categories: list[Category] = dataclasses.field(default_factory=list)
+    codes: list[int] = dataclasses.field(default_factory=list)
     issued: int = 0  # the next code, which meanwhile stands for every unseen category
     ordered: bool = False
 
     def __post_init__(self) -> None:
-        self._codes = {category: code for code, category in self.categories.items()}
-        self._texts = _count_texts(self._codes)
+        self._lookup: dict[object, int] = dict(zip(self.categories, self.codes, strict=True))
+        self._texts = _count_texts(self.categories)
 
     @classmethod
-    def of_levels(cls, levels: Iterable[object]) -> "Vocabulary":
+    def of_levels(cls, levels: list[object]) -> "Vocabulary":
         """Return the vocabulary of an ordered column."""
-        categories = dict(enumerate(map(plain, levels)))
-        return cls(categories, len(categories), ordered=True)
+        return cls([*map(plain, levels)], [*range(len(levels))], len(levels), ordered=True)
 
     def encode(self, table: Table, column: int, *, grow: bool) -> Array:
         """Return a column's codes, with NaN for missing values. With `grow`, learn new ones."""
-        places, listed = table.listed(column)
-        items = [item if item is None or type(item) is str else plain(item) for item in listed]
-        unseen = [item for item in items if item not in self._codes and item is not None]
+        items: list[Any]
+        places, items = table.listed(column)
+        if not set(map(type, items)) <= _PLAIN_TYPES:
+            items = [None if item is None else plain(item) for item in items]
+        unseen: dict[Any, None] = dict.fromkeys(
+            itertools.filterfalse(self._lookup.__contains__, items)
+        )
+        has_missing = unseen.pop(None, False) is None
         if unseen:
-            self._check(table, column, unseen)
-        if unseen and grow and not self.ordered:
-            self._learn(list(dict.fromkeys(unseen)))
-        find, spare = self._codes.get, self.issued
-        codes = [np.nan if item is None else find(item, spare) for item in items]
-        if None in items:
-            return _narrowed(np.array(codes)[places])
-        return np.array(codes, np.min_scalar_type(max(codes, default=0)))[places]
+            self._check(table, column, list(unseen))
+            if grow and not self.ordered:
+                self._learn(list(unseen))
+        found = map(self._lookup.get, items, itertools.repeat(self.issued))
+        codes: Array = np.fromiter(found, np.int64, len(items))
+        if has_missing:
+            return _narrowed(np.where([item is None for item in items], np.nan, codes)[places])
+        return codes.astype(np.min_scalar_type(codes.max(initial=0)))[places]
 
     def _check(self, table: Table, column: int, unseen: list[Category]) -> None:
         """Refuse what is not a level, and categories of another type than all the known ones.
 
         The latter would match nothing, as when one file's zip codes parse as integers.
         """
-        texts, known, new_texts = self._texts, len(self._codes), _count_texts(unseen)
+        texts, known = self._texts, len(self.categories)
         if self.ordered:
-            levels = list(self.categories.values())
+            levels = self.categories
             problem = (
                 f"which is not among the ordered categories {levels[:10]}{'...' * (known > 10)}; "
                 "build the index with every level declared"
             )
-        elif known and texts == known and new_texts < len(unseen):
+        elif known and texts == known and _count_texts(unseen) < len(unseen):
             unseen = [item for item in unseen if not isinstance(item, str)]
             problem = "but the stored rows have text there; read the column as text, with dtype=str"
-        elif known and texts == 0 and new_texts:
+        elif known and texts == 0 and _count_texts(unseen):
             unseen = [item for item in unseen if isinstance(item, str)]
             problem = "which is text, but the stored rows have numbers there; convert the column"
         else:
@@ -86,41 +94,48 @@ class Vocabulary:
             raise ValueError(f"{table.place(row, column)} is {listed[places[row]]!r}, {problem}")
 
     def _learn(self, unseen: list[Category]) -> None:
-        codes = range(self.issued, self.issued + len(unseen))
-        self.issued = codes.stop
-        self.categories.update(zip(codes, unseen, strict=True))
-        self._codes.update(zip(unseen, codes, strict=True))
+        codes = list(range(self.issued, self.issued + len(unseen)))
+        self.issued += len(unseen)
+        self.categories += unseen
+        self.codes += codes
+        self._lookup.update(zip(unseen, codes, strict=True))
         self._texts += _count_texts(unseen)
 
     def roll_back(self, issued: int) -> None:
         """Forget what was learned since this many codes had been issued."""
-        for code in range(issued, self.issued):
-            if code in self.categories:
-                self._codes.pop(self.categories.pop(code), None)
-        self.issued, self._texts = issued, _count_texts(self._codes)
+        kept = bisect.bisect_left(self.codes, issued)
+        for category in self.categories[kept:]:
+            self._lookup.pop(category, None)
+        del self.categories[kept:], self.codes[kept:]
+        self.issued, self._texts = issued, _count_texts(self.categories)
 
     def keeping(self, codes: Array) -> "Vocabulary":
         """Return a copy that has only the categories with these codes."""
         if self.ordered:
             return self
-        used = np.unique(codes[codes == codes]).astype(np.int64).tolist()
-        return Vocabulary({code: self.categories[code] for code in used}, self.issued)
+        places = np.flatnonzero(np.isin(self.codes, codes)).tolist()
+        categories = [self.categories[at] for at in places]
+        return Vocabulary(categories, [self.codes[at] for at in places], self.issued)
 
     def decode(self, codes: Array) -> Array:
-        """Return the categories of stored rows."""
+        """Return the categories of stored rows, with None for missing values."""
         distinct, places = np.unique(codes, return_inverse=True)
-        return np.array([*map(self.categories.get, distinct.tolist())], object)[places]
+        found = [
+            self.categories[bisect.bisect_left(self.codes, code)] if code == code else None
+            for code in distinct.tolist()
+        ]
+        return np.array(found, object)[places]
 
 
 def _count_texts(categories: Iterable[Category]) -> int:
-    return sum(map(str.__instancecheck__, categories))
+    return sum(map(isinstance, categories, itertools.repeat(str)))
 
 
 def _narrowed(codes: Array) -> Array:
     return codes.astype(np.uint8) if codes.max(initial=0) < 256 else codes
 
 
-def as_numbers(table: Table, column: int, reason: str, remedy: str) -> Array:
+def as_numbers(table: Table, column: int, reason: str, remedy: str = "convert the column") -> Array:
     """Return a column whose categories must be numbers. If not, give the reason and the remedy."""
     has_text = any(isinstance(item, str | bytes) for item in table.categories[column])
     if has_text and (found := misread(table, column)) and found.holds == "numbers":

@@ -1,5 +1,6 @@
 """A schema as fields of a saved index's header, which docs/files.md specifies."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ def describe(schema: Schema) -> Header:
         "categories": [
             {
                 "column": column,
-                "codes": list(vocabulary.categories),
-                "values": list(vocabulary.categories.values()),
+                "codes": vocabulary.codes.copy(),
+                "values": vocabulary.categories.copy(),
                 "issued": vocabulary.issued,
                 "ordered": vocabulary.ordered,
             }
@@ -39,9 +40,7 @@ def restore(header: Header, accepts: Accepts) -> Schema:
     names, order = (header[name] and tuple(header[name]) for name in ("names", "order"))
     vocabularies = {
         saved["column"]: Vocabulary(
-            dict(zip(saved["codes"], saved["values"], strict=True)),
-            saved["issued"],
-            saved["ordered"],
+            list(saved["values"]), list(saved["codes"]), saved["issued"], saved["ordered"]
         )
         for saved in header["categories"]
     }
@@ -52,6 +51,9 @@ def restore(header: Header, accepts: Accepts) -> Schema:
     _require(
         all(at in range(dim) for at in (*vocabularies, *times)), "its categories are misplaced"
     )
+    for vocabulary in vocabularies.values():
+        ends = [-1, *vocabulary.codes, vocabulary.issued]
+        _require(all(map(operator.lt, ends, ends[1:])), "its categories' codes are out of order")
     dtype, from_strings = np.dtype(header["dtype"]).name, header["from_strings"]
     return Schema(accepts, dim, layout, dtype, names, from_strings, vocabularies, times, order)
 

@@ -189,6 +189,10 @@ class Schema:
 
     def rows(self, table: Table, *, own: bool = False) -> Rows:
         """Convert and check a table. With `own`, copy the rows and learn their categories."""
+        if self.is_plain and table.is_plain:
+            rows = _stored(table.values, own, table.place)
+            self._check_finite(rows, table.place)
+            return rows
         if table.times != self.times:
             self._check_times(table)
         rows = self._converted(table, own)
@@ -262,14 +266,12 @@ class Schema:
 
     def _as_numbers(self, table: Table, column: int) -> Array:
         if self.accepts.text:
-            reason, remedy = "the stored rows have numbers there", "convert the column"
-        else:
-            reason = f"{self.accepts.label} needs numbers"
-            remedy = (
-                "encode or drop the column, or use metric='gower' for a mixed table or 'hamming' "
-                "for categories"
-            )
-        return categories.as_numbers(table, column, reason, remedy)
+            return categories.as_numbers(table, column, "the stored rows have numbers there")
+        remedy = (
+            "encode or drop the column, or use metric='gower' for a mixed table or 'hamming' for "
+            "categories"
+        )
+        return categories.as_numbers(table, column, f"{self.accepts.label} needs numbers", remedy)
 
     def _sparse(self, table: Table, own: bool) -> Rows:
         matrix = table.values
@@ -287,8 +289,7 @@ class Schema:
         return type(matrix)((data, matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
 
     def _check_values(self, values: Array, place: Callable[..., str]) -> None:
-        if values.dtype != np.uint8:
-            self._check_finite(values, place)
+        self._check_finite(values, place)
         if self.accepts.binary:
             _check_binary(
                 values,
@@ -298,7 +299,7 @@ class Schema:
             )
 
     def _check_finite(self, values: Array, place: Callable[..., str]) -> None:
-        if not values.size or math.isfinite(_knnkit.magnitude(values, 1)):
+        if values.itemsize == 1 or not values.size or math.isfinite(_knnkit.magnitude(values, 1)):
             return
         bad = np.isinf(values) if self.accepts.nan else ~np.isfinite(values)
         if bad.any():
@@ -395,20 +396,21 @@ def _coded_columns(table: Table, accepts: Accepts) -> list[int]:
 
 
 def _is_stored(values: Array) -> bool:
-    return values.dtype in _STORED and values.flags.c_contiguous and values.flags.aligned
+    flags = values.flags
+    return flags.c_contiguous and flags.aligned and values.dtype in _STORED
 
 
 def _stored(values: Array, own: bool, place: Callable[..., str]) -> Array:
     """Return the values, unchanged, in a type and an order that the core reads."""
-    if not own and _is_stored(values):
-        return values
+    if _is_stored(values) and not (own and values.nbytes > _WORTH_THREADS):
+        return values.copy() if own else values
     dtype = values.dtype
     if dtype not in _STORED:
         narrow = np.float32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else np.float64
         dtype = np.dtype(np.uint8 if dtype == np.bool_ else narrow)
     _knnkit.ensure_room(values.size * dtype.itemsize)
     rows = np.empty(values.shape, dtype)
-    if values.nbytes > _WORTH_THREADS and values.dtype == dtype and values.flags.c_contiguous:
+    if _is_stored(values):
         _knnkit.copy(values.view(np.uint8), rows.view(np.uint8), threads())
         return rows
     for block in blocks(values):

@@ -33,7 +33,7 @@ _DATE = rf"(?:{_DAY})(?:[T\s]{_CLOCK})?|{_CLOCK}"
 _BLANK = r"\W*|n\.?/?a\.?|nan|null|missing|#\S+[!?]|#n/a"
 _PATTERN = re.compile(rf"(?P<dates>{_DATE})|(?P<numbers>{_NUMBER})|(?P<blank>{_BLANK})", re.I)
 # Distinct values that stand for all of a column's.
-_SAMPLE = 1000
+_SAMPLE = 200
 # Longer text is no number or date.
 _LONGEST = 48
 
@@ -60,6 +60,8 @@ def misread(table: Table, column: int) -> Misread | None:
     present = np.flatnonzero(counts)
     sample = present[:: len(present) // _SAMPLE + 1]
     looks = np.array([_looks_like(items[at]) for at in sample.tolist()], str)
+    if (looks == "text").all():
+        return None
     known, cells = looks != "blank", counts[sample]
     for holds in ("numbers", "dates"):
         alike = looks == holds
