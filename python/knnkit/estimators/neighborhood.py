@@ -74,6 +74,8 @@ class Neighborhood:
     spread: Floats | None = None
     # Multiplies each row's vote.
     vote_weight: Floats | None = None
+    # The labels of the rows, if they came in a pandas frame whose index is not just 0, 1, 2...
+    keys: Any = None
     # What the names of weightings and tie policies meant when it was fitted, by kind and name.
     plugins: dict[tuple[str, str], Description] = dataclasses.field(default_factory=dict)
 
@@ -197,6 +199,7 @@ class Neighborhood:
         """Return it as plain values, arrays and public classes, for a pickle."""
         state = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         state["index"] = self.index.matrix if isinstance(self.index, Precomputed) else self.index
+        state["keys"] = None if self.keys is None else np.asarray(self.keys)
         state["accepts"] = {name: getattr(self.accepts, name) for name in ("label", "nan", "text")}
         return state
 

@@ -12,9 +12,10 @@ from .._description import Description
 from ..weightings import Weighting
 from . import targets
 from .base import NeighborsBase
-from .explanation import Explanation, QueryExplanation
+from .explanation import Explanation, QueryExplanation, index_labels
 from .neighborhood import Reach, Votes
 from .queries import Queries
+from .shares import Shares
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -60,6 +61,7 @@ class Supervised(MultiOutputMixin, NeighborsBase, abc.ABC):
         rows = len(neighborhood.index)
         learned = self._learn(targets.read(y, rows, keep_sparse=True))
         neighborhood.vote_weight = targets.row_weights(vote_weight, "vote_weight", rows)
+        neighborhood.keys = index_labels(X)
         self._adopt(X, neighborhood, **fitted, **learned)
         return self
 
@@ -88,15 +90,23 @@ class Supervised(MultiOutputMixin, NeighborsBase, abc.ABC):
         Returns
         -------
         Explanation
-            For each query, its neighbours with their distances, labels and weights, the totals,
-            and the tie rules that acted. A query with no decision is explained, not refused.
+            For each query, its neighbours with their distances, labels and weights, each column's
+            share of those distances, the totals, and the tie rules that acted. A query with no
+            decision is explained, not refused.
         """
         queries, found = self._queries(X), {}
+        neighborhood, query_keys, shares = self._neighborhood, index_labels(X), Shares.of(queries)
+        query_keys = neighborhood.keys if X is None else query_keys
+        if query_keys is not None:
+            query_keys = targets.objects(np.asarray(query_keys))
         policy = getattr(self, "distance_ties", None)
         for votes in self._votes(queries, find_ties=True):
             where, ballots, weights, contested = votes
             contested = np.broadcast_to(contested, len(where))
             labels = self._labels(ballots.indices)
+            keys = None
+            if neighborhood.keys is not None:
+                keys = np.asarray(neighborhood.keys[ballots.indices])
             outcomes = self._outcomes(queries, votes)
             for at, (start, count) in enumerate(zip(ballots.starts, ballots.counts, strict=True)):
                 own, query = slice(start, start + count), int(where[at])
@@ -107,6 +117,10 @@ class Supervised(MultiOutputMixin, NeighborsBase, abc.ABC):
                     labels[own],
                     weights[own],
                     distance_tie=getattr(policy, "name", policy) if contested[at] else None,
+                    key=None if query_keys is None else query_keys[query],
+                    keys=None if keys is None else keys[own],
+                    columns=neighborhood.names,
+                    _shares=shares,
                     **outcomes[at],
                 )
         return Explanation(tuple(found[query] for query in range(len(queries))))
