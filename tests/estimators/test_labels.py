@@ -3,6 +3,7 @@
 import knnkit
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from knnkit import KNeighborsClassifier as Classifier
 from sklearn.metrics import accuracy_score, f1_score
@@ -81,3 +82,12 @@ def test_one_cost_serves_every_output():
     assert Classifier(6, cost=cost).fit(X, y).predict(X[:1]).tolist() == [[1, 1]]
     with pytest.raises(ValueError, match="2 x 2 matrix"):
         Classifier(cost=1).fit(X, y)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_half_labelled_cost_is_not_read_in_another_order(library):
+    y = np.array(["healthy", "ill"])[Y]
+    cost = library.DataFrame({"healthy": [0, 5], "ill": [1, 0]})
+    assert Classifier(6, cost=cost).fit(X, y).predict(X[:1]) == "ill"
+    with pytest.raises(ValueError, match="labels in the order"):
+        Classifier(cost=cost[["ill", "healthy"]]).fit(X, y)

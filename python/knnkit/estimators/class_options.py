@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 
 from .._arrays import Array, Floats, Ints
+from .._input import is_frame
 from .._messages import unknown
 from .targets import has_common_type, objects
 
@@ -57,6 +59,14 @@ def costs(cost: Any, classes: Array) -> Floats | None:
     expected = f"cost must be a {size} x {size} matrix, cost[true, predicted] for {labels}"
     if hasattr(type(cost), "loc") and all(set(axis) >= set(labels) for axis in cost.axes):
         cost = cost.reindex(index=labels, columns=labels)  # pandas: the labels give the order
+    elif is_frame(cost):
+        names = [*map(str, labels)]
+        for axis in cost.axes if hasattr(type(cost), "loc") else [nw.from_native(cost).columns]:
+            if (given := [*map(str, axis)]) != names and sorted(given) == sorted(names):
+                raise ValueError(
+                    f"{expected}, but has labels in the order {given}; reorder it, or label both "
+                    "its rows and its columns with the classes"
+                )
     try:
         matrix = np.asarray(cost, np.float64)
     except (TypeError, ValueError):

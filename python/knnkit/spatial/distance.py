@@ -15,7 +15,7 @@ from ..index import pairwise_distances
 from ..metrics import Choice, Metric, learn, matmul
 from ..metrics.routes import per_column
 
-# Distances that `pdist` works out at once, few enough to stay in the cache until they are copied.
+# Distances that `pdist` works out at once, few enough to stay in the cache until they are moved.
 _BLOCK = 1 << 19
 
 
@@ -108,18 +108,16 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Floats | None = None, **kwa
 
 
 def _condensed(choice: Choice, table: Table, out: Floats) -> None:
-    """Compare each block of rows with the rows after its first, and keep the upper triangle."""
+    """Compare each block of rows with all the rows after its first, and close up the triangle."""
     _, rows, fitted = learn(choice, table, own=False)
-    points, count = fitted.points(rows), table.shape[0]
-    scratch, start, filled = np.empty(max(_BLOCK, count)), 0, 0
-    while width := count - 1 - start:
-        height = min(len(scratch) // width, width)
-        block = scratch[: height * width].reshape(height, width)
+    points, start, rest = fitted.points(rows), 0, out
+    while width := table.shape[0] - 1 - start:
+        height = max(min(len(rest), _BLOCK) // width, 1)
+        block = rest[: height * width].reshape(height, width)
         queries, later = points[start : start + height], points[start + 1 :]
         _knnkit.pairwise(fitted.routine, queries, later, block, threads())
         for at, distances in enumerate(block):
-            out[filled : filled + width - at] = distances[at:]
-            filled += width - at
+            rest[: width - at], rest = distances[at:], rest[width - at :]
         start += height
 
 

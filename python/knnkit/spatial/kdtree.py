@@ -157,12 +157,15 @@ class cKDTree:
         """
         # One point is answered in less time than the checks below take, and the index repeats them.
         is_point = type(x) is np.ndarray and x.ndim == 1
-        if is_point and distance_upper_bound == math.inf and workers in (_EVERY_CORE, -1):
+        if is_point and workers in (_EVERY_CORE, -1):
             try:
                 distances, indices = self._indexes[p].search(x, k)  # type: ignore[arg-type]
             except (KeyError, TypeError, ValueError):
                 pass
             else:
+                if distance_upper_bound != math.inf:
+                    is_missing = ~(distances < distance_upper_bound)
+                    distances[is_missing], indices[is_missing] = math.inf, self.n
                 if k == 1:
                     return distances.item(), self._single_index(indices.item())
                 return distances[0], indices[0]
