@@ -105,6 +105,7 @@ def test_outlier_factor_of_distances_plugins_and_scaled_rows():
         return knnkit.LocalOutlierFactor(**options).fit(rows).negative_outlier_factor_
 
     assert_allclose(scores(cdist(X, X), metric="precomputed"), scores(X))
+    assert_allclose(scores(X * 1e-14), scores(X), rtol=1e-5)
     assert_allclose(scores(X, metric=MANHATTAN), scores(X, p=1))
     assert_allclose(scores(X * [1, 50, 9], scale="standard"), scores(X / X.std(axis=0)))
 

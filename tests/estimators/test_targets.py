@@ -23,6 +23,7 @@ BIG = {"a": [2**60 + 1, 2**60, 1, 2], "b": [1.0, 2.0, 3.0, 4.0]}
         [2**63, 2**63 + 1, 5, 0],
         (2**63, 2**63 + 1, -5, 0),
         [2**53, 2**53 + 1, 5.0, 0],
+        range(2**63 - 1, 2**63 + 3),
         [np.uint64(2**63), np.uint64(2**63 + 1), np.int64(-1), 0],
         [[2**63, 0], [2**63 + 1, 0], [1, -1], [2, -1]],
         pd.DataFrame(BIG),
@@ -66,6 +67,16 @@ def test_each_query_has_its_own_size(aggregate):
         [[0], [1], [8], [9]], [most, most, 1e-310, 3e-310]
     )
     assert_allclose(model.predict([[0], [9]], True), [[most, 2e-310], [0, 1e-310]])
+
+
+@pytest.mark.parametrize("unit", [1e-300, 1e-200, 1, 1e200, 3e307])
+def test_scores_and_class_options_at_any_size(unit):
+    model = Regressor(1).fit([[0], [9]], np.array([1, 3]) * unit)
+    assert model.score([[0], [9]], np.array([0, 4]) * unit) == pytest.approx(0.75)
+    model = Classifier(4, class_weight={0: unit, 1: 5 * unit}).fit(X, [0, 0, 1, 1])
+    assert_allclose(model.predict_proba(X[:1]), [[1 / 6, 5 / 6]])
+    assert model.set_params(cost=np.array([[0, 5], [0.5, 0]]) * unit).predict(X[:1]) == 0
+    assert model.set_params(cost=np.array([[0, 4], [1, 0]]) * unit).predict(X[:1]) == 1
 
 
 def sparse_frame(matrix):
@@ -151,6 +162,7 @@ def test_vote_weight_among_exact_matches():
         ([1, 2], "each of 4 rows"),
         ([1, -2, 1, 1], "-2.0 in row 1"),
         ([1, 1, None, 1], "nan in row 2"),
+        ([1e308] * 4, "adds up to more"),
         ([0] * 4, "zero for every row"),
         (list("abcd"), "must hold a number"),
     ],

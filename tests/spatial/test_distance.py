@@ -32,8 +32,10 @@ def test_metrics(metric, params, dtype):
     a, b = (rows > 0.5 if dtype is bool else (rows * 3).astype(dtype) for rows in (A, B))
     if dtype is bool and metric in WEIGHTED:
         a, b = a.astype(np.float32), b.astype(np.float32)
-    if metric == "dice" and dtype is not bool and params.get("w") is not None:
-        expected = [scipys.dice(a[0], row, W) for row in b]  # which SciPy's own cdist differs from
+    if metric in ("dice", "yule") and params.get("w") is not None:
+        # Here SciPy's cdist can differ from its function of two rows.
+        u, rows = (a[0], b) if metric == "dice" else (a[0] != 0, b != 0)
+        expected = [getattr(scipys, metric)(u, row, W) for row in rows]
         assert_allclose(cdist(a, b, metric, w=W)[0], expected, atol=1e-14)
     else:
         assert_like_scipy(a, b, metric, **params)
@@ -86,6 +88,17 @@ def test_knnkits_metrics_and_data(X, metric):
     square = knnkit.pairwise_distances(X, X, metric)
     assert_array_equal(cdist(X, X, metric), square)
     assert_array_equal(pdist(X, metric), square[np.triu_indices(len(square), 1)])
+
+
+def test_frames_match_by_position_unless_their_names_say_otherwise():
+    ours, theirs = (
+        pd.DataFrame(A[:, :2], columns=["x", "y"]),
+        pd.DataFrame(B[:, :2], columns=["u", "v"]),
+    )
+    assert_like_scipy(ours, theirs, "euclidean")
+    assert_like_scipy(ours, B[:, :2], "seuclidean")
+    with pytest.raises(ValueError, match="another order"):
+        cdist(ours, ours[["y", "x"]])
 
 
 def test_many_rows(rng):

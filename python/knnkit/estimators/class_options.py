@@ -1,5 +1,6 @@
 """A classifier's ``class_weight``, ``cost`` and ``outlier_label``, for one output."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,9 @@ from .._arrays import Array, Floats, Ints
 from .._input import is_frame
 from .._messages import unknown
 from .targets import has_common_type, objects
+
+# Factors within this many powers of two of 1 are used as they are.
+_SAFE_EXPONENT = 300
 
 
 def per_output(value: Any, name: str, outputs: int, is_list: bool) -> list[Any]:
@@ -43,7 +47,7 @@ def class_weights(class_weight: Any, classes: Array, counts: Ints) -> Floats | N
     factors = np.array([class_weight.get(label, 1) for label in labels])
     if factors.dtype.kind not in "fiu" or not ((factors >= 0) & (factors < np.inf)).all():
         raise ValueError(f"class_weight must hold finite numbers of 0 or more: {class_weight}")
-    return factors.astype(np.float64)
+    return _in_range(factors.astype(np.float64))
 
 
 def lists_matrices(cost: Any) -> bool:
@@ -75,7 +79,13 @@ def costs(cost: Any, classes: Array) -> Floats | None:
         raise ValueError(f"{expected}, but has shape {matrix.shape}")
     if not np.isfinite(matrix).all():
         raise ValueError(f"{expected}, but holds NaN or infinity")
-    return matrix
+    return _in_range(matrix)
+
+
+def _in_range(factors: Floats) -> Floats:
+    """Rescale factors so large or small that their products with votes would not fit a float."""
+    exponent = math.frexp(abs(factors).max())[1]
+    return np.ldexp(factors, -exponent) if abs(exponent) > _SAFE_EXPONENT else factors
 
 
 def outlier(label: Any, classes: Array, counts: Ints) -> Any:

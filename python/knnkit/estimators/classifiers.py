@@ -151,6 +151,13 @@ class _Classifier(ClassifierMixin, Supervised):
         ------
         ValueError
             If a query has no decision, and there is no ``outlier_label``.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.KNeighborsClassifier(2).fit([[0], [1], [5]], ["a", "a", "b"])
+        >>> model.predict([[0.5]]).tolist()
+        ['a']
         """
         queries = self._queries(X)
         outputs, policy = self._outputs(), self._vote_policy()
@@ -182,6 +189,13 @@ class _Classifier(ClassifierMixin, Supervised):
         Returns
         -------
         ndarray of shape (queries, classes), or a list with one for each output
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.KNeighborsClassifier(2).fit([[0], [1], [5]], ["a", "a", "b"])
+        >>> model.predict_proba([[4]])
+        array([[0.5, 0.5]])
         """
         queries, outputs = self._queries(X), self._outputs()
         tables = [np.zeros((queries.count, len(output.classes))) for output in outputs]
@@ -215,6 +229,13 @@ class _Classifier(ClassifierMixin, Supervised):
             The true labels.
         sample_weight : array_like of shape (queries,), optional
             How much each query counts.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.KNeighborsClassifier(2).fit([[0], [1], [5]], ["a", "a", "b"])
+        >>> model.score([[0], [4]], ["a", "b"])
+        0.5
         """
         predicted = self.predict(X)
         truth = targets.read(y, len(predicted))

@@ -124,6 +124,13 @@ class KernelDensity(Estimator):
         Returns
         -------
         ndarray of float64, shape (queries,)
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.KernelDensity().fit([[0], [1], [5]])
+        >>> model.score_samples([[1], [1000]]).round(1).tolist()
+        [-1.5, -495014.5]
         """
         neighborhood = self._fitted()
         queries = neighborhood.queries(self._read(X))
@@ -155,6 +162,13 @@ class KernelDensity(Estimator):
         Returns
         -------
         ndarray of float64, shape (n_samples, columns)
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.KernelDensity().fit([[0], [1], [5]])
+        >>> model.sample(2, random_state=0).shape
+        (2, 1)
         """
         weights, dim = self._fitted().vote_weight, self.n_features_in_
         if self.kernel not in ("gaussian", "tophat"):

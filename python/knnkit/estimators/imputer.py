@@ -162,6 +162,14 @@ class KNNImputer(TransformerMixin, Estimator):
         -------
         ndarray of shape (rows, columns)
             Floats, or objects if there are categories or dates.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.KNNImputer(n_neighbors=1, add_indicator=True)
+        >>> model = model.fit([[1, 10], [9, 90], [5, None]])
+        >>> model.transform([[8, None]])
+        array([[ 8., 90.,  1.]])
         """
         table = self._with_nan(X, self._read(X))
         queries = self._neighborhood.queries(table)
@@ -262,6 +270,14 @@ class KNNImputer(TransformerMixin, Estimator):
         ----------
         input_features : array_like of str, optional
             The names of the input's columns, by default those seen in `fit`.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.KNNImputer(n_neighbors=1, add_indicator=True)
+        >>> model = model.fit([[1, 10], [9, 90], [5, None]])
+        >>> model.get_feature_names_out(["age", "kg"]).tolist()
+        ['age', 'kg', 'missingindicator_kg']
         """
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         marks = [] if self.indicator_ is None else self.indicator_.get_feature_names_out(names)

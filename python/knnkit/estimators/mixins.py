@@ -84,6 +84,13 @@ class KNeighborsMixin(Estimator):
         indices : ndarray of int64, shape (queries, n_neighbors)
             In order of distance and then of row. ``distance_ties`` chooses who takes the last
             places, and if it keeps more rows than there are places, the lowest do.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.NearestNeighbors(n_neighbors=2).fit([[0], [1], [5]])
+        >>> model.kneighbors([[4]])
+        (array([[1., 3.]]), array([[2, 1]]))
         """
         queries = self._queries(X)
         k = whole_number(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
@@ -106,6 +113,13 @@ class KNeighborsMixin(Estimator):
         -------
         sparse matrix of shape (queries, training rows)
             In CSR format, with each row's entries in order of distance.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.NearestNeighbors(n_neighbors=2).fit([[0], [1], [5]])
+        >>> model.kneighbors_graph([[4]], mode="distance").toarray()
+        array([[0., 3., 1.]])
         """
         check_mode(mode)
         distances, indices = self.kneighbors(X, n_neighbors)
@@ -153,6 +167,13 @@ class RadiusNeighborsMixin(Estimator):
             An array for each query. Only if `return_distance`.
         indices : ndarray of shape (queries,)
             An array for each query.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.NearestNeighbors(n_neighbors=2).fit([[0], [1], [5]])
+        >>> model.radius_neighbors([[0], [4]], 1, return_distance=False).tolist()
+        [array([0, 1]), array([2])]
         """
         found = self._search_radius(X, radius)
         indices = per_query(found, found.indices)
@@ -180,6 +201,13 @@ class RadiusNeighborsMixin(Estimator):
         -------
         sparse matrix of shape (queries, training rows)
             In CSR format, with each row's entries in order of distance.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.NearestNeighbors(n_neighbors=2).fit([[0], [1], [5]])
+        >>> model.radius_neighbors_graph([[0], [4]], 1).toarray().tolist()
+        [[1.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
         """
         check_mode(mode)
         found = self._search_radius(X, radius)

@@ -23,6 +23,8 @@ from .neighborhood import no_labels
 # scikit-learn's constants: what keeps the density of repeated rows finite, the score below which a
 # row is an outlier by default, and the score that only repeated rows can cause.
 _LEAST_REACH, _AUTO_OFFSET, _IMPLAUSIBLE = 1e-10, -1.5, -1e7
+# In tiny units the first of those would drown the distances, so it is at most this share of them.
+_LEAST_SHARE = 1e-6
 
 
 def _needs_novelty(method: str, novelty: bool) -> Callable[..., Any]:
@@ -104,7 +106,9 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase, KNeighborsMixin):
         found = neighborhood.queries(None).search(k, policy, no_labels)
 
         k_distances = found.distances.max(axis=1, where=_counted(found), initial=0)
-        densities = _densities(found, k_distances)
+        usual = np.median(k_distances[k_distances > 0]) if k_distances.any() else 1
+        least_reach = min(_LEAST_REACH, _LEAST_SHARE * float(usual))
+        densities = _densities(found, k_distances, least_reach)
         scores = _scores(found, densities, densities)
         offset = _AUTO_OFFSET
         if share != "auto":
@@ -124,6 +128,7 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase, KNeighborsMixin):
             negative_outlier_factor_=scores,
             offset_=offset,
             _k_distances=k_distances,
+            _least_reach=least_reach,
             _densities=densities,
         )
         return self
@@ -150,6 +155,13 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase, KNeighborsMixin):
         ----------
         X : array_like, optional
             New rows. By default the training rows, each of which leaves itself out.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.LocalOutlierFactor(2, novelty=True).fit([[0], [1], [2], [3]])
+        >>> model.predict([[1.5], [50]])
+        array([ 1, -1])
         """
         return self._predict(X)
 
@@ -177,9 +189,17 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase, KNeighborsMixin):
         ----------
         X : array_like
             New rows.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.LocalOutlierFactor(2, novelty=True).fit([[0], [1], [2], [3]])
+        >>> model.score_samples([[1.5], [50]]).round(1)
+        array([ -0.7, -31.7])
         """
         found = self._queries(X).search(self.n_neighbors_, self._distance_policy(), no_labels)
-        return _scores(found, _densities(found, self._k_distances), self._densities)
+        densities = _densities(found, self._k_distances, self._least_reach)
+        return _scores(found, densities, self._densities)
 
 
 def _counted(found: Neighbors) -> Flags | bool:
@@ -196,11 +216,11 @@ def _mean(found: Neighbors, values: Array, empty: float) -> Floats:
     return means
 
 
-def _densities(found: Neighbors, k_distances: Floats) -> Floats:
+def _densities(found: Neighbors, k_distances: Floats, least_reach: float) -> Floats:
     """Return the local reachability density of each query."""
     reaches = k_distances.take(found.indices)
     np.maximum(reaches, found.distances, out=reaches)
-    return 1 / (_mean(found, reaches, np.inf) + _LEAST_REACH)
+    return 1 / (_mean(found, reaches, np.inf) + least_reach)
 
 
 def _scores(found: Neighbors, own: Floats, training: Floats) -> Floats:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from .. import voting
 from .._arrays import Array, Ints
@@ -59,6 +60,13 @@ class _Regressor(RegressorMixin, Supervised):
         y : ndarray of float64, shape (queries,) or (queries, outputs)
         std : ndarray of the same shape
             The weighted standard deviation of the neighbours' targets. Only if `return_std`.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.KNeighborsRegressor(2).fit([[0], [1], [5]], [10, 20, 90])
+        >>> model.predict([[0]], return_std=True)
+        (array([15.]), array([5.]))
         """
         queries, aggregate = self._queries(X), self._aggregate()
         values = np.empty((queries.count, *self._y.shape[1:]))
@@ -76,6 +84,33 @@ class _Regressor(RegressorMixin, Supervised):
                 stacklevel=2,
             )
         return (values, spreads) if return_std else values
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination, R², as the mean over the outputs.
+
+        Parameters
+        ----------
+        X : array_like or None
+            As for `predict`.
+        y : array_like
+            The true targets.
+        sample_weight : array_like of shape (queries,), optional
+            How much each query counts.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> knnkit.KNeighborsRegressor(1).fit([[0], [9]], [1, 3]).score([[0], [9]], [0, 4])
+        0.75
+        """
+        predicted = self.predict(X)
+        truth = targets.numbers(targets.read(y, len(predicted)))
+        truth, predicted = (own.reshape(len(own), -1) for own in (truth, predicted))
+        if truth.shape == predicted.shape:  # else scikit-learn says what is wrong
+            # Scaling by a power of two is exact, and keeps the squares within range.
+            exponents = np.frexp(abs(truth).max(axis=0))[1]
+            truth, predicted = np.ldexp(truth, -exponents), np.ldexp(predicted, -exponents)
+        return float(r2_score(truth, predicted, sample_weight=sample_weight))
 
     def _outcomes(self, queries: Queries, votes: Votes) -> list[dict[str, Any]]:
         values = self._aggregate()(votes.ballots, votes.weights, self._y).tolist()

@@ -52,6 +52,13 @@ class Supervised(MultiOutputMixin, NeighborsBase, abc.ABC):
             The targets.
         vote_weight : array_like of shape (rows,), optional
             Multiplies each row's vote. It does not change who the neighbours are.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.KNeighborsRegressor(2).fit([[0], [1]], [10, 20], vote_weight=[3, 1])
+        >>> model.predict([[0]])
+        array([12.5])
         """
         if y is None:
             raise ValueError(
@@ -93,6 +100,13 @@ class Supervised(MultiOutputMixin, NeighborsBase, abc.ABC):
             For each query, its neighbours with their distances, labels and weights, each column's
             share of those distances, the totals, and the tie rules that acted. A query with no
             decision is explained, not refused.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.KNeighborsRegressor(2).fit([[0], [1], [5]], [10, 20, 90])
+        >>> model.explain([[4]])[0].labels
+        array([90., 20.])
         """
         queries, found = self._queries(X), {}
         neighborhood, query_keys, shares = self._neighborhood, index_labels(X), Shares.of(queries)

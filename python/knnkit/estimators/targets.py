@@ -31,7 +31,7 @@ def read(y: Any, rows: int | None = None, *, keep_sparse: bool = False) -> Any:
         )
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported: y must hold labels or real numbers")
-    if isinstance(y, list | tuple):
+    if isinstance(y, Sequence):
         array = _as_listed(y, array)
     if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
         _refuse(np.ma.getmaskarray(y), "a masked, missing value")
@@ -237,6 +237,7 @@ def row_weights(weights: Any, name: str, rows: int) -> Floats | None:
         values = np.ma.filled(np.ma.array(weights, np.float64, copy=True), np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold a number for each row ({error})") from None
+    values = values if values.ndim else np.full(rows, values)
     if values.shape != (rows,):
         raise ValueError(f"{name} has shape {values.shape}; it needs one for each of {rows} rows")
     if len(bad := np.flatnonzero(~((values >= 0) & (values < np.inf)))):
@@ -245,6 +246,8 @@ def row_weights(weights: Any, name: str, rows: int) -> Floats | None:
         )
     if not values.any():
         raise ValueError(f"{name} is zero for every row; at least one weight must be above zero")
+    if not math.isfinite(float(values.max()) * float((values / values.max()).sum())):
+        raise ValueError(f"{name} adds up to more than a float can hold; divide it by its largest")
     return np.asarray(values)
 
 

@@ -101,6 +101,13 @@ class _Tree:
         distances : ndarray of float64, shape (queries, k)
             Only if `return_distance`.
         indices : ndarray of int64, shape (queries, k)
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> tree = knnkit.KDTree([[0], [1], [5]])
+        >>> tree.query([[4]], k=2)
+        (array([[1., 3.]]), array([[2, 1]]))
         """
         distances, indices = self._index.search(self._neighborhood.read(X), k)
         return (distances, indices) if return_distance else indices
@@ -134,6 +141,13 @@ class _Tree:
             An array for each query, or its count.
         distances : ndarray of shape (queries,)
             An array for each query. Only if `return_distance`.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> tree = knnkit.KDTree([[0], [1], [5]])
+        >>> tree.query_radius([[0], [4]], r=1).tolist()
+        [array([0, 1]), array([2])]
         """
         if count_only and return_distance:
             raise ValueError("count_only and return_distance cannot both be true")
@@ -174,6 +188,13 @@ class _Tree:
         Returns
         -------
         ndarray of float64, shape (queries,)
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> tree = knnkit.KDTree([[0], [1], [5]])
+        >>> tree.kernel_density([[0]], h=2, kernel="tophat").round(3)
+        array([0.5])
         """
         logs = kernels.log_density(self._neighborhood, self._queries(X), kernel, h)
         return logs if return_log else np.exp(logs)
@@ -193,6 +214,13 @@ class _Tree:
         Returns
         -------
         ndarray of int64, shape (radii,)
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> tree = knnkit.KDTree([[0], [1], [5]])
+        >>> tree.two_point_correlation([[0], [4]], r=[1, 9])
+        array([3, 6])
         """
         return cumulative_pairs(self._index, self._neighborhood.read(X), radii_of(r))
 

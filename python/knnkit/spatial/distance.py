@@ -1,5 +1,6 @@
 """SciPy's distance matrices, under any of knnkit's metrics."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable
@@ -64,6 +65,9 @@ def cdist(
         out = _output(out, shape)
         if 0 in shape:
             return out
+    # As in SciPy, columns match by position whatever their names, unless the names say otherwise.
+    if set(first.names or ()) != set(second.names or ()) and not choice.accepts.column_order:
+        first = dataclasses.replace(first, names=None)
     choice = _for_values(choice, first, second)
     params = _pooled(choice, first, second)
     distances = pairwise_distances(first, second, choice.metric, params)
