@@ -4,11 +4,15 @@ pub mod error;
 
 pub mod memory;
 
-mod buckets;
+pub mod buckets;
+
+pub mod pool;
 
 pub mod storage;
 
-pub mod pool;
+mod costs;
+
+pub mod lazy;
 
 pub mod simd;
 
@@ -23,6 +27,10 @@ pub mod collect;
 mod filter;
 
 pub mod algorithm;
+
+pub mod plan;
+
+pub mod index;
 
 #[cfg(feature = "python")]
 mod bindings;

@@ -67,6 +67,13 @@ pub fn blocks(
     whole.step_by(size).map(move |start| start..end.min(start + size))
 }
 
+/// Lets threads write to places of their own anywhere in a slice of 64-bit numbers.
+pub fn shared<T: bytemuck::Pod>(values: &mut [T]) -> &[AtomicU64] {
+    const { assert!(size_of::<T>() == 8 && align_of::<T>() == align_of::<AtomicU64>()) };
+    // SAFETY: the layouts agree, any bits are a `T`, and the slice stays borrowed exclusively.
+    unsafe { std::slice::from_raw_parts(values.as_mut_ptr().cast(), values.len()) }
+}
+
 /// Called on the job's own thread with the fraction done. An error ends the job.
 pub type Poll<'a> = &'a (dyn Fn(f64) -> Result + Sync);
 
@@ -78,7 +85,9 @@ pub struct Job<'a> {
     polled: Mutex<Instant>,
     stopped: AtomicBool,
     done: AtomicU64,
+    /// Bytes of results so far, and the most that there may be.
     held: AtomicUsize,
+    budget: AtomicUsize,
 }
 
 impl<'a> Job<'a> {
@@ -91,6 +100,7 @@ impl<'a> Job<'a> {
             stopped: false.into(),
             done: 0.into(),
             held: 0.into(),
+            budget: usize::MAX.into(),
         }
     }
 
@@ -128,7 +138,9 @@ impl<'a> Job<'a> {
     pub fn hold(&self, bytes: usize) -> Result {
         let before = self.held.fetch_add(bytes, Relaxed);
         let after = before + bytes;
-        if after / memory::LARGE > before / memory::LARGE {
+        if after > self.budget.load(Relaxed) {
+            Err(Error::OverBudget)
+        } else if after / memory::LARGE > before / memory::LARGE {
             memory::ensure_room(after)
         } else {
             Ok(())
@@ -138,6 +150,22 @@ impl<'a> Job<'a> {
     /// Takes back what [`Job::hold`] accounted for.
     pub fn release(&self, bytes: usize) {
         self.held.fetch_sub(bytes, Relaxed);
+    }
+
+    /// Runs `work`, unless it comes to hold more than `budget` bytes. Then the job goes on as if it
+    /// had not begun, and this returns false.
+    pub fn attempt(&self, budget: usize, work: impl FnOnce() -> Result) -> Result<bool> {
+        let done = self.done.load(Relaxed);
+        self.budget.store(budget, Relaxed);
+        let outcome = work();
+        self.budget.store(usize::MAX, Relaxed);
+        self.held.store(0, Relaxed);
+        if let Err(Error::OverBudget) = outcome {
+            self.done.store(done, Relaxed);
+            self.stopped.store(false, Relaxed);
+            return Ok(false);
+        }
+        outcome.map(|()| true)
     }
 
     /// Runs `work` on every item, in parallel, and stops at the first error.

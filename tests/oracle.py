@@ -67,21 +67,23 @@ def gower(A, B, categorical=(), weights=None, missing="mean"):
     return np.where(counted == 0, np.inf, total / np.maximum(counted, 1e-300))
 
 
-def select(matrix, k=None, radius=np.inf, ties=False, permitted=None):
-    """Each query's (distances, rows), ordered by distance and then by row."""
+def select(matrix, k=None, radius=np.inf, ties=False, permitted=None, keys=None):
+    """Each query's (distances, rows), ordered by distance and then by row; one for each key."""
     answers = []
     radii = np.broadcast_to(radius, len(matrix))
     permitted = np.broadcast_to(True if permitted is None else permitted, matrix.shape)
     for line, limit, may in zip(matrix, radii, permitted, strict=True):
         rows = np.argsort(line, kind="stable")
         rows = rows[may[rows] & (line[rows] <= limit)]
+        if keys is not None:
+            rows = rows[np.sort(np.unique(keys[rows], return_index=True)[1])]
         if k is not None and len(rows) > k:
             rows = rows[line[rows] <= line[rows[k - 1]]] if ties else rows[:k]
         answers.append((line[rows], rows))
     return answers
 
 
-def nearest(matrix, k, permitted=None):
+def nearest(matrix, k, permitted=None, keys=None):
     """The k nearest of each query, as two tables."""
-    answers = select(matrix, k, permitted=permitted)
+    answers = select(matrix, k, permitted=permitted, keys=keys)
     return np.array([d for d, _ in answers]), np.array([rows for _, rows in answers])

@@ -8,7 +8,7 @@ from ._config import show_config
 from ._input import PackedBits
 from ._knnkit import __version__
 from .hookspecs import hookimpl
-from .index import Index, Neighbors, RaggedNeighbors, pairwise_distances
+from .index import Index, Neighbors, RaggedNeighbors, Step, View, pairwise_distances
 from .metrics import Metric, matmul
 from .ties import DistanceTies, VoteTies
 from .weightings import Weighting
@@ -74,6 +74,8 @@ __all__ = [
     "RadiusNeighborsRegressor",
     "RadiusNeighborsTransformer",
     "RaggedNeighbors",
+    "Step",
+    "View",
     "VoteTies",
     "Weighting",
     "__version__",

@@ -1,16 +1,23 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .index.request import Request
+from .index.state import Added
+
 __all__ = [
     "MAX_FORMULA_STEPS",
+    "Catalog",
     "Routine",
-    "Searcher",
+    "Snapshot",
     "TooFew",
+    "UnknownKey",
+    "UnsuitableAlgorithm",
     "__version__",
     "ambient_threads",
+    "cholesky",
     "copy",
     "cores",
     "crc32",
@@ -18,7 +25,8 @@ __all__ = [
     "magnitude",
     "merge",
     "pairwise",
-    "read",
+    "ready_queries",
+    "saved_labels",
     "simd_level",
     "simd_levels",
 ]
@@ -27,22 +35,20 @@ _Floats: TypeAlias = NDArray[np.float64]
 _Ints: TypeAlias = NDArray[np.int64]
 _Rows: TypeAlias = Any  # a C-ordered array, PackedBits, or a canonical CSR matrix
 _Steps: TypeAlias = Sequence[tuple[str, Sequence[int], _Floats]]
-_Request: TypeAlias = tuple[
-    int | None,
-    bool,
-    _Floats | None,
-    NDArray[np.uint8] | None,
-    tuple[_Ints, _Ints] | None,
-    tuple[NDArray[np.uint32], int] | None,
-]
-_Out: TypeAlias = tuple[_Floats | None, _Ints] | None
-_Structure: TypeAlias = tuple[bool, NDArray[np.uint32], NDArray[np.uint32], _Floats]
+_Array: TypeAlias = NDArray[Any]
+_CoreRows: TypeAlias = tuple[str, tuple[int, int], list[_Array]]
+_Archive: TypeAlias = dict[str, _Array]
+_Labels: TypeAlias = _Ints | Sequence[Hashable]
+# The number of queries, how many to convert at once, and a function of `start` and `stop`.
+_Converter: TypeAlias = tuple[int, int, Callable[[int, int], _Rows]]
 _Progress: TypeAlias = Callable[[float], object] | None
 
 __version__: str
 MAX_FORMULA_STEPS: int
 
 class TooFew(ValueError): ...
+class UnknownKey(ValueError): ...
+class UnsuitableAlgorithm(ValueError): ...
 
 @final
 class Routine:
@@ -71,52 +77,69 @@ class Routine:
     ) -> Routine: ...
     @property
     def calls_python(self) -> bool: ...
-    @property
-    def norm(self) -> str | None: ...
-    @property
-    def is_euclidean(self) -> bool: ...
 
 @final
-class Searcher:
-    def __new__(
-        cls,
-        rows: _Rows,
-        routine: Routine,
-        algorithm: str,
-        threads: int,
-        structure: _Structure | None = None,
-        progress: _Progress = None,
-        seed: int = 0,
-    ) -> Searcher: ...
+class Catalog:
     @property
-    def most_effort(self) -> int: ...
-    @staticmethod
-    def held_out(len: int) -> _Ints: ...
-    def structure(self) -> _Structure: ...
+    def issued(self) -> int: ...
+    def keys(self, ids: _Ints) -> _Array | None: ...
+
+@final
+class Snapshot:
+    def __new__(
+        cls, routine: Routine, label: str, triangle: bool, algorithm: str, seed: int
+    ) -> Snapshot: ...
+    @property
+    def live(self) -> int: ...
+    @property
+    def issued(self) -> int: ...
+    def ids(self) -> _Ints: ...
+    def catalog(self, has_keys: bool) -> Catalog: ...
+    def rows(self, ids: _Ints, threads: int) -> _CoreRows: ...
+    def stored_rows(self) -> list[_CoreRows]: ...
+    def calibration(self) -> _CoreRows | None: ...
+    def decision(self, threads: int) -> tuple[str, str] | None: ...
+    def estimated_recall(self, recall: float) -> float: ...
+    def prepare(self, threads: int) -> None: ...
+    def added(
+        self, added: Added, replace: bool, eager: bool, threads: int, progress: _Progress
+    ) -> Snapshot: ...
+    def without_ids(self, ids: _Ints, threads: int) -> Snapshot: ...
+    def without_keys(self, keys: _Labels, threads: int) -> Snapshot: ...
+    def compacted(self, threads: int) -> Snapshot: ...
+    def calibrated(self, queries: _Rows, threads: int) -> Snapshot: ...
+    def view(self, rows: NDArray[np.uint8] | _Ints, threads: int) -> Snapshot: ...
+    def save(self, threads: int) -> list[tuple[_CoreRows, _CoreRows | None, _Archive]]: ...
+    def loaded(
+        self,
+        segments: Sequence[tuple[_Rows, _Rows | None, _Archive]],
+        issued: int,
+        calibration: _Rows | None,
+        mapped: bool,
+        threads: int,
+    ) -> Snapshot: ...
     def search(
         self,
-        queries: _Rows,
-        request: _Request,
-        out: _Out,
+        queries: _Rows | _Converter | None,
+        request: Request,
+        recall: float,
         threads: int,
-        efforts: NDArray[np.uint32] | None = None,
         progress: _Progress = None,
-    ) -> Any: ...
-    def nearest(
-        self, queries: NDArray[Any], k: int, threads: int, efforts: NDArray[np.uint32] | None
-    ) -> tuple[_Floats, _Ints] | None: ...
-    def visited(self, queries: _Rows, request: _Request, effort: int = 0) -> float: ...
+        trace: list[tuple[Any, ...]] | None = None,
+    ) -> tuple[_Array, ...]: ...
 
+def ready_queries(queries: _Array, dim: int) -> int | None: ...
+def saved_labels(values: _Labels) -> _Archive: ...
 def merge(
     parts: Sequence[tuple[_Ints, _Floats, _Ints | None]],
     queries: int,
-    request: _Request,
-    out: _Out,
+    request: Request,
     threads: int,
-) -> Any: ...
-def pairwise(routine: Routine, queries: _Rows, rows: _Rows, out: _Floats, threads: int) -> None: ...
-def copy(source: NDArray[np.uint8], out: NDArray[np.uint8], threads: int) -> None: ...
-def read(path: str, threads: int) -> NDArray[np.uint8]: ...
+) -> tuple[_Array, ...]: ...
+def pairwise(
+    routine: Routine, queries: _Rows | _Converter, rows: _Rows, threads: int
+) -> _Floats: ...
+def copy(rows: _Rows, threads: int) -> _CoreRows: ...
 def cholesky(matrix: _Floats, independent: _Floats, shared: _Floats) -> list[_Floats]: ...
 def cores() -> int: ...
 def ambient_threads() -> int: ...

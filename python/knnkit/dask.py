@@ -15,19 +15,22 @@ try:
     import distributed
     from dask.sizeof import sizeof
 except ImportError as error:
-    raise ImportError("knnkit.dask needs Dask: pip install 'knnkit[dask]'") from error
+    raise ImportError("knnkit.dask needs Dask: pip install 'dask[array,distributed]'") from error
 
+from ._arrays import Array, Ints
 from ._input import Schema, Table, concatenate
 from ._messages import whole_number
 from ._threads import threads
-from .index import Index
-from .index.choice import EXACT
+from .index import EXACT, Index
+from .index.labels import Catalog
+from .index.merge import join, merge
 from .index.progress import Progress, bar
-from .index.request import Out, Request
-from .index.results import RaggedNeighbors, join, merge
-from .index.searchable import Plan, Searchable, run
+from .index.request import COUNTS, LISTS, Request
+from .index.results import Excerpt
+from .index.searchable import Searchable
 from .index.settings import Settings
-from .index.snapshot import Snapshot
+from .index.state import State
+from .metrics import learn
 
 __all__ = ["ShardedIndex"]
 
@@ -36,7 +39,7 @@ _TASKS_PER_SHARD = 8
 # Neighbours from all shards that may wait to be merged.
 _WAITING_NEIGHBORS = 1 << 22
 # With fewer queries, waiting for one shard's answer costs more than it saves the others.
-_LEAST_TO_SCOUT = 2000
+_LEAST_TO_STAGGER = 2000
 
 
 class ShardedIndex(Searchable):
@@ -103,14 +106,11 @@ class ShardedIndex(Searchable):
                     raise error
                 if report:
                     report(ids.stop / len(rows))
-        self._cluster = _Cluster(client, rows, form, shards)
-
-    def _view(self) -> "_Cluster":
-        return self._cluster
+        self._backend: _Cluster = _Cluster(client, rows, form, shards)
 
     def __repr__(self) -> str:
-        rows = f"{len(self):,} rows of {self._cluster.form.schema.dim:,} columns"
-        return f"<ShardedIndex: {rows} in {len(self._cluster.shards):,} shards>"
+        rows = f"{len(self):,} rows of {self._backend.form.schema.dim:,} columns"
+        return f"<ShardedIndex: {rows} in {len(self._backend.shards):,} shards>"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,76 +126,84 @@ class _Form:
 def _learn(settings: Settings, *chunks: Any) -> _Form:
     try:
         table = Table.of(concatenate(chunks), "X", text=settings.choice.accepts.text)
-        taught = Snapshot.learn(settings, table)[0]
+        schema, _, metric = learn(settings.choice, table, own=True)
     except MemoryError as error:
         raise MemoryError(
             f"one worker cannot hold the rows that {settings.choice.metric.label} learns from; "
             "pass sample= to learn from fewer"
         ) from error
-    return _Form(settings, taught.schema, taught.metric.learned, taught.allow_negative)
+    return _Form(settings, schema, metric.learned, metric.allow_negative)
 
 
 class _Cluster:
-    """The `View` of shards on workers."""
+    """The `Backend` of shards on workers."""
+
+    has_keys = has_groups = False
 
     def __init__(self, client: Any, rows: Any, form: _Form, shards: dict[range, Any]) -> None:
         self.client, self.rows, self.form, self.shards = client, rows, form, shards
-        self.count = self.issued = len(rows)
+        self.count = len(rows)
+        self.catalog: Catalog = Excerpt(self.count, np.empty(0, np.int64), None)
         self.allow_negative = form.allow_negative
 
-    def read(self, Q: Any) -> Any:
-        """Return a table, or a Dask array of rows, which the workers will read."""
+    def read(self, Q: Any) -> tuple[Any, int]:
+        """Return a table, or a Dask array of rows for the workers to read, and its length."""
         schema = self.form.schema
         if not isinstance(Q, dask.array.Array):
-            return schema.table(Q, "Q")
-        is_one_query = Q.ndim == 1 and not schema.from_strings
-        return schema.table(Q.compute(), "Q") if is_one_query else _by_rows(Q)
+            queries = schema.table(Q, "Q")
+        elif Q.ndim == 1 and not schema.from_strings:
+            queries = schema.table(Q.compute(), "Q")
+        else:
+            queries = _by_rows(Q)
+        return queries, queries.shape[0]
 
-    def plan(self, queries: Any, request: Request) -> Plan:
-        """Get ready to send each block of queries to every shard."""
+    def answer(self, queries: Any, request: Request, progress: Progress) -> tuple[Array, ...]:
+        """Send each block of queries to every shard, and merge their answers."""
         source, settings = self.rows if queries is None else queries, self.form.settings
         count, shards = source.shape[0], len(self.shards)
-        scouting = bool(request.k) and count >= _LEAST_TO_SCOUT and settings.algorithm in EXACT
+        request = request.excluding(np.arange(count)) if queries is None else request
+        staggered = bool(request.k) and count >= _LEAST_TO_STAGGER and settings.algorithm in EXACT
         converted = self.form.schema.step(source if isinstance(source, Table) else None)
         waiting = _WAITING_NEIGHBORS // (shards * (request.k or 64))
         largest = min(converted, waiting) // _TASKS_PER_SHARD + 1
-        # Blocks come in rounds that give every thread a task, and every shard a turn to scout.
-        turns = min(shards, _TASKS_PER_SHARD) if scouting else 1
+        # Blocks come in rounds that give every thread a task, and every shard a turn to go first.
+        turns = min(shards, _TASKS_PER_SHARD) if staggered else 1
         round_ = max(math.ceil(sum(self.client.nthreads().values()) / shards), turns)
         size = count // (round_ * (count // (round_ * largest) + 1)) + 1
-
-        def answer(
-            start: int, stop: int, request: Request, out: Out, progress: Progress
-        ) -> RaggedNeighbors | None:
-            counting = out is not None and out[0] is None
-            request = request.excluding(np.arange(start, stop)) if queries is None else request
+        wave = size * max(round_, _TASKS_PER_SHARD)
+        answers: list[tuple[Array, ...]] = []
+        goal = Request(request.form, request.k, request.ties)
+        for start in range(0, count, wave):
+            stop = min(start + wave, count)
             homes, futures = self.client.who_has(list(self.shards.values())), []
             for block, rows in self._blocks(source, start, stop, size).items():
                 first = start + block.start
-                task = _Task(request.part(block.start, block.stop), counting, first)
-                scout = first // size % shards if scouting else None
-                futures.append(self._ask_all(task, rows, homes, scout))
-            by_shard = zip(*self.client.gather(futures), strict=True)
-            if out and counting:
-                out[1][...] = sum(map(np.concatenate, by_shard))
-                return None
-            parts = [(x.offsets, x.distances, x.indices) for x in map(join, map(list, by_shard))]
-            goal = Request(request.k, request.ties)
-            return merge(parts, stop - start, goal, out, threads(settings.n_jobs))
+                task = _Task(request.part(first, start + block.stop), first)
+                leader = first // size % shards if staggered else None
+                futures.append(self._ask_all(task, rows, homes, leader))
+            form = COUNTS if request.form == COUNTS else LISTS
+            parts: Any = [
+                join([*own], form) for own in zip(*self.client.gather(futures), strict=True)
+            ]
+            if form == COUNTS:
+                answers.append((np.sum([counts for (counts,) in parts], axis=0),))
+            else:
+                answers.append(merge(parts, stop - start, goal, threads(settings.n_jobs), start))
+            if progress:
+                progress(stop / count)
+        return join(answers or [merge([], 0, goal, 1)], request.form)
 
-        return Plan(size * max(round_, _TASKS_PER_SHARD), answer)
+    def _ask_all(self, task: "_Task", rows: Any, homes: Any, leader: int | None) -> list[Any]:
+        """Return each shard's future. The leader goes first, and its answer lets the rest prune."""
 
-    def _ask_all(self, task: "_Task", rows: Any, homes: Any, scout: int | None) -> list[Any]:
-        """Return each shard's future. The scout goes first, and its answer lets the rest prune."""
-
-        def ask(ids: range, shard: Any, *scouted: Any) -> Any:
-            own = dataclasses.replace(task, request=task.request.within(ids))
-            return _submit(self.client, homes.get(shard.key), own.search, shard, rows, *scouted)
+        def ask(ids: range, shard: Any, *earlier: Any) -> Any:
+            own = dataclasses.replace(task, request=_within(task.request, ids))
+            return _submit(self.client, homes.get(shard.key), own.search, shard, rows, *earlier)
 
         pairs = list(self.shards.items())
-        scouted = [] if scout is None else [ask(*pairs[scout])]
+        earlier = [] if leader is None else [ask(*pairs[leader])]
         return [
-            scouted[0] if at == scout else ask(*pair, *scouted) for at, pair in enumerate(pairs)
+            earlier[0] if at == leader else ask(*pair, *earlier) for at, pair in enumerate(pairs)
         ]
 
     def _blocks(self, queries: Any, start: int, stop: int, size: int) -> dict[range, Any]:
@@ -222,17 +230,32 @@ class _Shard:
     @classmethod
     def build(cls, form: _Form, first: int, chunk: Any) -> "_Shard":
         form = copy.deepcopy(form)  # a shard may learn categories of its own
-        blank = Snapshot.knowing(form.settings, form.schema, form.learned)
-        filled = blank.extended(_read(blank, chunk, "X", first), None, None)
-        return cls(Index.__new__(Index)._begin(form.settings, filled), first, sizeof(chunk))
+        blank = State.knowing(form.settings, form.schema, form.learned)
+        state = blank.added(_read(blank, chunk, "X", first), None, None, False, None)
+        index = Index._from_state(state)
+        index.prepare()
+        return cls(index, first, sizeof(chunk))
 
     def __sizeof__(self) -> int:  # what Dask weighs before it moves or spills a shard
         return self.size
 
 
-def _read(view: Any, chunk: Any, what: str, first: int) -> Table:
-    table: Table = view.schema.table(chunk, what, single=False)
-    return dataclasses.replace(table, first=first)
+def _read(state: State, chunk: Any, what: str, first: int) -> Table:
+    return dataclasses.replace(state.schema.table(chunk, what, single=False), first=first)
+
+
+def _within(request: Request, ids: range) -> Request:
+    """Return the request for some consecutive ids alone, numbered from 0."""
+    if request.filters is None:
+        return request
+    filters = dataclasses.replace(request.filters)
+    if filters.allow is not None:
+        filters.allow = filters.allow[ids.start : ids.stop]
+    if filters.exclude is not None:
+        offsets, excluded = filters.exclude
+        here = (excluded >= ids.start) & (excluded < ids.stop)
+        filters.exclude = np.append(0, here.cumsum())[offsets], excluded[here] - ids.start
+    return dataclasses.replace(request, filters=filters)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -240,26 +263,26 @@ class _Task:
     """What a block of queries asks of one shard."""
 
     request: Request
-    counting: bool
     first: int  # the number of its first query
 
-    def search(self, shard: _Shard, rows: Any, scouted: RaggedNeighbors | None = None) -> Any:
-        """Return counts or neighbours. None beyond the k-th that was `scouted` is of use."""
+    def search(
+        self, shard: _Shard, rows: Any, earlier: tuple[Ints, Array, Ints] | None = None
+    ) -> tuple[Array, ...]:
+        """Return counts or lists. No row beyond the k-th of an `earlier` answer is of use."""
         request = copy.deepcopy(self.request)  # Dask delivers arrays unaligned
-        view = shard.index._view()
-        queries = _read(view, rows, "Q", self.first)
-        count = queries.shape[0]
-        if self.counting:
-            counts = np.zeros(count, np.int64)
-            run(view, queries, count, request, (None, counts), False)
-            return counts
-        if scouted is not None and request.k:
+        state = shard.index._backend
+        assert isinstance(state, State)
+        queries, count = state.read(_read(state, rows, "Q", self.first))
+        if request.form == COUNTS:
+            return state.answer(queries, request, None)
+        request.form = LISTS
+        if earlier is not None and request.k:
             radii = np.full(count, np.inf if request.radii is None else request.radii)
-            full = scouted.counts >= request.k
-            radii[full] = scouted.distances[scouted.offsets[1:][full] - 1]
-            request = request._replace(radii=radii)
-        found = join(run(view, queries, count, request, None, False))
-        return dataclasses.replace(found, indices=found.indices + shard.first)
+            full = np.diff(earlier[0]) >= request.k
+            radii[full] = earlier[1][earlier[0][1:][full] - 1]
+            request.radii = radii
+        offsets, distances, ids = state.answer(queries, request, None)
+        return offsets, distances, ids + shard.first
 
 
 def _current_client() -> Any:

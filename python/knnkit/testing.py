@@ -15,8 +15,7 @@ from . import plugins
 from ._description import Description
 from ._input import Schema, Table
 from .estimators import KNeighborsClassifier
-from .index import Index, pairwise_distances
-from .index.choice import EXACT, UnsuitableAlgorithm
+from .index import EXACT, Index, UnsuitableAlgorithm, pairwise_distances
 from .metrics import Choice, FittedMetric, Metric
 from .ties import DistanceTies, VoteTies
 from .weightings import Weighting

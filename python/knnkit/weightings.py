@@ -1,7 +1,6 @@
 """Weighting schemes: how much each neighbour counts."""
 
 import dataclasses
-import functools
 import math
 import numbers
 from collections.abc import Callable, Mapping
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import Floats, Ints, read_only
+from ._cached import cached_property
 from ._description import Description, Keywords
 from ._messages import blame, unknown
 
@@ -57,7 +57,7 @@ class Weighting(Description):
         if not callable(self.fn):
             raise TypeError(f"{self.label} needs a function, not {self.fn!r}")
 
-    @functools.cached_property
+    @cached_property
     def _keywords(self) -> Keywords:
         return Keywords.of(self.fn, 1)
 

@@ -1,34 +1,19 @@
 //! Algorithms: which slots each query meets, and how the work is divided.
 
-mod ivf;
-mod lsh;
 mod pairwise;
 mod scan;
 mod tree;
 
 use std::ops::Range;
-use std::sync::Arc;
 
 pub use pairwise::pairwise;
 
-use crate::collect::{Eligible, Goal, Mask, Ragged, Search, Sink, Source, Store};
-use crate::error::{Result, ensure};
+use crate::collect::{Search, Sink, Store};
+use crate::costs::WORTH_A_THREAD;
+use crate::error::{Error, Result, intact};
 use crate::memory;
-use crate::metric::Metric;
 use crate::pool::Job;
-use crate::storage::Rows;
-
-/// Work below this many cycles is not worth waking another thread for.
-const WORTH_A_THREAD: f64 = 2e5;
-
-/// About this many rows take no part in training, so that recall can be measured on them.
-const HELD_OUT: usize = 3000;
-
-/// Whether a row is one of those, out of `len`. They are spread evenly, at no fixed stride.
-pub fn is_held_out(row: u32, len: usize) -> bool {
-    let share = (HELD_OUT as f64 / len as f64).min(0.25);
-    f64::from(row.wrapping_mul(0x9e37_79b9)) < share * f64::from(u32::MAX)
-}
+use crate::storage::{Archive, Rows};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
@@ -37,29 +22,132 @@ pub enum Method {
     Scan,
     KdTree,
     BallTree,
-    Ivf {
-        seed: u64,
-    },
-    Lsh {
-        seed: u64,
-    },
+    Ivf,
+    Lsh,
 }
 
-/// What an algorithm has worked out about the rows, in a form that no CPU or kernel shapes.
-#[derive(Clone, Default)]
-pub struct Structure {
-    /// Whether identical rows share a slot.
-    pub grouped: bool,
-    /// The row in each slot, where that matters.
-    pub order: Vec<u32>,
-    pub sizes: Vec<u32>,
-    pub values: Vec<f64>,
+impl Method {
+    /// Its name for users, and in files.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Scan => "brute",
+            Self::KdTree => "kd_tree",
+            Self::BallTree => "ball_tree",
+            Self::Ivf => "ivf",
+            Self::Lsh => "lsh",
+        }
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        let all = [Self::Scan, Self::KdTree, Self::BallTree, Self::Ivf, Self::Lsh];
+        let method = all.into_iter().find(|method| method.name() == name);
+        method.ok_or_else(|| Error::Invalid(format!("there is no algorithm '{name}'")))
+    }
+
+    pub fn is_tree(self) -> bool {
+        matches!(self, Self::KdTree | Self::BallTree)
+    }
+
+    pub fn is_approximate(self) -> bool {
+        matches!(self, Self::Ivf | Self::Lsh)
+    }
+}
+
+pub trait Algorithm: Send + Sync {
+    /// A chance to pay for what only many queries repay, before so many are searched.
+    fn adapt(&self, _: &Search, _queries: usize) -> Result {
+        Ok(())
+    }
+
+    /// How many of these queries make one thread's task.
+    fn block(&self, search: &Search, queries: usize) -> usize;
+    fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result;
+    /// Adds what it has worked out about the rows, in a form that no CPU shapes.
+    fn save(&self, store: &Store, archive: &mut Archive);
+    /// The name of the first filter that this search's rows go through.
+    fn filter_name(&self, search: &Search) -> &'static str;
+    /// About how many cycles a query spends on a row in that filter.
+    fn pair_cost(&self, store: &Store) -> f64;
+
+    /// The share of the ten nearest rows that it finds when it is asked for `recall`.
+    fn estimated_recall(&self, _recall: f64) -> f64 {
+        1.0
+    }
+}
+
+/// How to build an approximate algorithm.
+#[derive(Clone, Copy)]
+pub struct Training<'a> {
+    pub seed: u64,
+    /// The user's own queries, to calibrate on.
+    pub queries: Option<&'a Rows>,
+    /// A searcher whose training it may take over, and for each of the store's `rows` its place in
+    /// that one's, or [`Training::ADDED`].
+    pub earlier: Option<(&'a Searcher, &'a [u32])>,
+}
+
+impl Training<'_> {
+    pub const ADDED: u32 = u32::MAX;
+}
+
+/// An immutable set of rows, ready to be searched.
+pub struct Searcher {
+    pub store: Store,
+    pub algorithm: Box<dyn Algorithm>,
+    pub method: Method,
+    /// Why it is of this kind, for users.
+    pub reason: String,
+}
+
+impl Searcher {
+    pub fn exact(job: &Job, mut store: Store, method: Method, reason: String) -> Result<Self> {
+        if method != Method::Direct {
+            store.condense(job, None)?;
+        }
+        Self::new(job, store, method, reason, None)
+    }
+
+    /// `None` where approximation would not be faster than the scan.
+    pub fn approximate(_: &Job, _: Store, _: Method, _: Training) -> Result<Option<Self>> {
+        Ok(None)
+    }
+
+    fn new(
+        job: &Job,
+        mut store: Store,
+        method: Method,
+        reason: String,
+        saved: Option<&Archive>,
+    ) -> Result<Self> {
+        let algorithm: Box<dyn Algorithm> = match method {
+            Method::Direct => Box::new(scan::Scan::direct()),
+            Method::KdTree => Box::new(tree::kd::build(job, &mut store, saved)?),
+            Method::BallTree => Box::new(tree::ball::build(job, &mut store, saved)?),
+            _ => Box::new(scan::Scan::new(job, &mut store)?),
+        };
+        Ok(Self { store, algorithm, method, reason })
+    }
+
+    pub fn save(&self) -> Archive {
+        let mut archive = Archive::default();
+        archive.put_text("algorithm", self.method.name());
+        archive.put_text("reason", &self.reason);
+        archive.put_number("deduplicated", u8::from(self.store.duplicates.is_some()));
+        self.algorithm.save(&self.store, &mut archive);
+        archive
+    }
+
+    pub fn load(job: &Job, mut store: Store, archive: &Archive) -> Result<Self> {
+        let method = Method::named(&archive.text("algorithm")?)?;
+        store.condense(job, Some(archive.number::<u8>("deduplicated")? != 0))?;
+        Self::new(job, store, method, archive.text("reason")?, Some(archive))
+    }
 }
 
 /// Equal blocks of at most `most` queries that take `cycles` each, as many for every thread.
-fn even_block(search: &Search, cycles: f64, most: usize) -> usize {
-    let queries = search.queries.len();
-    let threads = threads_for(search.job, queries as f64 * cycles);
+fn even_block(job: &Job, queries: usize, cycles: f64, most: usize) -> usize {
+    let threads = threads_for(job, queries as f64 * cycles);
     queries.div_ceil(queries.div_ceil(most).max(1).next_multiple_of(threads)).max(1)
 }
 
@@ -67,141 +155,20 @@ fn threads_for(job: &Job, cycles: f64) -> usize {
     ((cycles / WORTH_A_THREAD) as usize).clamp(1, job.threads())
 }
 
-trait Algorithm: Send + Sync {
-    /// A chance to build, before a search, what only many queries repay.
-    fn adapt(&self, _: &Search) -> Result {
-        Ok(())
-    }
-
-    /// The queries in one thread's task.
-    fn block(&self, search: &Search) -> usize;
-    fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result;
-    fn structure(&self, store: &Store) -> Structure;
-
-    /// An effort beyond which an approximate search is sure to be slower than the scan.
-    fn most_effort(&self, _: &Store) -> usize {
-        0
-    }
-}
-
-/// An immutable set of rows, ready to be searched.
-pub struct Index {
-    store: Store,
-    algorithm: Box<dyn Algorithm>,
-}
-
-/// The restrictions on one search.
-#[derive(Clone, Copy, Default)]
-pub struct Options<'a> {
-    pub mask: Mask<'a>,
-    pub exclude: Option<Ragged<'a>>,
-    pub efforts: &'a [u32],
-}
-
-impl Index {
-    /// Builds an index, or restores one from the structure that it had.
-    pub fn new(
-        job: &Job,
-        rows: Rows,
-        metric: Arc<Metric>,
-        method: Method,
-        saved: Option<Structure>,
-    ) -> Result<Self> {
-        let grouped = if matches!(method, Method::Direct | Method::Lsh { .. }) {
-            Some(false)
-        } else {
-            saved.as_ref().map(|saved| saved.grouped)
-        };
-        let mut store = Store::new(job, rows, metric, grouped)?;
-        let algorithm: Box<dyn Algorithm> = match method {
-            Method::Direct => Box::new(scan::Scan::direct()),
-            Method::Scan => Box::new(scan::Scan::new(job, &mut store)?),
-            Method::KdTree => Box::new(tree::kd::build(job, &mut store, saved)?),
-            Method::BallTree => Box::new(tree::ball::build(job, &mut store, saved)?),
-            Method::Ivf { seed } => Box::new(ivf::Ivf::new(job, &mut store, seed, saved)?),
-            Method::Lsh { seed } => Box::new(lsh::Lsh::new(job, &mut store, seed, saved)?),
-        };
-        Ok(Self { store, algorithm })
-    }
-
-    pub fn rows(&self) -> &Rows {
-        &self.store.rows
-    }
-
-    pub fn most_effort(&self) -> usize {
-        self.algorithm.most_effort(&self.store)
-    }
-
-    pub fn structure(&self) -> Structure {
-        Structure { grouped: self.store.is_grouped(), ..self.algorithm.structure(&self.store) }
-    }
-
-    /// The answers to `queries`, to be drawn by one of the functions in `collect`.
-    pub fn search<'a>(
-        &'a self,
-        job: &'a Job,
-        queries: &'a Rows,
-        goal: Goal<'a>,
-        options: Options<'a>,
-    ) -> Result<Answers<'a>> {
-        check_alike(queries, &self.store.rows)?;
-        ensure!(goal.k != Some(0), "k must be at least 1");
-        let eligible = Eligible::new(&self.store, options.mask, options.exclude, queries.len())?;
-        let search = Search {
-            job,
-            store: &self.store,
-            queries,
-            goal,
-            eligible,
-            efforts: options.efforts,
-            visited: 0.into(),
-        };
-        self.algorithm.adapt(&search)?;
-        Ok(Answers { block: self.algorithm.block(&search), search, algorithm: &*self.algorithm })
-    }
-}
-
-fn check_alike(queries: &Rows, rows: &Rows) -> Result {
-    let kind = |rows: &Rows| (rows.dim(), rows.is_bits(), rows.is_sparse());
-    ensure!(kind(queries) == kind(rows), "the queries must be of the rows' width and kind");
-    Ok(())
-}
-
 /// Puts a saved order in place of the store's own, if it holds the same rows.
-fn adopt_order(store: &mut Store, order: Vec<u32>) -> Result {
+fn adopt_order(store: &mut Store, order: &[u32]) -> Result {
     let mut unplaced: Vec<u64> = memory::zeroed(store.rows.len().div_ceil(64))?;
     for run in store.order.chunk_by(|a, b| a / 64 == b / 64) {
         unplaced[run[0] as usize / 64] |= run.iter().fold(0, |bits, row| bits | 1 << (row % 64));
     }
     // As many flips as there are bits set clear them all only if each is flipped once.
-    for row in &order {
+    for row in order {
         if let Some(bits) = unplaced.get_mut(*row as usize / 64) {
             *bits ^= 1 << (row % 64);
         }
     }
     let same = order.len() == store.order.len() && unplaced.iter().all(|&bits| bits == 0);
-    ensure!(same, "the saved order does not list each row once");
-    store.order = order;
+    intact!(same, "its order does not list each row once");
+    store.order.copy_from_slice(order);
     Ok(())
-}
-
-pub struct Answers<'a> {
-    pub search: Search<'a>,
-    algorithm: &'a dyn Algorithm,
-    block: usize,
-}
-
-impl Source for Answers<'_> {
-    fn queries(&self) -> usize {
-        self.search.queries.len()
-    }
-
-    fn block(&self) -> usize {
-        self.block
-    }
-
-    fn answer(&self, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
-        let share = queries.len() as f64 / self.queries() as f64;
-        self.algorithm.search(&self.search, queries, sink).map(|()| self.search.job.advance(share))
-    }
 }

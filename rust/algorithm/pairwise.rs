@@ -1,6 +1,6 @@
 //! The whole matrix of distances.
 
-use super::{check_alike, threads_for};
+use super::threads_for;
 use crate::error::{Result, ensure};
 use crate::metric::{Block, Metric, Scratch};
 use crate::pool::{Job, blocks};
@@ -14,7 +14,7 @@ pub fn pairwise(
     rows: &Rows,
     out: &mut [f64],
 ) -> Result {
-    check_alike(queries, rows)?;
+    ensure!(queries.is_like(rows), "the queries must be of the rows' width and kind");
     ensure!(out.len() == queries.len() * rows.len(), "expected room for every pair");
     if out.is_empty() {
         return Ok(());

@@ -1,52 +1,42 @@
-//! NumPy arrays as slices, without a copy.
+//! NumPy arrays as buffers and back, without a copy.
+//!
+//! The core only ever reads an array that came from Python. It writes to arrays that it has just
+//! made, before anything else can see them.
 
 use std::ops::Deref;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 
-use numpy::{Element, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::ndarray::ArrayView1;
+use numpy::{Element, PyArray1, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use pyo3::{Borrowed, intern};
 
-use crate::storage::{Columns, Rows, Values};
+use crate::storage::{self, Archive, Buffer, Columns, Layout, Rows, Values};
 
 /// The values of a C-ordered, aligned array, which it keeps alive.
 ///
-/// The package passes only arrays that it owns, or queries for the length of one call.
+/// The package passes only arrays that it owns, or queries and masks for the length of one call.
 pub struct Array<T> {
-    owner: Py<PyArrayDyn<T>>,
-    start: *mut T,
+    _owner: Py<PyArrayDyn<T>>,
+    start: *const T,
     len: usize,
 }
 
-// SAFETY: the values are plain numbers, and `owner` may be dropped on any thread.
+// SAFETY: the values are plain numbers, and `_owner` may be dropped on any thread.
 unsafe impl<T: Send> Send for Array<T> {}
-// SAFETY: shared access only reads.
+// SAFETY: there is only shared access, which reads.
 unsafe impl<T: Sync> Sync for Array<T> {}
 
 impl<T: Element> Array<T> {
-    fn of(object: &Bound<PyAny>) -> Option<Self> {
+    pub fn of(object: &Bound<PyAny>) -> Option<Self> {
         let array = object.cast::<PyArrayDyn<T>>().ok()?;
-        let start = if array.is_empty() { std::ptr::dangling_mut() } else { array.data() };
+        let start = if array.is_empty() { std::ptr::dangling() } else { array.data().cast_const() };
         (array.is_c_contiguous() && start.is_aligned()).then(|| Self {
-            owner: array.clone().unbind(),
+            _owner: array.clone().unbind(),
             start,
             len: array.len(),
         })
-    }
-
-    /// Runs `fill` on the values, which must be writable and not otherwise in use.
-    pub fn fill<R>(&self, py: Python, fill: impl FnOnce(&mut [T]) -> PyResult<R>) -> PyResult<R> {
-        fill(self.owner.bind(py).try_readwrite()?.as_slice_mut()?)
-    }
-}
-
-impl Array<u32> {
-    /// For values that Python may write to meanwhile.
-    pub fn atomic(&self) -> &[AtomicU32] {
-        // SAFETY: as for `deref`, and `AtomicU32` has the size and alignment of `u32`.
-        unsafe { std::slice::from_raw_parts(self.start.cast(), self.len) }
     }
 }
 
@@ -72,27 +62,73 @@ impl<T> Deref for Array<T> {
     }
 }
 
-impl<T> AsRef<[T]> for Array<T> {
-    fn as_ref(&self) -> &[T] {
-        self
+/// Makes an array of zeros, has `fill` write to it, and only then lets it be seen.
+pub fn filled<'py, T: Element, R>(
+    py: Python<'py>,
+    shape: &[usize],
+    fill: impl FnOnce(&mut [T]) -> PyResult<R>,
+) -> PyResult<(Bound<'py, PyArrayDyn<T>>, R)> {
+    let bytes = shape.iter().fold(size_of::<T>(), |bytes, &len| bytes.saturating_mul(len));
+    crate::memory::ensure_room(bytes)?;
+    let array = if bytes < 1 << 16 {
+        PyArrayDyn::zeros(py, shape, false)
+    } else {
+        // The quicker call above would panic where this raises `MemoryError`.
+        py.import("numpy")?.call_method1("empty", (shape, T::get_dtype(py)))?.cast_into()?
+    };
+    // SAFETY: nothing else refers to the new array yet.
+    let result = fill(if bytes == 0 { &mut [] } else { unsafe { array.as_slice_mut() }? })?;
+    Ok((array, result))
+}
+
+/// Keeps a buffer alive for the array that shows it.
+#[pyclass(frozen)]
+struct Owner(#[expect(dead_code, reason = "it is only held")] storage::Array);
+
+/// A read-only array of a buffer's values.
+fn shown<'py>(py: Python<'py>, array: storage::Array) -> PyResult<Bound<'py, PyAny>> {
+    fn show<'py, T: Element + storage::Element>(
+        values: &[T],
+        owner: Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        // SAFETY: `owner` holds the values, which never move or change, and the array is read-only.
+        let array = unsafe { PyArray1::borrow_from_array(&ArrayView1::from(values), owner) };
+        array.call_method1("setflags", (false,))?;
+        Ok(array.into_any())
+    }
+    let owner = Bound::new(py, Owner(array.clone()))?.into_any();
+    match &array {
+        storage::Array::U8(values) => show(values, owner),
+        storage::Array::U32(values) => show(values, owner),
+        storage::Array::I32(values) => show(values, owner),
+        storage::Array::I64(values) => show(values, owner),
+        storage::Array::F32(values) => show(values, owner),
+        storage::Array::F64(values) => show(values, owner),
     }
 }
 
-fn values(array: &Bound<PyAny>) -> PyResult<Values> {
-    Ok(if let Some(array) = Array::of(array) {
-        Values::F64(Arc::new(array))
-    } else if let Some(array) = Array::of(array) {
-        Values::F32(Arc::new(array))
-    } else {
-        Values::U8(Arc::new(array.extract::<Array<u8>>()?))
-    })
+/// The first of some enum's variants whose type an array has.
+macro_rules! typed {
+    ($array:expr, $($variant:path),+) => {
+        None$(.or_else(|| Array::of($array).map(|values| $variant(Buffer::new(values)))))+
+    };
+}
+
+fn unexpected() -> PyErr {
+    PyTypeError::new_err("expected an aligned, C-ordered array of a type that the core reads")
+}
+
+fn values(array: &Bound<PyAny>) -> Option<Values> {
+    typed!(array, Values::F64, Values::F32, Values::U8)
 }
 
 fn columns(array: &Bound<PyAny>) -> PyResult<Columns> {
-    Ok(match Array::of(array) {
-        Some(array) => Columns::I32(Arc::new(array)),
-        None => Columns::I64(Arc::new(array.extract::<Array<i64>>()?)),
-    })
+    typed!(array, Columns::I32, Columns::I64).ok_or_else(unexpected)
+}
+
+/// The rows of an array, if the core can read it as it is.
+pub fn dense_rows(array: &Bound<PyUntypedArray>) -> Option<Rows> {
+    Rows::dense(values(array)?, *array.shape().last()?).ok()
 }
 
 /// From a 2-D array, `PackedBits`, or a CSR matrix in canonical form.
@@ -102,17 +138,77 @@ impl FromPyObject<'_, '_> for Rows {
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         let py = object.py();
         if let Ok(array) = object.cast::<PyUntypedArray>() {
-            return Ok(Rows::dense(values(&object)?, array.shape().last().copied().unwrap_or(0))?);
+            return dense_rows(&array).ok_or_else(unexpected);
         }
         let (_, dim): (usize, usize) = object.getattr(intern!(py, "shape"))?.extract()?;
         Ok(match object.getattr_opt(intern!(py, "codes"))? {
-            Some(codes) => Rows::bits(Arc::new(codes.extract::<Array<u8>>()?), dim),
+            Some(codes) => Rows::bits(Buffer::new(codes.extract::<Array<u8>>()?), dim),
             None => Rows::sparse(
-                &columns(&object.getattr("indptr")?)?,
+                columns(&object.getattr("indptr")?)?,
                 columns(&object.getattr("indices")?)?,
-                values(&object.getattr("data")?)?,
+                values(&object.getattr("data")?).ok_or_else(unexpected)?,
                 dim,
             ),
         }?)
+    }
+}
+
+/// As the name of their layout, their shape, and flat read-only arrays: the values, and for sparse
+/// rows their columns and starts.
+impl<'py> IntoPyObject<'py> for Rows {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        use storage::Element as _;
+        let (values, layout) = self.parts();
+        let mut arrays = vec![values.array()];
+        let layout = match layout.clone() {
+            Layout::Dense => "dense",
+            Layout::Bits => "bits",
+            Layout::Sparse { starts, columns } => {
+                arrays.push(match columns {
+                    Columns::I32(columns) => i32::wrap(columns),
+                    Columns::I64(columns) => i64::wrap(columns),
+                });
+                arrays.push(i64::wrap(starts));
+                "sparse"
+            }
+        };
+        let arrays =
+            arrays.into_iter().map(|array| shown(py, array)).collect::<PyResult<Vec<_>>>()?;
+        Ok((layout, (self.len(), self.dim()), arrays).into_pyobject(py)?.into_any())
+    }
+}
+
+/// From a dict of arrays. One of a type that the core never saves is left out.
+impl FromPyObject<'_, '_> for Archive {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        use storage::Array::*;
+        let mut archive = Archive::default();
+        for (name, array) in object.cast::<PyDict>()?.iter() {
+            let name: String = name.extract()?;
+            archive
+                .0
+                .extend(typed!(&array, U8, U32, I32, I64, F32, F64).map(|array| (name, array)));
+        }
+        Ok(archive)
+    }
+}
+
+impl<'py> IntoPyObject<'py> for Archive {
+    type Target = PyDict;
+    type Output = Bound<'py, PyDict>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        let arrays = PyDict::new(py);
+        self.0
+            .into_iter()
+            .try_for_each(|(name, array)| arrays.set_item(name, shown(py, array)?))?;
+        Ok(arrays)
     }
 }

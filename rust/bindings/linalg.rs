@@ -4,7 +4,7 @@ use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 
 use super::arrays::Array;
-use super::run;
+use super::gil::run;
 use crate::linalg::{self, Cholesky, Noise};
 use crate::simd::Level;
 

@@ -2,15 +2,19 @@
 
 mod arrays;
 mod bytes;
+mod gil;
+mod labels;
 mod linalg;
 mod routine;
 mod search;
+mod snapshot;
 
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::error::{Error, Result};
-use crate::pool::Job;
+use crate::error::Error;
+use crate::simd::Level;
+use crate::storage::Rows;
 
 pyo3::create_exception!(
     knnkit._knnkit,
@@ -19,16 +23,31 @@ pyo3::create_exception!(
     "Its arguments are a query, and how many rows it found."
 );
 
+pyo3::create_exception!(
+    knnkit._knnkit,
+    UnknownKey,
+    PyValueError,
+    "Its argument is the key's place among those that were given."
+);
+pyo3::create_exception!(
+    knnkit._knnkit,
+    UnsuitableAlgorithm,
+    PyValueError,
+    "The metric or the data cannot use the algorithm that was asked for."
+);
+
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         match error {
             Error::Memory(_) => PyMemoryError::new_err(error.to_string()),
             Error::TooFew { query, found, .. } => TooFew::new_err((query, found)),
+            Error::UnknownKey(place) => UnknownKey::new_err(place),
+            Error::Unsuitable(message) => UnsuitableAlgorithm::new_err(message),
             Error::Foreign(error) => match error.downcast::<PyErr>() {
                 Ok(error) => *error,
                 Err(error) => PyValueError::new_err(error.to_string()),
             },
-            Error::Invalid(_) | Error::Stopped => PyValueError::new_err(error.to_string()),
+            _ => PyValueError::new_err(error.to_string()),
         }
     }
 }
@@ -39,21 +58,10 @@ impl From<PyErr> for Error {
     }
 }
 
-/// Runs `work` without the GIL. Now and then it handles signals, and tells `progress` the fraction done.
-fn run<T: Send>(
-    py: Python,
-    threads: usize,
-    progress: Option<Py<PyAny>>,
-    work: impl FnOnce(&Job) -> Result<T> + Send,
-) -> PyResult<T> {
-    let poll = |done: f64| {
-        Python::attach(|py| {
-            py.check_signals()?;
-            progress.as_ref().map(|progress| progress.call1(py, (done,))).transpose()?;
-            Ok(())
-        })
-    };
-    Ok(py.detach(|| work(&Job::new(threads, &poll)))?)
+/// The largest magnitude among the rows, or NaN if there is one.
+#[pyfunction]
+fn magnitude(py: Python, rows: Rows, threads: usize) -> PyResult<f64> {
+    gil::run(py, threads, None, |job| crate::metric::magnitude(job, Level::fastest(), &rows))
 }
 
 #[pymodule(gil_used = false)]
@@ -61,17 +69,20 @@ mod _knnkit {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::TooFew;
+    use super::bytes::{copy, crc32};
     #[pymodule_export]
-    use super::bytes::{copy, crc32, read};
+    use super::labels::{Catalog, saved_labels};
     #[pymodule_export]
     use super::linalg::cholesky;
     #[pymodule_export]
     use super::routine::Routine;
     #[pymodule_export]
-    use super::search::{Searcher, merge, pairwise};
+    use super::search::{merge, pairwise};
+    #[pymodule_export]
+    use super::snapshot::{Snapshot, ready_queries};
+    #[pymodule_export]
+    use super::{TooFew, UnknownKey, UnsuitableAlgorithm, magnitude};
     use crate::simd::Level;
-    use crate::storage::Rows;
 
     #[pymodule_export]
     const MAX_FORMULA_STEPS: usize = crate::metric::formula::MAX_NODES;
@@ -112,11 +123,5 @@ mod _knnkit {
     #[pyfunction]
     fn ensure_room(bytes: u128) -> PyResult<()> {
         Ok(crate::memory::ensure_room(bytes.try_into().unwrap_or(usize::MAX))?)
-    }
-
-    /// The largest magnitude among the rows, or NaN if there is one.
-    #[pyfunction]
-    fn magnitude(py: Python, rows: Rows, threads: usize) -> PyResult<f64> {
-        super::run(py, threads, None, |job| crate::metric::magnitude(job, Level::fastest(), &rows))
     }
 }

@@ -7,12 +7,12 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::arrays::Array;
+use super::gil::{attached, call};
 use crate::error::{Result, ensure};
 use crate::memory;
 use crate::metric::formula::{Formula, Node};
 use crate::metric::{
-    self, Block, BlockFunction, Compiled, Counts, Kind, Metric, Native, Norm, Picked, Scratch,
-    Shape, Sphere,
+    self, Block, BlockFunction, Compiled, Counts, Kind, Metric, Native, Picked, Scratch, Sphere,
 };
 use crate::simd::Level;
 use crate::storage::Rows;
@@ -23,7 +23,7 @@ pub struct Routine {
     pub metric: Arc<Metric>,
     /// Whether it must stay on the calling thread.
     #[pyo3(get)]
-    calls_python: bool,
+    pub calls_python: bool,
 }
 
 type Steps = Vec<(String, Vec<usize>, Array<f64>)>;
@@ -107,13 +107,12 @@ impl Routine {
         narrow: bool,
     ) -> PyResult<Self> {
         let explain = move |block: &Block, narrow: bool| {
-            Python::attach(|py| {
+            attached(|py| {
                 if let Some(replay) = owner.bind(py).getattr_opt("explain")? {
-                    replay.call1((
-                        block_of(py, block.queries)?,
-                        block_of(py, block.rows)?,
-                        narrow,
-                    ))?;
+                    call(
+                        &replay,
+                        (block_of(py, block.queries)?, block_of(py, block.rows)?, narrow),
+                    )?;
                 }
                 Ok(())
             })
@@ -132,28 +131,6 @@ impl Routine {
     #[staticmethod]
     fn callback(name: String, tolerance: f64, function: Py<PyAny>) -> PyResult<Self> {
         Ok(Self { calls_python: true, ..Self::new(name, tolerance, Callback(function))? })
-    }
-
-    /// The norm that the distance follows, if any.
-    #[getter]
-    fn norm(&self) -> Option<&'static str> {
-        self.metric.routine.geometry().map(|geometry| match geometry.norm {
-            Norm::L1 => "l1",
-            Norm::L2 => "l2",
-            Norm::Max => "max",
-            Norm::Dot => "dot",
-            Norm::Mismatch => "mismatch",
-        })
-    }
-
-    /// Whether the distance grows with a Euclidean distance between points that stand for the rows.
-    #[getter]
-    fn is_euclidean(&self) -> bool {
-        let geometry = self.metric.routine.geometry();
-        geometry.is_some_and(|geometry| {
-            geometry.norm == Norm::L2
-                && (geometry.shape != Shape::Plain || geometry.distortion == 1.0)
-        })
     }
 }
 
@@ -182,9 +159,9 @@ fn block_of<'py>(py: Python<'py>, Picked { rows, picks }: Picked) -> PyResult<Bo
 
 impl metric::Routine for Callback {
     fn score(&self, _: Level, block: &Block, out: &mut [f64], _: &mut Scratch) -> Result {
-        Python::attach(|py| {
+        attached(|py| {
             let distances =
-                self.0.bind(py).call1((block_of(py, block.queries)?, block_of(py, block.rows)?))?;
+                call(self.0.bind(py), (block_of(py, block.queries)?, block_of(py, block.rows)?))?;
             let distances: Array<f64> = distances.extract()?;
             ensure!(
                 distances.len() == out.len(),

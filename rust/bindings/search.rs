@@ -1,285 +1,173 @@
-//! Building and searching.
+//! Requests and results, and the two searches that need no index.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::ops::Range;
 
-use numpy::prelude::*;
-use numpy::{PyArray1, PyArray2, PyUntypedArray};
-use pyo3::exceptions::PyValueError;
+use numpy::IntoPyArray;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
-use super::arrays::Array;
+use super::arrays::{Array, filled};
+use super::gil::{attached, call, run};
 use super::routine::Routine;
-use super::run;
-use crate::algorithm::{self, Index, Method, Options, Structure};
+use crate::algorithm;
 use crate::collect::{
-    Goal, Lists, Mask, Merge, Ragged, Scored, Source, fill_counts, fill_table, gather_lists,
+    Goal, Lists, Merge, Ragged, Scored, Source, fill_counts, fill_table, gather_lists,
 };
 use crate::error::{Result, ensure};
-use crate::pool::Job;
+use crate::pool::{Job, blocks};
 use crate::storage::Rows;
 
-/// The package's `Request`: `k`, ties, radii, allowed rows, excluded rows, and removal stamps.
+/// What a search returns. The package's `Form` has the same numbers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    /// Distances and ids, `k` for each query.
+    Table,
+    /// Offsets, distances and ids.
+    Lists,
+    Counts,
+}
+
+/// The package's `Request`.
 #[derive(FromPyObject)]
-pub struct Request(
-    Option<usize>,
-    bool,
-    Option<Array<f64>>,
-    Option<Array<u8>>,
-    Option<(Array<i64>, Array<i64>)>,
-    Option<(Array<u32>, u32)>,
-);
+pub struct Request<'py> {
+    #[pyo3(from_py_with = form)]
+    pub form: Form,
+    k: Option<usize>,
+    ties: bool,
+    radii: Option<Array<f64>>,
+    pub filters: Option<Filters<'py>>,
+    pub recall: Option<f64>,
+}
 
-impl Request {
-    fn goal(&self, queries: usize, counting: bool) -> Result<Goal<'_>> {
-        let radii = self.2.as_deref().unwrap_or(&[]);
-        ensure!(
-            radii.len() <= 1 || radii.len() == queries,
-            "expected one radius, or one per query"
-        );
-        ensure!(self.0 != Some(0), "k must be at least 1");
-        Ok(Goal { k: self.0, ties: self.1, radii, counting })
+/// The package's `Filters`.
+#[derive(Default, FromPyObject)]
+pub struct Filters<'py> {
+    pub allow: Option<Array<u8>>,
+    /// Offsets and ids.
+    exclude: Option<(Array<i64>, Array<i64>)>,
+    /// For all queries, or for each.
+    pub group: Option<Bound<'py, PyAny>>,
+    pub groups: Option<Bound<'py, PyAny>>,
+    pub distinct: bool,
+    /// Whether the queries are the stored rows, and each takes only higher ids.
+    pub pairs: bool,
+}
+
+fn form(number: &Bound<PyAny>) -> PyResult<Form> {
+    Ok([Form::Table, Form::Lists, Form::Counts][number.extract::<usize>()?.min(2)])
+}
+
+impl Request<'_> {
+    pub fn goal(&self) -> Goal<'_> {
+        let (radii, counting) = (self.radii.as_deref().unwrap_or(&[]), self.form == Form::Counts);
+        Goal { k: self.k, ties: self.ties, radii, counting, ..Goal::default() }
     }
 
-    fn mask(&self) -> Mask<'_> {
-        Mask {
-            allow: self.3.as_deref(),
-            removed: self.5.as_ref().map(|(stamps, version)| (stamps.atomic(), *version)),
-        }
-    }
-
-    fn exclude(&self, queries: usize) -> Result<Option<Ragged<'_>>> {
-        self.4.as_ref().map(|(offsets, rows)| Ragged::new(offsets, rows, queries)).transpose()
+    pub fn exclude(&self, queries: usize) -> Result<Option<Ragged<'_, i64>>> {
+        let lists = self.filters.as_ref().and_then(|filters| filters.exclude.as_ref());
+        lists.map(|(offsets, ids)| Ragged::new(offsets, ids, queries)).transpose()
     }
 }
 
-/// Arrays to fill: distances and rows of a table, or counts. Without them, lists are returned.
-type Out = Option<(Option<Array<f64>>, Array<i64>)>;
-type Listed<'py> =
-    Option<(Bound<'py, PyArray1<i64>>, Bound<'py, PyArray1<f64>>, Bound<'py, PyArray1<i64>>)>;
 /// Passes a source of answers to its second argument.
-type Provide<'a> = dyn Fn(&Job, &mut dyn FnMut(&dyn Source) -> Result) -> Result + Sync + 'a;
+pub type Provide<'a> = dyn Fn(&Job, &mut dyn FnMut(&dyn Source) -> Result) -> Result + Sync + 'a;
 
-fn deliver<'py>(
+/// Draws the answers to so many queries, as a tuple of arrays in the form that the request names.
+pub fn deliver<'py>(
     py: Python<'py>,
-    out: Out,
-    k: Option<usize>,
+    request: &Request,
+    queries: usize,
     threads: usize,
     progress: Option<Py<PyAny>>,
     provide: &Provide,
-) -> PyResult<Listed<'py>> {
-    let mut lists = None;
+) -> PyResult<Bound<'py, PyTuple>> {
     let draw = |draw: &mut (dyn FnMut(&Job, &dyn Source) -> Result + Send)| {
         run(py, threads, progress, |job| provide(job, &mut |source| draw(job, source)))
     };
-    match out {
-        None => draw(&mut |job, source| {
-            gather_lists(job, source).map(|gathered| lists = Some(gathered))
-        }),
-        Some((None, counts)) => {
-            counts.fill(py, |counts| draw(&mut |job, source| fill_counts(job, source, counts)))
+    match request.form {
+        Form::Table => {
+            let k = request.k.unwrap_or(0);
+            let (distances, (ids, ())) = filled(py, &[queries, k], |distances| {
+                filled(py, &[queries, k], |ids| {
+                    draw(&mut |_, source| fill_table(source, k, distances, ids))
+                })
+            })?;
+            (distances, ids).into_pyobject(py)
         }
-        Some((Some(distances), rows)) => distances.fill(py, |distances| {
-            rows.fill(py, |rows| {
-                draw(&mut |job, source| fill_table(job, source, k.unwrap_or(0), distances, rows))
-            })
-        }),
-    }?;
-    Ok(lists.map(|Lists { offsets, distances, rows }| {
-        (offsets.into_pyarray(py), distances.into_pyarray(py), rows.into_pyarray(py))
-    }))
-}
-
-/// An immutable index over one array of rows.
-#[pyclass(frozen, module = "knnkit._knnkit")]
-pub struct Searcher {
-    index: Index,
-    routine: Py<Routine>,
-}
-
-type Table<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray2<i64>>);
-type Saved = (bool, Array<u32>, Array<u32>, Array<f64>);
-type Saving<'py> =
-    (bool, Bound<'py, PyArray1<u32>>, Bound<'py, PyArray1<u32>>, Bound<'py, PyArray1<f64>>);
-
-#[pymethods]
-impl Searcher {
-    #[new]
-    #[pyo3(signature = (rows, routine, algorithm, threads, structure = None, progress = None, seed = 0))]
-    #[expect(clippy::too_many_arguments, reason = "they are Python's")]
-    fn new(
-        py: Python,
-        rows: Rows,
-        routine: Py<Routine>,
-        algorithm: &str,
-        threads: usize,
-        structure: Option<Saved>,
-        progress: Option<Py<PyAny>>,
-        seed: u64,
-    ) -> PyResult<Self> {
-        let method = match algorithm {
-            "direct" => Method::Direct,
-            "brute" => Method::Scan,
-            "kd_tree" => Method::KdTree,
-            "ball_tree" => Method::BallTree,
-            "ivf" => Method::Ivf { seed },
-            "lsh" => Method::Lsh { seed },
-            _ => return Err(PyValueError::new_err(format!("there is no algorithm '{algorithm}'"))),
-        };
-        let saved = structure.map(|(grouped, order, sizes, values)| Structure {
-            grouped,
-            order: order.to_vec(),
-            sizes: sizes.to_vec(),
-            values: values.to_vec(),
-        });
-        let (metric, threads) = (routine.get().metric.clone(), routine.get().threads(threads));
-        Ok(Self {
-            index: run(py, threads, progress, |job| Index::new(job, rows, metric, method, saved))?,
-            routine,
-        })
-    }
-
-    fn structure<'py>(&self, py: Python<'py>) -> Saving<'py> {
-        let Structure { grouped, order, sizes, values } = self.index.structure();
-        (grouped, order.into_pyarray(py), sizes.into_pyarray(py), values.into_pyarray(py))
-    }
-
-    #[pyo3(signature = (queries, request, out, threads, efforts = None, progress = None))]
-    fn search<'py>(
-        slf: &Bound<'py, Self>,
-        queries: Rows,
-        request: Request,
-        out: Out,
-        threads: usize,
-        efforts: Option<Array<u32>>,
-        progress: Option<Py<PyAny>>,
-    ) -> PyResult<Listed<'py>> {
-        let (this, counting) = (slf.get(), matches!(out, Some((None, _))));
-        let goal = request.goal(queries.len(), counting)?;
-        let options = Options {
-            mask: request.mask(),
-            exclude: request.exclude(queries.len())?,
-            efforts: efforts.as_deref().unwrap_or(&[]),
-        };
-        deliver(
-            slf.py(),
-            out,
-            goal.k,
-            this.routine.get().threads(threads),
-            progress,
-            &|job, draw| draw(&this.index.search(job, &queries, goal, options)?),
-        )
-    }
-
-    /// The `k` nearest rows, in the fewest steps: for a query or two, the steps of `search` take
-    /// longer than a tree does. `None` unless the queries are an array that needs no work.
-    #[pyo3(signature = (queries, k, threads, efforts))]
-    fn nearest<'py>(
-        &self,
-        queries: &Bound<'py, PyUntypedArray>,
-        k: usize,
-        threads: usize,
-        efforts: Option<Array<u32>>,
-    ) -> PyResult<Option<Table<'py>>> {
-        let (py, rows) = (queries.py(), self.index.rows());
-        let Some(queries) =
-            (1..=2).contains(&queries.ndim()).then(|| queries.extract::<Rows>().ok()).flatten()
-        else {
-            return Ok(None);
-        };
-        if queries.is_empty()
-            || queries.dim() != rows.dim()
-            || !(1..=rows.len()).contains(&k)
-            || !queries.magnitude(0..queries.len()).is_finite()
-        {
-            return Ok(None);
+        Form::Lists => {
+            let mut lists = Lists::default();
+            draw(&mut |job, source| gather_lists(job, source).map(|gathered| lists = gathered))?;
+            let Lists { offsets, distances, ids } = lists;
+            (offsets.into_pyarray(py), distances.into_pyarray(py), ids.into_pyarray(py))
+                .into_pyobject(py)
         }
-        let table = (
-            PyArray2::zeros(py, (queries.len(), k), false),
-            PyArray2::zeros(py, (queries.len(), k), false),
-        );
-        // SAFETY: nothing else refers to the new arrays yet.
-        let (distances, ids) = unsafe { (table.0.as_slice_mut()?, table.1.as_slice_mut()?) };
-        run(py, self.routine.get().threads(threads), None, |job| {
-            let options =
-                Options { efforts: efforts.as_deref().unwrap_or(&[]), ..Options::default() };
-            fill_table(
-                job,
-                &self.index.search(job, &queries, Goal::nearest(k), options)?,
-                k,
-                distances,
-                ids,
-            )
-        })?;
-        Ok(Some(table))
-    }
-
-    /// An effort beyond which an approximate search is sure to be slower than the scan.
-    #[getter]
-    fn most_effort(&self) -> usize {
-        self.index.most_effort()
-    }
-
-    /// Which of `len` rows an approximate index leaves out of its training.
-    #[staticmethod]
-    fn held_out(py: Python<'_>, len: u32) -> Bound<'_, PyArray1<i64>> {
-        PyArray1::from_iter(
-            py,
-            (0..len).filter(|&row| algorithm::is_held_out(row, len as usize)).map(i64::from),
-        )
-    }
-
-    /// How many rows a query meets in a tree or in partitions, on average.
-    #[pyo3(signature = (queries, request, effort = 0))]
-    fn visited(&self, py: Python, queries: Rows, request: Request, effort: u32) -> PyResult<f64> {
-        run(py, 1, None, |job| {
-            let options = Options { mask: request.mask(), exclude: None, efforts: &[effort] };
-            let goal = request.goal(queries.len(), false)?;
-            let answers = self.index.search(job, &queries, goal, options)?;
-            gather_lists(job, &answers)?;
-            Ok(answers.search.visited.load(Relaxed) as f64 / queries.len() as f64)
-        })
+        Form::Counts => {
+            let (counts, ()) = filled(py, &[queries], |counts| {
+                draw(&mut |_, source| fill_counts(source, counts))
+            })?;
+            (counts,).into_pyobject(py)
+        }
     }
 }
 
-/// Answers a request from distances that are known: per part, offsets, distances, and their rows.
+/// Queries that a Python function turns into points, some at a time: their number, how many at a
+/// time, and `function(start, stop)`.
+#[derive(FromPyObject)]
+pub struct Converter(pub usize, pub usize, Py<PyAny>);
+
+impl Converter {
+    pub fn convert(&self, queries: Range<usize>) -> Result<Rows> {
+        attached(|py| Ok(call(self.2.bind(py), (queries.start, queries.end))?.extract()?))
+    }
+}
+
+type Part = (Array<i64>, Array<f64>, Option<Array<i64>>);
+
+/// Answers a request from distances that are known: per part, offsets, distances, and their ids.
 #[pyfunction]
 pub fn merge<'py>(
     py: Python<'py>,
     parts: Vec<Part>,
     queries: usize,
     request: Request,
-    out: Out,
     threads: usize,
-) -> PyResult<Listed<'py>> {
-    let parts = parts.iter().map(|(offsets, distances, rows)| Scored {
-        offsets,
-        distances,
-        rows: rows.as_deref(),
-    });
-    let merge = Merge::new(
-        parts.collect(),
-        queries,
-        request.goal(queries, false)?,
-        request.exclude(queries)?,
-    )?;
-    deliver(py, out, request.0, threads, None, &|_, draw| draw(&merge))
+) -> PyResult<Bound<'py, PyTuple>> {
+    let (goal, exclude) = (request.goal(), request.exclude(queries)?);
+    deliver(py, &request, queries, threads, None, &|job, draw| {
+        ensure!(goal.k != Some(0), "k must be at least 1");
+        let parts = parts.iter().map(|(offsets, distances, ids)| {
+            Scored::new(Ragged::new(offsets, distances, queries)?, ids.as_deref())
+        });
+        draw(&Merge { job, parts: parts.collect::<Result<_>>()?, goal, exclude, queries })
+    })
 }
 
-type Part = (Array<i64>, Array<f64>, Option<Array<i64>>);
-
-/// Fills `out` with the distance of every pair.
+/// The distance of every pair. The queries are points, or a [`Converter`].
 #[pyfunction]
-pub fn pairwise(
-    py: Python,
+pub fn pairwise<'py>(
     routine: &Routine,
-    queries: Rows,
+    queries: &Bound<'py, PyAny>,
     rows: Rows,
-    out: Array<f64>,
     threads: usize,
-) -> PyResult<()> {
-    out.fill(py, |out| {
-        run(py, routine.threads(threads), None, |job| {
-            algorithm::pairwise(job, &routine.metric, &queries, &rows, out)
-        })
-    })
+) -> PyResult<Bound<'py, PyAny>> {
+    let (py, threads) = (queries.py(), routine.threads(threads));
+    let score =
+        |len: usize, step: usize, convert: &(dyn Fn(Range<usize>) -> Result<Rows> + Sync)| {
+            filled(py, &[len, rows.len()], |out| {
+                run(py, threads, None, |job| {
+                    blocks(0..len, step.max(1)).try_for_each(|some| {
+                        let out = &mut out[some.start * rows.len()..some.end * rows.len()];
+                        algorithm::pairwise(job, &routine.metric, &convert(some)?, &rows, out)
+                    })
+                })
+            })
+        };
+    let (distances, ()) = if queries.is_instance_of::<PyTuple>() {
+        let converter: Converter = queries.extract()?;
+        score(converter.0, converter.1, &|some| converter.convert(some))?
+    } else {
+        let points: Rows = queries.extract()?;
+        score(points.len(), points.len(), &|_| Ok(points.clone()))?
+    };
+    Ok(distances.into_any())
 }

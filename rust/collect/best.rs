@@ -1,50 +1,6 @@
-//! The best rows so far, in the one order: by distance, then by row number.
+//! One query's best rows so far.
 
-use std::cmp::Ordering;
-
-use crate::simd::math::sort_key;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Neighbor {
-    pub distance: f64,
-    pub row: u64,
-}
-
-impl Neighbor {
-    /// The order as one integer, which sorts without branches. Distances are never NaN or -0.
-    #[inline(always)]
-    fn key(&self) -> i128 {
-        i128::from(sort_key(self.distance)) << 64 | i128::from(self.row)
-    }
-
-    #[inline(always)]
-    fn order(&self, other: &Self) -> Ordering {
-        self.key().cmp(&other.key())
-    }
-}
-
-/// Which neighbours each query wants.
-#[derive(Clone, Copy, Default)]
-pub struct Goal<'a> {
-    /// At most this many, if given.
-    pub k: Option<usize>,
-    /// Also those tied with the k-th.
-    pub ties: bool,
-    /// No radius, one for all queries, or one for each.
-    pub radii: &'a [f64],
-    /// Only their number.
-    pub counting: bool,
-}
-
-impl Goal<'_> {
-    pub fn nearest(k: usize) -> Self {
-        Self { k: Some(k), ..Self::default() }
-    }
-
-    pub fn radius(&self, query: usize) -> f64 {
-        *self.radii.get(query).or(self.radii.first()).unwrap_or(&f64::INFINITY) + 0.0
-    }
-}
+use super::{Goal, Neighbor};
 
 /// Rows are appended as they come, and trimmed to `k` now and then: cheaper than a heap.
 #[derive(Default)]
@@ -52,20 +8,18 @@ pub struct Best {
     pub found: Vec<Neighbor>,
     /// Rows counted and not kept.
     pub count: usize,
+    pub is_concluded: bool,
     /// The last place that can still be taken.
     limit: Neighbor,
-    k: usize,
-    ties: bool,
     trim_at: usize,
 }
 
 impl Best {
     pub fn reset(&mut self, goal: &Goal, query: usize) {
         self.found.clear();
-        self.count = 0;
+        (self.count, self.is_concluded) = (0, false);
         self.limit = Neighbor { distance: goal.radius(query), row: u64::MAX };
-        self.k = goal.k.unwrap_or(usize::MAX);
-        (self.ties, self.trim_at) = (goal.ties, self.k);
+        self.trim_at = goal.k.unwrap_or(usize::MAX);
     }
 
     /// The greatest distance that can still be returned.
@@ -76,25 +30,37 @@ impl Best {
 
     #[inline(always)]
     pub fn wants(&self, neighbor: Neighbor) -> bool {
-        neighbor.key() <= self.limit.key()
+        neighbor.rank() <= self.limit.rank()
+    }
+
+    /// Takes `found` as the whole answer, and wants no more.
+    pub fn conclude(&mut self, found: Vec<Neighbor>) {
+        (self.found, self.is_concluded) = (found, true);
+        (self.limit, self.trim_at) = (Neighbor { distance: f64::NEG_INFINITY, row: 0 }, usize::MAX);
     }
 
     /// Trims, if enough rows have come to make it worthwhile.
     #[inline(always)]
-    pub fn trim_if_due(&mut self) {
+    pub fn trim_if_due(&mut self, goal: &Goal) {
         if self.found.len() >= self.trim_at {
-            self.trim();
+            self.trim(goal);
         }
     }
 
-    fn trim(&mut self) {
-        let last = *self.found.select_nth_unstable_by(self.k - 1, Neighbor::order).1;
-        if self.ties {
-            self.limit.distance = last.distance;
-            self.found.retain(|neighbor| neighbor.distance <= last.distance);
-        } else {
-            self.limit = last;
-            self.found.truncate(self.k);
+    fn trim(&mut self, goal: &Goal) {
+        let k = goal.k.unwrap_or(usize::MAX);
+        if goal.distinct.is_some() {
+            self.finish(goal);
+        }
+        if self.found.len() >= k {
+            let last = *self.found.select_nth_unstable_by(k - 1, Neighbor::order).1;
+            if goal.ties {
+                self.limit.distance = last.distance;
+                self.found.retain(|neighbor| neighbor.distance <= last.distance);
+            } else {
+                self.limit = last;
+                self.found.truncate(k);
+            }
         }
         self.trim_at = self.found.len() + (self.found.len() / 2).max(2);
     }
@@ -125,14 +91,9 @@ impl Best {
     }
 
     /// The answer, in order.
-    pub fn finish(&mut self) -> &[Neighbor] {
+    pub fn finish(&mut self, goal: &Goal) -> &mut [Neighbor] {
         self.sort();
-        if let Some(last) = self.found.get(self.k - 1) {
-            let tied = self.found[self.k..]
-                .iter()
-                .take_while(|next| self.ties && next.distance == last.distance);
-            self.found.truncate(self.k + tied.count());
-        }
-        &self.found
+        goal.select(&mut self.found);
+        &mut self.found
     }
 }

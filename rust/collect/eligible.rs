@@ -1,162 +1,166 @@
 //! Which rows a query may return.
+//!
+//! Only rows that pass a filter's test are asked about, so a restriction costs nothing up front.
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
-use super::Store;
-use super::duplicates::Duplicates;
+use super::{Duplicates, Store};
 use crate::error::{Result, ensure};
+use crate::memory;
+use crate::storage::{Ids, Tombstones};
 
-/// A list of numbers for each query.
+/// A list of numbers for each query, as the caller gave them.
 #[derive(Clone, Copy)]
-pub struct Ragged<'a> {
+pub struct Ragged<'a, T> {
     offsets: &'a [i64],
-    items: &'a [i64],
+    items: &'a [T],
 }
 
-impl<'a> Ragged<'a> {
-    /// Each list must be ascending and without repeats.
-    pub fn new(offsets: &'a [i64], items: &'a [i64], queries: usize) -> Result<Self> {
-        ensure!(delimits(offsets, queries, items.len()), "expected one list of rows per query");
+impl<'a, T> Ragged<'a, T> {
+    pub fn new(offsets: &'a [i64], items: &'a [T], queries: usize) -> Result<Self> {
+        let delimits = offsets.len() == queries + 1
+            && offsets[0] >= 0
+            && offsets.is_sorted()
+            && offsets[queries] as usize <= items.len();
+        ensure!(delimits, "expected one list for each of {queries} queries");
         Ok(Self { offsets, items })
     }
 
+    pub fn total(&self) -> usize {
+        self.items.len()
+    }
+
+    pub fn start(&self, query: usize) -> usize {
+        self.offsets[query] as usize
+    }
+
     #[inline(always)]
-    pub fn of(&self, query: usize) -> &'a [i64] {
+    pub fn of(&self, query: usize) -> &'a [T] {
         &self.items[self.offsets[query] as usize..self.offsets[query + 1] as usize]
     }
 }
 
-/// Whether `offsets` mark out `lists` lists among `len` items.
-pub fn delimits(offsets: &[i64], lists: usize, len: usize) -> bool {
-    offsets.len() == lists + 1
-        && offsets[0] >= 0
-        && offsets.is_sorted()
-        && offsets[lists] as usize <= len
+/// For each query some ids, ascending and without repeats.
+#[derive(Default)]
+pub struct IdLists {
+    ends: Vec<usize>,
+    ids: Vec<i64>,
 }
 
-/// The rows that no query may return.
+impl IdLists {
+    /// Adds the next query's list: `ids` and `another`.
+    pub fn push(&mut self, ids: &[i64], another: Option<i64>) -> Result {
+        memory::reserve(&mut self.ends, 1)?;
+        memory::reserve(&mut self.ids, ids.len() + 1)?;
+        let start = self.ids.len();
+        self.ids.extend(ids.iter().chain(&another));
+        self.ids[start..].sort_unstable();
+        let mut end = start;
+        for at in start..self.ids.len() {
+            self.ids[end] = self.ids[at];
+            end += usize::from(end == start || self.ids[end - 1] != self.ids[end]);
+        }
+        self.ids.truncate(end);
+        self.ends.push(end);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn of(&self, query: usize) -> &[i64] {
+        &self.ids[query.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[query]]
+    }
+}
+
+/// What holds for every query.
 #[derive(Clone, Copy, Default)]
 pub struct Mask<'a> {
-    /// Per row, zero if it is forbidden.
+    pub tombstones: Option<&'a Tombstones>,
+    /// Per id, zero if it is forbidden.
     pub allow: Option<&'a [u8]>,
-    /// Per row, zero or the version at which it was removed; and the version being searched. Another
-    /// thread may be stamping later versions meanwhile.
-    pub removed: Option<(&'a [AtomicU32], u32)>,
+    /// Per row its group, and the group that is wanted.
+    pub group: Option<(&'a [u32], u32)>,
 }
 
 impl Mask<'_> {
     #[inline(always)]
-    fn is_empty(&self) -> bool {
-        self.allow.is_none() && self.removed.is_none()
+    pub fn is_empty(&self) -> bool {
+        self.tombstones.is_none() && self.allow.is_none() && self.group.is_none()
     }
 
     #[inline(always)]
-    fn allows(&self, row: u32) -> bool {
-        let present = |(stamps, version): (&[AtomicU32], u32)| {
-            !(1..=version).contains(&stamps[row as usize].load(Relaxed))
-        };
-        self.allow.is_none_or(|allow| allow[row as usize] != 0) && self.removed.is_none_or(present)
+    pub fn allows(&self, ids: &Ids, row: u32) -> bool {
+        self.tombstones.is_none_or(|tombstones| !tombstones.contains(row))
+            && self.group.is_none_or(|(groups, wanted)| groups[row as usize] == wanted)
+            && self.allow.is_none_or(|allow| allow[ids.get(row) as usize] != 0)
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Eligible<'a> {
-    mask: Mask<'a>,
-    exclude: Option<Ragged<'a>>,
-    duplicates: Option<&'a Duplicates>,
-    /// Stands in for `duplicates`, with the mask already applied.
-    allowed_duplicates: Option<Duplicates>,
+    pub ids: &'a Ids,
+    pub mask: Mask<'a>,
+    /// Per query, ids that it may not have.
+    pub exclude: Option<&'a IdLists>,
+    /// Per query, an id that those of its rows must exceed.
+    pub above: Option<&'a [i64]>,
+    /// The store's, or those of them that the mask allows.
+    pub duplicates: Option<&'a Duplicates>,
 }
 
 impl<'a> Eligible<'a> {
-    pub fn new(
-        store: &'a Store,
-        mask: Mask<'a>,
-        exclude: Option<Ragged<'a>>,
-        queries: usize,
-    ) -> Result<Self> {
-        let len = store.rows.len();
-        let fits = mask.allow.is_none_or(|allow| allow.len() == len)
-            && mask.removed.is_none_or(|(stamps, _)| stamps.len() == len);
-        ensure!(fits, "expected a mask of {len} rows");
+    /// Every row of a store, with its place as its id.
+    pub fn all(store: &'a Store) -> Self {
+        static PLACES: Ids = Ids::Consecutive(0..u32::MAX as u64);
         let duplicates = store.duplicates.as_ref();
-        let allowed_duplicates = match duplicates {
-            Some(duplicates) if !mask.is_empty() => {
-                duplicates.restricted(|row| mask.allows(row), queries)?
-            }
-            _ => None,
-        };
-        Ok(Self {
-            mask: if allowed_duplicates.is_some() { Mask::default() } else { mask },
-            exclude,
-            duplicates,
-            allowed_duplicates,
-        })
-    }
-
-    /// What ungrouped rows are restricted by, for a search of these queries alone.
-    pub fn restrictions(&self, queries: Range<usize>) -> (Mask<'a>, Option<Ragged<'a>>) {
-        let own = |lists: Ragged<'a>| Ragged {
-            offsets: &lists.offsets[queries.start..=queries.end],
-            ..lists
-        };
-        (self.mask, self.exclude.map(own))
-    }
-
-    /// Whether all queries are denied some row.
-    #[inline(always)]
-    pub fn is_masked(&self) -> bool {
-        !self.mask.is_empty() || self.allowed_duplicates.is_some()
+        Self { ids: &PLACES, mask: Mask::default(), exclude: None, above: None, duplicates }
     }
 
     /// Whether any query is denied any row.
     #[inline(always)]
     pub fn is_restricted(&self) -> bool {
-        self.is_masked() || self.exclude.is_some()
+        !self.mask.is_empty() || self.exclude.is_some() || self.above.is_some()
     }
 
-    /// The rows that an indexed row stands for.
+    /// The rows that an indexed row stands for, ascending: itself, and its duplicates.
     #[inline(always)]
-    pub fn group<'b>(&'b self, row: &'b u32) -> &'b [u32] {
-        self.allowed_duplicates
-            .as_ref()
-            .or(self.duplicates)
-            .map_or(std::slice::from_ref(row), |duplicates| duplicates.led_by(*row))
+    pub fn copies<'b>(&'b self, row: &'b u32) -> &'b [u32] {
+        let listed = self.duplicates.and_then(|duplicates| duplicates.led_by(*row));
+        listed.unwrap_or(std::slice::from_ref(row))
     }
 
     #[inline(always)]
-    pub fn permits(&self, query: u32, member: u32) -> bool {
-        let excluded =
-            |lists: Ragged| lists.of(query as usize).binary_search(&member.into()).is_ok();
-        self.mask.allows(member) && !self.exclude.is_some_and(excluded)
+    pub fn permits(&self, query: u32, row: u32) -> bool {
+        let (query, id) = (query as usize, || self.ids.get(row) as i64);
+        self.mask.allows(self.ids, row)
+            && self.above.is_none_or(|above| id() > above[query])
+            && self.exclude.is_none_or(|lists| lists.of(query).binary_search(&id()).is_err())
     }
 
-    /// Whether some query may return a row of this group.
+    /// Whether some query may return a copy of this row.
     #[inline(always)]
     pub fn allows_any(&self, row: u32) -> bool {
-        self.group(&row).iter().any(|&member| self.mask.allows(member))
+        self.copies(&row).iter().any(|&copy| self.mask.allows(self.ids, copy))
     }
 
+    /// The first copy of this row that the query may return.
     #[inline(always)]
-    pub fn permits_any(&self, query: u32, row: u32) -> bool {
-        match self.group(&row) {
-            [only] => self.permits(query, *only),
-            members => members.iter().any(|&member| self.permits(query, member)),
+    pub fn first_permitted(&self, query: u32, row: u32) -> Option<u32> {
+        match self.copies(&row) {
+            [only] => self.permits(query, *only).then_some(*only),
+            copies => copies.iter().copied().find(|&copy| self.permits(query, copy)),
         }
     }
 
-    /// How many rows of this group the query may return, without a walk through a large group.
+    /// How many copies of this row the query may return, without a walk through very many.
     #[inline(always)]
     pub fn count(&self, query: u32, row: u32) -> usize {
-        let group = self.group(&row);
+        let copies = self.copies(&row);
         let excluded = self.exclude.map_or(&[][..], |lists| lists.of(query as usize));
-        if !self.mask.is_empty() || group.len() <= excluded.len() {
-            return group.iter().filter(|&&member| self.permits(query, member)).count();
+        let all_allowed = self.mask.is_empty() || self.duplicates.is_some_and(|own| own.is_masked);
+        if !all_allowed || self.above.is_some() || copies.len() <= excluded.len() + 1 {
+            return copies.iter().filter(|&&copy| self.permits(query, copy)).count();
         }
-        group.len()
-            - excluded
-                .iter()
-                .filter(|&&row| group.binary_search_by_key(&row, |&x| x.into()).is_ok())
-                .count()
+        let is_copy = |&&id: &&i64| {
+            copies.binary_search_by_key(&(id as u64), |&copy| self.ids.get(copy)).is_ok()
+        };
+        copies.len() - excluded.iter().filter(is_copy).count()
     }
 }

@@ -1,44 +1,64 @@
-//! Choosing neighbours among distances that are already known: the answers of an index's segments
-//! or shards, or a precomputed matrix.
+//! Choosing neighbours among distances that are already known: the answers of a cluster's shards,
+//! or a precomputed matrix.
 
 use std::ops::Range;
 
-use super::best::{Best, Goal, Neighbor};
-use super::eligible::{Ragged, delimits};
-use super::output::{Sink, Source};
+use super::best::Best;
+use super::{Goal, IdLists, Neighbor, Output, Ragged, Sink, Source, Task};
 use crate::error::{Result, ensure};
 use crate::memory;
+use crate::pool::{Job, blocks};
 
-/// Query `i` owns `offsets[i]..offsets[i + 1]` of the other two.
+/// Distances in one thread's task.
+const TASK_DISTANCES: usize = 1 << 17;
+
 pub struct Scored<'a> {
-    pub offsets: &'a [i64],
-    pub distances: &'a [f64],
-    /// `None` numbers each query's distances from zero.
-    pub rows: Option<&'a [i64]>,
+    distances: Ragged<'a, f64>,
+    /// One for each distance. `None` numbers each query's distances from zero.
+    ids: Option<&'a [i64]>,
+}
+
+impl<'a> Scored<'a> {
+    pub fn new(distances: Ragged<'a, f64>, ids: Option<&'a [i64]>) -> Result<Self> {
+        ensure!(
+            ids.is_none_or(|ids| ids.len() == distances.total()),
+            "expected an id per distance"
+        );
+        Ok(Self { distances, ids })
+    }
 }
 
 pub struct Merge<'a> {
-    parts: Vec<Scored<'a>>,
-    goal: Goal<'a>,
-    exclude: Option<Ragged<'a>>,
-    queries: usize,
+    pub job: &'a Job<'a>,
+    pub parts: Vec<Scored<'a>>,
+    pub goal: Goal<'a>,
+    pub exclude: Option<Ragged<'a, i64>>,
+    pub queries: usize,
 }
 
-impl<'a> Merge<'a> {
-    pub fn new(
-        parts: Vec<Scored<'a>>,
-        queries: usize,
-        goal: Goal<'a>,
-        exclude: Option<Ragged<'a>>,
-    ) -> Result<Self> {
-        for Scored { offsets, distances, rows } in &parts {
-            let paired = rows.is_none_or(|rows| rows.len() == distances.len());
-            ensure!(
-                paired && delimits(offsets, queries, distances.len()),
-                "expected one list of distances per query"
-            );
+impl Merge<'_> {
+    fn select(&self, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
+        let (mut best, mut exclude) = (Best::default(), IdLists::default());
+        for (number, query) in queries.enumerate() {
+            best.reset(&self.goal, query);
+            exclude.push(self.exclude.map_or(&[], |lists| lists.of(query)), None)?;
+            for Scored { distances, ids } in &self.parts {
+                for (at, &distance) in distances.of(query).iter().enumerate() {
+                    if distance > best.limit() {
+                        continue;
+                    }
+                    let id = ids.map_or(at as i64, |ids| ids[distances.start(query) + at]);
+                    let neighbor = Neighbor { distance: distance + 0.0, row: id as u64 };
+                    if best.wants(neighbor) && exclude.of(number).binary_search(&id).is_err() {
+                        memory::reserve(&mut best.found, 1)?;
+                        best.found.push(neighbor);
+                        best.trim_if_due(&self.goal);
+                    }
+                }
+            }
+            sink.put(query, best.finish(&self.goal), 0)?;
         }
-        Ok(Self { parts, goal, exclude, queries })
+        Ok(())
     }
 }
 
@@ -47,32 +67,20 @@ impl Source for Merge<'_> {
         self.queries
     }
 
-    fn block(&self) -> usize {
-        let total: usize = self.parts.iter().map(|part| part.distances.len()).sum();
-        ((1 << 17) * self.queries / (total + self.queries + 1)).max(1)
+    fn wave(&self) -> usize {
+        self.queries.max(1)
     }
 
-    fn answer(&self, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
-        let mut best = Best::default();
-        for query in queries {
-            best.reset(&self.goal, query);
-            let excluded = self.exclude.map_or(&[][..], |lists| lists.of(query));
-            for part in &self.parts {
-                let span = part.offsets[query] as usize..part.offsets[query + 1] as usize;
-                for (at, &distance) in part.distances[span.clone()].iter().enumerate() {
-                    if distance <= best.limit() {
-                        let row = part.rows.map_or(at as i64, |rows| rows[span.start + at]);
-                        let neighbor = Neighbor { distance: distance + 0.0, row: row as u64 };
-                        if best.wants(neighbor) && excluded.binary_search(&row).is_err() {
-                            memory::reserve(&mut best.found, 1)?;
-                            best.found.push(neighbor);
-                            best.trim_if_due();
-                        }
-                    }
-                }
-            }
-            sink.put(query, best.finish(), 0)?;
-        }
-        Ok(())
+    fn answer(&self, wave: Range<usize>, output: &dyn Output) -> Result {
+        let total: usize = self.parts.iter().map(|part| part.distances.total()).sum();
+        let block = (TASK_DISTANCES * self.queries / (total + self.queries + 1)).max(1);
+        self.job.for_each(blocks(wave, block), |queries| {
+            let answer = |sink: &mut dyn Sink| self.select(queries.clone(), sink);
+            output.collect(Task {
+                queries: queries.clone(),
+                original: &|query| query,
+                answer: &answer,
+            })
+        })
     }
 }

@@ -3,22 +3,24 @@
 //! An algorithm needs two things from a [`Batch`]: each query's current *bound*, beyond which rows
 //! are of no interest, and a way to offer a row, with either its distance or limits on it.
 
+mod answers;
 mod batch;
 mod best;
-mod chosen;
 mod duplicates;
 mod eligible;
+mod goal;
 mod merge;
 mod output;
 mod shortlist;
 mod store;
 
+pub use answers::{Answers, Sink};
 pub use batch::Batch;
-pub use best::{Goal, Neighbor};
-pub use chosen::Chosen;
-pub use eligible::{Eligible, Mask, Ragged};
+pub use duplicates::Duplicates;
+pub use eligible::{Eligible, IdLists, Mask, Ragged};
+pub use goal::{Goal, Keys, Neighbor};
 pub use merge::{Merge, Scored};
-pub use output::{Lists, Sink, Source, fill_counts, fill_table, gather_lists, merge_parts};
+pub use output::{Lists, Output, Source, Task, fill_counts, fill_table, gather_lists};
 pub use store::Store;
 
 use std::sync::atomic::AtomicUsize;
@@ -26,21 +28,37 @@ use std::sync::atomic::AtomicUsize;
 use crate::pool::Job;
 use crate::storage::Rows;
 
-/// One search: what is asked, and of which rows.
+/// One search of one store: what is asked, and of which rows.
+#[derive(Clone, Copy)]
 pub struct Search<'a> {
     pub job: &'a Job<'a>,
     pub store: &'a Store,
     pub queries: &'a Rows,
     pub goal: Goal<'a>,
     pub eligible: Eligible<'a>,
-    /// How hard an approximate index tries, in its own units: for all queries, or for each.
-    pub efforts: &'a [u32],
-    /// Pairs of a query and a slot or centre that a tree or partitions could not spare.
-    pub visited: AtomicUsize,
+    /// The share of the true neighbours that an approximate algorithm must find.
+    pub recall: f64,
+    pub effort: &'a Effort,
 }
 
-impl Search<'_> {
-    pub fn effort(&self, query: usize) -> usize {
-        *self.efforts.get(query).or(self.efforts.first()).unwrap_or(&u32::MAX) as usize
+impl<'a> Search<'a> {
+    /// An exact search without restrictions.
+    pub fn new(
+        job: &'a Job<'a>,
+        store: &'a Store,
+        queries: &'a Rows,
+        goal: Goal<'a>,
+        effort: &'a Effort,
+    ) -> Self {
+        Self { job, store, queries, goal, eligible: Eligible::all(store), recall: 1.0, effort }
     }
+}
+
+/// What a search has done so far, in pairs of a query and a row.
+#[derive(Default)]
+pub struct Effort {
+    /// Pairs that went through a filter.
+    pub visited: AtomicUsize,
+    /// Pairs that went through the reference routine.
+    pub scored: AtomicUsize,
 }

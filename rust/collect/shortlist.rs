@@ -3,9 +3,12 @@
 //! The k-th smallest *upper* limit bounds the k-th distance, so a scan can tighten its bound
 //! without touching the original rows. Most rows that get in are ruled out again before the end.
 
-use crate::memory::prefetch_line;
+use hashbrown::HashMap;
+
+use super::Goal;
 use crate::simd::math::sort_key;
 use crate::simd::*;
+use crate::storage::Label;
 
 /// Up to this `k`, upper limits are kept in order. Beyond it, selecting now and then is cheaper.
 const MOST_IN_ORDER: usize = 64;
@@ -35,24 +38,19 @@ pub struct Shortlist {
 }
 
 impl Shortlist {
-    pub fn reset(&mut self, k: Option<usize>) {
+    pub fn reset(&mut self, goal: &Goal) {
         self.candidates.clear();
         self.candidates.reserve(48);
-        self.k = k.unwrap_or(usize::MAX);
+        self.k = goal.k.unwrap_or(usize::MAX);
         self.select_at = self.k;
-        self.used = if self.k <= MOST_IN_ORDER { self.k.div_ceil(8) } else { 0 };
+        let in_order = self.k <= MOST_IN_ORDER && goal.distinct.is_none();
+        self.used = if in_order { self.k.div_ceil(8) } else { 0 };
         if self.used > 0 {
             self.uppers[..self.used].fill(Eight([f64::INFINITY; 8]));
             self.uppers[0].0 = std::array::from_fn(|at| {
                 if at < self.k.wrapping_neg() % 8 { f64::NEG_INFINITY } else { f64::INFINITY }
             });
         }
-    }
-
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        prefetch_line(self.candidates.as_ptr_range().end);
-        self.uppers[..self.used].iter().for_each(|eight| prefetch_line(eight));
     }
 
     /// Makes room for `more` candidates, by pruning if it can. Many lists at once outgrow the cache.
@@ -87,6 +85,35 @@ impl Shortlist {
             self.prune(*bound);
             self.select_at = self.candidates.len().max(self.k) + self.k / 2;
         }
+    }
+
+    /// Like [`Shortlist::tighten`], for a query that wants one row of each key. `key` gives that of
+    /// a candidate, and whether the candidate stands for no other rows, which may have other keys.
+    #[inline(never)]
+    pub fn tighten_distinct<'k>(
+        &mut self,
+        bound: &mut f64,
+        widen: impl Fn(f64) -> f64,
+        key: impl Fn(u32) -> (Label<'k>, bool),
+    ) {
+        if self.candidates.len() < self.select_at {
+            return;
+        }
+        self.candidates.sort_unstable_by_key(|candidate| sort_key(candidate.upper));
+        // Per key, a bound on its nearest row.
+        let mut bounds = HashMap::with_capacity(self.k.min(self.candidates.len()));
+        self.candidates.retain(|&Candidate { lower, upper, row }| {
+            if lower > *bound {
+                return false;
+            }
+            let (key, is_alone) = key(row);
+            let own = *bounds.entry(key).or_insert_with(|| widen(upper));
+            if bounds.len() == self.k {
+                *bound = bound.min(widen(upper));
+            }
+            lower <= own || !is_alone
+        });
+        self.select_at = self.candidates.len() + (self.candidates.len() / 2).max(4);
     }
 
     fn select(&mut self) -> f64 {

@@ -8,7 +8,7 @@ use crate::memory;
 use crate::metric::{Geometry, Metric, Shape, Space};
 use crate::pool::Job;
 use crate::simd::{Level, Real};
-use crate::storage::Rows;
+use crate::storage::{Buffer, Rows};
 
 /// A row of zeros has no direction. Its cosine distance from every row is defined as this.
 pub const BLANK_DISTANCE: f64 = 1.0;
@@ -16,36 +16,43 @@ pub const BLANK_DISTANCE: f64 = 1.0;
 pub struct Store {
     pub rows: Rows,
     pub metric: Arc<Metric>,
+    /// The rows that it covers, ascending, unless it covers all.
+    subset: Option<Buffer<u32>>,
     /// The row in each slot. An algorithm arranges it as it likes.
     pub order: Vec<u32>,
     /// Rows that have no point in the space, and so no slot.
     pub blanks: Vec<u32>,
-    pub(super) duplicates: Option<Duplicates>,
+    pub duplicates: Option<Duplicates>,
     /// Where filters work, if the algorithm has any.
     pub space: Option<Space>,
 }
 
 impl Store {
-    /// Gives a slot to each row or, if `grouped`, to the first of each group of identical rows.
-    /// By default rows are grouped where that pays.
-    pub fn new(job: &Job, rows: Rows, metric: Arc<Metric>, grouped: Option<bool>) -> Result<Self> {
-        let grouped = grouped.unwrap_or_else(|| Duplicates::abound(&rows));
-        let duplicates = grouped.then(|| Duplicates::find(job, &rows)).transpose()?;
-        let mut order = memory::collect(0..rows.len() as u32)?;
-        if let Some(duplicates) = &duplicates {
-            order.retain(|&row| !duplicates.led_by(row).is_empty());
-            order.shrink_to_fit();
-        }
-        let mut store = Self { rows, metric, order, blanks: Vec::new(), duplicates, space: None };
-        if store.geometry().is_some_and(|geometry| geometry.shape == Shape::Direction) {
-            store.blanks =
-                store.order.extract_if(.., |&mut row| store.rows.is_blank(row)).collect();
-        }
-        Ok(store)
+    /// Gives a slot to each row that it covers.
+    pub fn new(rows: Rows, metric: Arc<Metric>, subset: Option<Buffer<u32>>) -> Result<Self> {
+        let order = match &subset {
+            Some(subset) => memory::collect(subset.iter().copied())?,
+            None => memory::collect(0..rows.len() as u32)?,
+        };
+        Ok(Self { rows, metric, subset, order, blanks: Vec::new(), duplicates: None, space: None })
     }
 
-    pub fn is_grouped(&self) -> bool {
-        self.duplicates.is_some()
+    /// Takes the slots from blank rows and, if `deduplicate`, from all but the first of identical
+    /// rows. By default it does that where it pays.
+    pub fn condense(&mut self, job: &Job, deduplicate: Option<bool>) -> Result {
+        if deduplicate.unwrap_or_else(|| Duplicates::abound(&self.rows, &self.order)) {
+            self.duplicates = Some(Duplicates::extract(job, &self.rows, &mut self.order)?);
+        }
+        if self.geometry().is_some_and(|geometry| geometry.shape == Shape::Direction) {
+            self.blanks = self.order.extract_if(.., |&mut row| self.rows.is_blank(row)).collect();
+        }
+        Ok(())
+    }
+
+    /// The rows that it covers, ascending, with or without a slot.
+    pub fn covered(&self) -> impl ExactSizeIterator<Item = u32> {
+        let len = self.subset.as_ref().map_or(self.rows.len(), |subset| subset.len());
+        (0..len).map(|at| self.subset.as_ref().map_or(at as u32, |subset| subset[at]))
     }
 
     pub fn level(&self) -> Level {

@@ -65,6 +65,10 @@ impl Bits {
 }
 
 impl Filter for Bits {
+    fn name(&self) -> &'static str {
+        "bits"
+    }
+
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
         let Search { store, queries, .. } = batch.search;
         let mut codes = Vec::with_capacity(batch.len() * self.codes.words());

@@ -165,6 +165,10 @@ impl ByteGrid {
 }
 
 impl Filter for ByteGrid {
+    fn name(&self) -> &'static str {
+        "grid"
+    }
+
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
         match self.grid.norm {
             Norm::L1 => self.sieve(ByteOverlap, batch),

@@ -10,8 +10,6 @@
 //! Squared and rearranged, both tests become `base_r + a_q e_r + b_q scale_r dot <= limit_q`:
 //! three float operations on a vector of sums. Where bytes are too coarse, 16-bit codes do the same.
 
-use std::ops::Range;
-
 use super::codes::{Codes, MARGIN, Precision, Rounded};
 use super::sieve::Sieve;
 use super::{Filter, Pass, for_points, slots_per_task};
@@ -57,11 +55,6 @@ impl Dots {
                 }))
             },
         )
-    }
-
-    /// Starts to fetch what is known of these slots besides their codes.
-    pub fn prefetch_terms(&self, slots: Range<usize>) {
-        self.terms.prefetch(slots);
     }
 
     /// Room for the codes of so many queries.
@@ -133,6 +126,10 @@ impl Writer<'_> {
 }
 
 impl Filter for Dots {
+    fn name(&self) -> &'static str {
+        if self.precision == Precision::Shorts { "shorts" } else { "bytes" }
+    }
+
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
         Ok(self.pass(batch.search.store.level(), self.codes_of(batch)?))
     }

@@ -48,6 +48,10 @@ fn pack<T: Real>(store: &Store, space: &Space, rows: &[u32], out: &mut [T]) -> R
 }
 
 impl<T: Real> Filter for Floats<T> {
+    fn name(&self) -> &'static str {
+        if size_of::<T>() == 4 { "float32" } else { "float64" }
+    }
+
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
         let store = batch.search.store;
         let space = store.fitted_space();

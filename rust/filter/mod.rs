@@ -18,7 +18,7 @@ use std::ops::Range;
 
 pub use bits::Bits;
 pub use byte_grid::ByteGrid;
-pub use codes::{Codes, Precision, Rounded};
+pub use codes::Precision;
 pub use dots::Dots;
 pub use floats::Floats;
 pub use inverted::Inverted;
@@ -35,6 +35,9 @@ use crate::simd::*;
 pub trait Filter: Send + Sync {
     /// Encodes the batch's queries.
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>>;
+
+    /// What a trace calls it.
+    fn name(&self) -> &'static str;
 
     /// About how many cycles one pair takes, for dividing the work.
     fn cost(&self, store: &Store) -> f64;

@@ -58,7 +58,7 @@ impl Prefix {
         let embed = |picks: &[u32]| {
             let mut points = memory::zeroed(picks.len() * space.width())?;
             dispatch!(level, simd => space.embed(simd, &store.rows, picks, &mut points));
-            Result::Ok(points)
+            Result::<_>::Ok(points)
         };
         let points =
             embed(&sample(len, SAMPLE).iter().map(|&slot| store.order[slot]).collect::<Vec<_>>())?;
@@ -117,6 +117,10 @@ impl Prefix {
 }
 
 impl Filter for Prefix {
+    fn name(&self) -> &'static str {
+        "prefix"
+    }
+
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
         let level = batch.search.store.level();
         let mut heads = self.heads.room_for(batch.len())?;

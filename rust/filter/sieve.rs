@@ -139,10 +139,6 @@ impl<V: Sieve> Sweep<'_, '_, V> {
             (codes[place], starts[place]) = sieve.query(q);
             gates[place] = sieve.threshold(q, self.batch.bounds[q]);
         }
-        if self.batch.chosen.is_some() {
-            // Such a query has survivors in most tiles, and was last seen long ago.
-            queries.iter().for_each(|&q| self.batch.prefetch(q as usize));
-        }
         while self.slots.len() > (R - 1) * lanes {
             let slot = self.slots.start;
             let (strips, words) = (sieve.strips().from(slot), sieve.strips().words());

@@ -20,6 +20,10 @@ struct Blocks {
 }
 
 impl Filter for Unfiltered {
+    fn name(&self) -> &'static str {
+        "none"
+    }
+
     fn begin<'a>(&'a self, _: &Batch) -> Result<Box<dyn Pass + 'a>> {
         Ok(Box::new(Blocks::default()))
     }
@@ -49,6 +53,7 @@ impl Pass for Blocks {
                 let block = Block::new(job, (queries, &self.queries), (&store.rows, &self.rows));
                 let block = Block { cutoffs: &self.cutoffs, ..block };
                 store.metric.score(&block, &mut self.distances, &mut batch.scratch)?;
+                batch.scored += self.distances.len();
                 for (&q, distances) in active.iter().zip(self.distances.chunks(self.rows.len())) {
                     dispatch!(store.level(), simd => batch.offer_distances(simd, q as usize, &self.rows, distances))?;
                 }

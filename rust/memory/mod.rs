@@ -44,6 +44,20 @@ pub fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
+/// Pads with zeros to `len` values. The system moves a large allocation without copying it.
+pub fn extend_zeroed<T: Zeroable + Clone>(values: &mut Vec<T>, len: usize) -> Result {
+    if values.is_empty() {
+        return zeroed(len).map(|zeros| *values = zeros);
+    }
+    // As much again, so that a result that grows without end fails before the machine does.
+    ensure_room(len * size_of::<T>())?;
+    values
+        .try_reserve_exact(len - values.len())
+        .map_err(|_| Error::Memory(len * size_of::<T>()))?;
+    values.resize(len, T::zeroed());
+    Ok(())
+}
+
 /// Collects an iterator of known length.
 pub fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
     let mut values = Vec::new();

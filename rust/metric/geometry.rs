@@ -99,6 +99,11 @@ impl Geometry {
         Self { distortion, unit, ..Self::new(norm, Shape::Plain) }
     }
 
+    /// Whether the distance grows with a Euclidean distance between points that stand for the rows.
+    pub fn is_euclidean(&self) -> bool {
+        self.norm == Norm::L2 && (self.shape != Shape::Plain || self.distortion == 1.0)
+    }
+
     /// A distance in the units of the norm.
     #[inline(always)]
     pub fn span(&self, distance: f64) -> f64 {

@@ -1,13 +1,12 @@
 //! Rows of data as the caller holds them: dense, packed bits or sparse.
 
 use std::ops::Range;
-use std::sync::Arc;
 
+use bytemuck::Pod;
+
+use super::{Array, Buffer, Element};
 use crate::error::{Result, ensure};
 use crate::memory;
-
-/// Immutable values, owned by whoever made them: a `Vec`, a NumPy array or a mapped file.
-pub type Buffer<T> = Arc<dyn AsRef<[T]> + Send + Sync>;
 
 /// Numbers in their original type. Every one of them is exact in `f64`.
 #[derive(Clone)]
@@ -16,6 +15,40 @@ pub enum Values {
     F32(Buffer<f32>),
     F64(Buffer<f64>),
 }
+
+impl Values {
+    pub fn array(&self) -> Array {
+        with_values!(self, values => Element::wrap(values.clone()))
+    }
+}
+
+/// One of the types in [`Values`].
+pub(super) trait Value: Pod + Send + Into<f64> {
+    fn values(buffer: Buffer<Self>) -> Values;
+    /// The values, if they are of this type.
+    fn slice(values: &Values) -> Option<&[Self]>;
+    /// Converts a value that this type can hold.
+    fn exactly(value: f64) -> Self;
+}
+
+macro_rules! impl_value {
+    ($($variant:ident($type:ty)),+) => {
+        $(impl Value for $type {
+            fn values(buffer: Buffer<Self>) -> Values {
+                Values::$variant(buffer)
+            }
+
+            fn slice(values: &Values) -> Option<&[Self]> {
+                if let Values::$variant(buffer) = values { Some(buffer) } else { None }
+            }
+
+            fn exactly(value: f64) -> Self {
+                value as Self
+            }
+        })+
+    };
+}
+impl_value!(U8(u8), F32(f32), F64(f64));
 
 /// The values of dense rows of floats, one row after another.
 pub enum Stored<'a> {
@@ -31,36 +64,34 @@ pub enum Columns {
     I64(Buffer<i64>),
 }
 
-/// Evaluates `$body` with `$slice` bound to the buffer of whichever variant `$enum` is.
-macro_rules! with_slice {
-    ($enum:expr, $($variant:path)|+, $slice:ident => $body:expr) => {
-        match $enum {
-            $($variant(buffer) => {
-                let $slice = (**buffer).as_ref();
-                $body
-            })+
+/// Evaluates `$body` with `$buffer` bound to that of whichever type the values have.
+macro_rules! with_values {
+    ($values:expr, $buffer:ident => $body:expr) => {
+        match $values {
+            Values::U8($buffer) => $body,
+            Values::F32($buffer) => $body,
+            Values::F64($buffer) => $body,
         }
     };
 }
-macro_rules! with_values {
-    ($values:expr, $slice:ident => $body:expr) => {
-        with_slice!($values, Values::U8 | Values::F32 | Values::F64, $slice => $body)
-    };
-}
 macro_rules! with_columns {
-    ($columns:expr, $slice:ident => $body:expr) => {
-        with_slice!($columns, Columns::I32 | Columns::I64, $slice => $body)
+    ($columns:expr, $buffer:ident => $body:expr) => {
+        match $columns {
+            Columns::I32($buffer) => $body,
+            Columns::I64($buffer) => $body,
+        }
     };
 }
+pub(super) use {with_columns, with_values};
 
 #[derive(Clone)]
-enum Layout {
+pub enum Layout {
     Dense,
     /// Eight columns to a byte, the first in the highest bit; spare bits are zero.
     Bits,
     /// Compressed sparse rows, with ascending columns.
     Sparse {
-        starts: Arc<Vec<usize>>,
+        starts: Buffer<i64>,
         columns: Columns,
     },
 }
@@ -70,11 +101,16 @@ enum Layout {
 pub struct Rows {
     len: usize,
     dim: usize,
-    values: Values,
-    layout: Layout,
+    pub(super) values: Values,
+    pub(super) layout: Layout,
 }
 
 impl Rows {
+    pub(super) fn new(len: usize, dim: usize, values: Values, layout: Layout) -> Result<Self> {
+        ensure!(len < u32::MAX as usize, "{len} rows are more than the limit of 2^32 - 2");
+        Ok(Self { len, dim, values, layout })
+    }
+
     pub fn dense(values: Values, dim: usize) -> Result<Self> {
         Self::fixed(values, dim, dim, Layout::Dense)
     }
@@ -86,16 +122,18 @@ impl Rows {
     fn fixed(values: Values, dim: usize, stride: usize, layout: Layout) -> Result<Self> {
         let total = with_values!(&values, values => values.len());
         ensure!(dim > 0 && total % stride == 0, "{total} values do not make rows of {dim} columns");
-        Self { len: total / stride, dim, values, layout }.within_limit()
+        Self::new(total / stride, dim, values, layout)
     }
 
-    pub fn sparse(starts: &Columns, columns: Columns, values: Values, dim: usize) -> Result<Self> {
-        let starts =
-            with_columns!(starts, starts => memory::collect(starts.iter().map(|&at| at as usize)))?;
+    pub fn sparse(starts: Columns, columns: Columns, values: Values, dim: usize) -> Result<Self> {
+        let starts = match starts {
+            Columns::I32(starts) => memory::collect(starts.iter().map(|&at| at.into()))?.into(),
+            Columns::I64(starts) => starts,
+        };
         let total = with_values!(&values, values => values.len());
         let in_order = with_columns!(&columns, columns => starts.windows(2).all(|row| {
-            columns.get(row[0]..row[1]).is_some_and(|columns| {
-                row[1] <= total
+            columns.get(row[0] as usize..row[1] as usize).is_some_and(|columns| {
+                row[1] as usize <= total
                     && columns.is_sorted_by(|a, b| a < b)
                     && columns.iter().all(|&column| (column as usize) < dim)
             })
@@ -104,18 +142,32 @@ impl Rows {
             in_order && !starts.is_empty(),
             "the sparse matrix has column indices out of place"
         );
-        let len = starts.len() - 1;
-        let layout = Layout::Sparse { starts: starts.into(), columns };
-        Self { len, dim, values, layout }.within_limit()
+        Self::new(starts.len() - 1, dim, values, Layout::Sparse { starts, columns })
     }
 
-    fn within_limit(self) -> Result<Self> {
-        ensure!(
-            self.len < u32::MAX as usize,
-            "{} rows are more than the limit of 2^32 - 2",
-            self.len
-        );
-        Ok(self)
+    /// Some consecutive rows, without a copy.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let (values, layout) = match &self.layout {
+            Layout::Sparse { starts, columns } => {
+                let starts = starts.slice(rows.start..rows.end + 1);
+                (self.values.clone(), Layout::Sparse { starts, columns: columns.clone() })
+            }
+            fixed => {
+                let span = self.spans(rows.clone());
+                (with_values!(&self.values, all => Value::values(all.slice(span))), fixed.clone())
+            }
+        };
+        Self { len: rows.len(), dim: self.dim, values, layout }
+    }
+
+    pub fn parts(&self) -> (&Values, &Layout) {
+        (&self.values, &self.layout)
+    }
+
+    /// Whether the other rows have the width and layout of these.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let layout = |rows: &Self| std::mem::discriminant(&rows.layout);
+        self.dim == other.dim && layout(self) == layout(other)
     }
 
     pub fn len(&self) -> usize {
@@ -149,17 +201,25 @@ impl Rows {
 
     /// Stored values per row, on average: what reading a row costs.
     pub fn weight(&self) -> usize {
-        with_values!(&self.values, values => values.len()) / self.len.max(1) + 1
+        match self.layout {
+            Layout::Dense => self.dim + 1,
+            _ => self.spans(0..self.len).len() / self.len.max(1) + 1,
+        }
     }
 
-    /// Where a row lies in `values`.
+    /// Where some consecutive rows lie in `values`.
+    #[inline(always)]
+    pub(super) fn spans(&self, Range { start, end }: Range<usize>) -> Range<usize> {
+        match &self.layout {
+            Layout::Dense => start * self.dim..end * self.dim,
+            Layout::Bits => start * self.dim.div_ceil(8)..end * self.dim.div_ceil(8),
+            Layout::Sparse { starts, .. } => starts[start] as usize..starts[end] as usize,
+        }
+    }
+
     #[inline(always)]
     fn span(&self, row: usize) -> Range<usize> {
-        match &self.layout {
-            Layout::Dense => row * self.dim..(row + 1) * self.dim,
-            Layout::Bits => row * self.dim.div_ceil(8)..(row + 1) * self.dim.div_ceil(8),
-            Layout::Sparse { starts, .. } => starts[row]..starts[row + 1],
-        }
+        self.spans(row..row + 1)
     }
 
     /// How many values a row stores.
@@ -170,8 +230,8 @@ impl Rows {
     #[inline(always)]
     pub fn stored(&self) -> Stored<'_> {
         match (&self.layout, &self.values) {
-            (Layout::Dense, Values::F32(values)) => Stored::F32((**values).as_ref()),
-            (Layout::Dense, Values::F64(values)) => Stored::F64((**values).as_ref()),
+            (Layout::Dense, Values::F32(values)) => Stored::F32(values),
+            (Layout::Dense, Values::F64(values)) => Stored::F64(values),
             _ => Stored::Other,
         }
     }
@@ -215,6 +275,7 @@ impl Rows {
         let pairs = picks.iter().zip(out.chunks_exact_mut(width));
         match &self.layout {
             Layout::Dense => with_values!(&self.values, values => {
+                let values = &**values;
                 for (&row, out) in pairs {
                     widen(&values[row as usize * self.dim..], self.dim, out);
                 }
@@ -257,16 +318,16 @@ impl Rows {
     /// The largest magnitude in a range of rows, or NaN if there is one.
     #[inline(always)]
     pub fn magnitude(&self, rows: Range<usize>) -> f64 {
-        let span = self.span(rows.start).start..self.span(rows.end - 1).end;
+        let span = self.spans(rows);
         // Magnitudes are ordered as their bits are, with NaN last, and integer maxima vectorise.
         match &self.values {
             Values::U8(_) => 255.0,
             Values::F32(values) => {
-                let bits = (**values).as_ref()[span].iter().map(|x| x.abs().to_bits());
+                let bits = values[span].iter().map(|x| x.abs().to_bits());
                 f32::from_bits(bits.fold(0, u32::max)).into()
             }
             Values::F64(values) => {
-                let bits = (**values).as_ref()[span].iter().map(|x| x.abs().to_bits());
+                let bits = values[span].iter().map(|x| x.abs().to_bits());
                 f64::from_bits(bits.fold(0, u64::max))
             }
         }
@@ -289,7 +350,7 @@ impl Rows {
 }
 
 #[inline(always)]
-fn to_f64(value: impl Into<f64>) -> f64 {
+pub(super) fn to_f64(value: impl Into<f64>) -> f64 {
     value.into()
 }
 

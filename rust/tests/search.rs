@@ -1,17 +1,17 @@
 //! Whole searches on every backend, against the order of operations written out in scalars.
 
-use std::sync::Arc;
-
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::algorithm::{Index, Method, Options};
+use crate::algorithm::Method;
 use crate::collect::{Goal, Lists, gather_lists};
+use crate::index::{Queries, Records, Request, Snapshot, Update};
 use crate::metric::formula::{Formula, Node};
 use crate::metric::{Kind, Metric, Native, Routine};
+use crate::plan::Recipe;
 use crate::pool::Job;
 use crate::simd::Level;
-use crate::storage::{Rows, Values};
+use crate::storage::{Ids, Rows, Values};
 
 const KINDS: [Kind; 6] = [
     Kind::Euclidean,
@@ -48,14 +48,14 @@ fn nearest(
     k: usize,
     distance: impl Fn(&[f64], &[f64]) -> f64,
 ) -> Lists {
-    let mut lists = Lists { offsets: vec![0], distances: Vec::new(), rows: Vec::new() };
+    let mut lists = Lists { offsets: vec![0], distances: Vec::new(), ids: Vec::new() };
     for query in queries.chunks(dim) {
         let mut all: Vec<_> = rows.chunks(dim).map(|row| distance(query, row)).zip(0..).collect();
         all.sort_by(|a, b| a.0.total_cmp(&b.0));
         all.truncate(k);
         lists.distances.extend(all.iter().map(|neighbor| neighbor.0));
-        lists.rows.extend(all.iter().map(|neighbor| neighbor.1));
-        lists.offsets.push(lists.rows.len() as i64);
+        lists.ids.extend(all.iter().map(|neighbor| neighbor.1));
+        lists.offsets.push(lists.ids.len() as i64);
     }
     lists
 }
@@ -70,19 +70,21 @@ fn search(
     let job = Job::new(2, &|_| Ok(()));
     let metric =
         Metric { name: "test".into(), routine: Box::new(routine), tolerance: 1e-12, level };
-    let index = Index::new(&job, rows.clone(), metric.into(), method, None).unwrap();
-    // Without an effort, an approximate index tries its hardest, which is exact.
-    gather_lists(&job, &index.search(&job, queries, Goal::nearest(k), Options::default()).unwrap())
-        .unwrap()
+    let (metric, method) = (metric.into(), Some(method));
+    let recipe =
+        Recipe { metric, label: "test".into(), triangle: true, method, seed: 0, calibration: None };
+    let ids = Ids::Consecutive(0..rows.len() as u64);
+    let added = Records { rows: rows.clone(), transformed: None, ids, keys: None, groups: None };
+    let update = Update { added: Some(added), eager: true, ..Update::default() };
+    let index = Snapshot::empty(recipe).updated(&job, update).unwrap();
+    let request = Request::new(Queries::Ready(queries), Goal::nearest(k));
+    gather_lists(&job, &index.search(&job, request, None).unwrap()).unwrap()
 }
 
 fn dense(values: &[f64], dim: usize, narrow: bool) -> Rows {
     let narrowed = || values.iter().map(|&value| value as f32).collect::<Vec<_>>();
-    let values = if narrow {
-        Values::F32(Arc::new(narrowed()))
-    } else {
-        Values::F64(Arc::new(values.to_vec()))
-    };
+    let values =
+        if narrow { Values::F32(narrowed().into()) } else { Values::F64(values.to_vec().into()) };
     Rows::dense(values, dim).unwrap()
 }
 
@@ -97,10 +99,10 @@ proptest! {
         let [rows, queries] = [len, 13].map(|len| (0..len * dim).map(|_| value()).collect::<Vec<_>>());
         let expected = nearest(&rows, &queries, dim, k, |a, b| distance(kind, a, b));
         let methods: &[Method] = match kind {
-            Kind::InnerProduct => &[Method::Scan, Method::Ivf { seed }],
+            Kind::InnerProduct => &[Method::Scan, Method::Ivf],
             Kind::HammingCount => &[Method::Scan, Method::BallTree],
             Kind::Manhattan | Kind::Chebyshev => &[Method::Scan, Method::BallTree, Method::KdTree],
-            _ => &[Method::Scan, Method::BallTree, Method::KdTree, Method::Ivf { seed }, Method::Lsh { seed }],
+            _ => &[Method::Scan, Method::BallTree, Method::KdTree, Method::Ivf, Method::Lsh],
         };
         let data = [dense(&rows, dim, narrow), dense(&queries, dim, narrow)];
         for level in Level::available() {
@@ -117,7 +119,7 @@ proptest! {
         let codes = [len, 8].map(|len| (0..len * bytes).map(|_| random.u8(..)).collect::<Vec<_>>());
         let [rows, queries] = codes.each_ref().map(|codes| codes.iter().map(|&byte| f64::from(byte)).collect::<Vec<_>>());
         let expected = nearest(&rows, &queries, bytes, k, |a, b| sum(a, b, |a, b| (a as u8 ^ b as u8).count_ones().into()));
-        let data = codes.map(|codes| Rows::bits(Arc::new(codes), 8 * bytes).unwrap());
+        let data = codes.map(|codes| Rows::bits(codes.into(), 8 * bytes).unwrap());
         for level in Level::available() {
             let native = Native::new(Kind::HammingCount, 8 * bytes, &[], &[]).unwrap();
             prop_assert_eq!(&search(level, native, Method::Scan, &data, k), &expected);

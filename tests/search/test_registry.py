@@ -6,7 +6,7 @@ import oracle
 import pytest
 from checks import assert_every_search, assert_table
 from knnkit import _knnkit
-from knnkit.index.choice import UnsuitableAlgorithm
+from knnkit.index import UnsuitableAlgorithm
 from knnkit.metrics.builtin import METRICS
 
 PARAMS = {"minkowski": [{"p": p} for p in (0.5, 1.2, 1.5, 3, 7)]}

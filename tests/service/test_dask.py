@@ -83,9 +83,9 @@ def test_queries_as_dask_arrays(client, grid):
     assert sharded.search(Q[:0]).indices.shape == (0, 10)
 
 
-@pytest.mark.parametrize("least_to_scout", [1, 1000])
-def test_filters_and_own_neighbours(client, grid, rng, monkeypatch, least_to_scout):
-    monkeypatch.setattr("knnkit.dask._LEAST_TO_SCOUT", least_to_scout)
+@pytest.mark.parametrize("least_to_stagger", [1, 1000])
+def test_filters_and_own_neighbours(client, grid, rng, monkeypatch, least_to_stagger):
+    monkeypatch.setattr("knnkit.dask._LEAST_TO_STAGGER", least_to_stagger)
     monkeypatch.setattr("knnkit.dask._WAITING_NEIGHBORS", 20_000)  # several rounds of blocks
     X = grid[0]
     sharded, matrix = ShardedIndex(da.from_array(X, (100, 4))), knnkit.pairwise_distances(X)

@@ -1,9 +1,11 @@
-"""Masks and lists of rows to leave out. test_updates.py mixes them with updates."""
+"""Masks and lists of rows to leave out. test_model.py mixes them with updates."""
 
 import knnkit
 import numpy as np
+import oracle
 import pandas as pd
 import pytest
+import scipy.sparse
 from checks import assert_every_search, assert_table
 from service.kinds import APPROXIMATE, CASES, KINDS, clustered, recall
 
@@ -67,6 +69,12 @@ LINE = np.arange(6)[:, None]
         pd.Series([[0, 1], []], index=[4, 2]),
         np.array([[0, 1], [5, 5]]),
         knnkit.Index(LINE).search_radius([[0], [-9]], 1),
+        knnkit.Index(LINE).search_radius([[0], [-9]], 1).to_sparse(),
+        knnkit.Index(LINE).search([[0], [9]], 2),
+        {0: [0, 1]},
+        {1: [], 0: {1, 0}},
+        scipy.sparse.coo_matrix([[5, 1], [0, 0]]),
+        scipy.sparse.csr_array(([True, True, False], [0, 1, 0], [0, 2, 3]), (2, 6)),
     ],
     ids=lambda exclude: type(exclude).__name__,
 )
@@ -110,6 +118,12 @@ def test_too_few_rows_raise_or_give_a_shorter_list():
         ({"exclude": [[0.5], []]}, "integer ids"),
         ({"exclude": np.ones((2, 6), bool)}, "integer ids"),
         ({"exclude": {0, 1}}, "is a set"),
+        ({"exclude": {2: [0]}}, "the key 2"),
+        ({"exclude": {"user": [0]}}, "the key 'user'"),
+        ({"exclude": scipy.sparse.eye_array(3)}, "one for each of 2 queries"),
+        ({"exclude": scipy.sparse.eye_array(2, 9, k=7)}, "unknown id 7"),
+        ({"group": "a"}, "no groups"),
+        ({"distinct": True}, "keys="),
         ({"exclude": 3}, "list of ids for each query"),
     ],
     ids=str,
@@ -122,7 +136,7 @@ def test_bad_filters(filters, message):
 @pytest.mark.parametrize("segments", [1, 3])
 def test_a_search_in_parts(segments, rng, monkeypatch):
     monkeypatch.setattr("knnkit._input.schema._QUERY_VALUES", 56)
-    X = KINDS["float32"].draw(rng, 100)
+    X = KINDS["float32"].draw(rng, 100).astype(np.int32)  # which needs converting
     index = knnkit.Index.empty(4)
     for part in np.split(X, [70, 92][: segments - 1]):
         index.add(part)
@@ -131,3 +145,23 @@ def test_a_search_in_parts(segments, rng, monkeypatch):
     assert_every_search(index, None, knnkit.pairwise_distances(X), 4, permitted, exclude=exclude)
     with pytest.raises(ValueError, match="query 50 has only 1 rows"):
         index.search(X, 2, exclude=[range(99 * (query == 50)) for query in range(100)])
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree", "ball_tree"])
+def test_a_selective_mask_gets_an_index_of_its_own_for_a_batch(algorithm, rng):
+    X, allow = rng.random((40_000, 4)), np.arange(40_000) % 50 == 0
+    index = knnkit.Index(X, algorithm=algorithm)
+    (step,) = index.trace(X[:3000], allow=allow)
+    assert (step.algorithm, step.rows, step.masked) == (algorithm, 800, False)
+    (step,) = index.trace(X[0], allow=~allow)
+    assert (step.algorithm, step.rows, step.masked) == (algorithm, 40_000, True)
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree", "ball_tree"])
+def test_a_mass_of_rows_at_distance_zero_is_not_scored_whole(algorithm, rng):
+    X = rng.random((20_000, 1)) * np.ones(3)
+    index, Q, allow = knnkit.Index(X, "cosine", None, algorithm), X[:40], X[:, 0] > 0.3
+    matrix = knnkit.pairwise_distances(Q, X, "cosine")
+    assert_table(index.search(Q, 5), oracle.nearest(matrix, 5))
+    assert_table(index.search(Q[0], 5, allow=allow), oracle.nearest(matrix[:1], 5, allow))
+    assert index.trace(Q, 5)[0].scored < 40 * 1000

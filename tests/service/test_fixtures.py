@@ -6,14 +6,13 @@ import pickle
 import knnkit
 import numpy as np
 import pytest
-from knnkit.index.state import FORMAT_VERSION
 from service.fixtures.make import FOLDER, answers
 from service.kinds import APPROXIMATE, recall
 
 EXPECTED = {
-    f"v{version}/{name}": said
-    for version in range(1, FORMAT_VERSION + 1)
-    for name, said in json.loads((FOLDER / f"v{version}/answers.json").read_text()).items()
+    f"{listing.parent.name}/{name}": said
+    for listing in sorted(FOLDER.glob("v*/answers.json"))
+    for name, said in json.loads(listing.read_text()).items()
 }
 
 

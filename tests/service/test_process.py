@@ -209,3 +209,77 @@ def test_progress_bars(algorithm, rng, capsys):
     finished = re.findall(r"(\w+): 100%\|[^|]*\| (\d+)/\2 ", capsys.readouterr().err)
     expected = {("build", "5000"), ("build", "9"), *(("search", str(n)) for n in range(70, 74))}
     assert set(finished) == expected
+
+
+@linux
+def test_a_child_works_though_a_thread_was_in_a_cached_property_at_the_fork():
+    script = """
+        import signal, threading
+        from knnkit._cached import cached_property
+        inside, forked = threading.Event(), threading.Event()
+
+        class Slow:
+            @cached_property
+            def value(self):
+                inside.set()
+                return os.getpid() != parent or forked.wait()
+
+        parent = os.getpid()
+        threading.Thread(target=lambda: Slow().value).start()
+        inside.wait()
+        if os.fork() == 0:
+            signal.alarm(20)
+            print(Slow().value, *knnkit.Index(X[:2]).ids, flush=True)
+            os._exit(0)
+        forked.set()
+        os.wait()
+    """
+    assert run(script) == ["True", "0", "1"]
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "index.search(X[:5000], 3)",
+        "index.search(np.asfortranarray(X.repeat(20, 0)), 1)",
+        "index.remove(index.add(X[:2000]))",
+        "slow.search(X[:50], 3)",
+    ],
+)
+def test_a_program_can_end_while_a_daemon_thread_works(work):
+    script = f"""
+        import threading, time
+        index, slow = knnkit.Index(X), knnkit.Index(X[:99], lambda a, b: abs(a - b).sum())
+
+        def work():
+            while True:
+                {work}
+
+        class Lingering:  # keeps the interpreter ending for long enough that the thread notices
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+
+        np.lingering = Lingering()
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.1)
+        print("done")
+    """
+    assert run(script) == ["done"]
+
+
+@linux
+@pytest.mark.parametrize("segments", [1, 2])
+def test_a_large_radius_result_is_held_once(segments):
+    script = f"""
+        def megabytes(field):
+            return int(open("/proc/self/status").read().split(field)[1].split()[0]) // 1000
+
+        rows = np.arange(200_000, dtype=np.float32)[:, None]
+        index = knnkit.Index(rows, algorithm="brute")
+        index.add(rows[: 1000 * ({segments} - 1)])
+        before = megabytes("VmRSS:")
+        found = index.search_radius(np.zeros((160, 1)), np.inf)
+        assert (found.counts == len(index)).all() and found[159].indices[-1] == 199_999
+        print(megabytes("VmHWM:") - before - 16 * len(found.indices) // 10**6)
+    """
+    assert int(*run(script)) < 256

@@ -1,130 +1,18 @@
-"""Adding and removing rows, with stable ids and keys."""
+"""Adding and removing rows. test_model.py holds any sequence of updates against the oracle."""
 
+import gc
 import pickle
-import tempfile
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import knnkit
 import numpy as np
 import oracle
 import pandas as pd
 import pytest
-from checks import assert_every_search, assert_table
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
-from knnkit.index import exact
-from knnkit.index.choice import choose
-from service.kinds import APPROXIMATE, CASES, KINDS, clustered, recall, take
-
-POOL = 150
-SEEDS = st.integers(0, 2**16)
-
-
-class Service(RuleBasedStateMachine):
-    """An index beside a list of the rows that it should hold. Rows come from a fixed pool."""
-
-    def __init__(self, kind, algorithm, folder):
-        super().__init__()
-        self.kind, self.algorithm, self.path = kind, algorithm, Path(folder) / "index"
-        self.pool = kind.draw(np.random.default_rng(0), POOL)
-        # A metric that learns does so from the whole pool, which the index is built on.
-        self.matrix = knnkit.pairwise_distances(self.pool, metric=kind.metric)
-        self.source, self.live = np.arange(POOL), np.ones(POOL, bool)  # by id
-
-    @initialize(key=st.sampled_from([None, int, str]))
-    def build(self, key):
-        self.key = key
-        keys = self.keys(range(POOL))
-        self.index = knnkit.Index(self.pool, self.kind.metric, None, self.algorithm, keys=keys)
-
-    def keys(self, ids):
-        return self.key and [self.key(1000 - id) for id in ids]
-
-    @rule(
-        picks=st.lists(st.integers(0, POOL - 1), min_size=1, max_size=4),
-        times=st.sampled_from([1, 1, 25]),
-    )
-    def add(self, picks, times):
-        picks = (np.array(picks)[:, None] + np.arange(times)).ravel() % POOL
-        ids = range(len(self.source), len(self.source) + len(picks))
-        assert self.index.add(take(self.pool, picks), self.keys(ids)).tolist() == list(ids)
-        self.source = np.append(self.source, picks)
-        self.live = np.append(self.live, np.ones(len(picks), bool))
-
-    @rule(share=st.sampled_from([0.01, 0.2, 0.6, 1]), seed=SEEDS)
-    def remove(self, share, seed):
-        doomed = self.live & (np.random.default_rng(seed).random(len(self.live)) < share)
-        self.index.remove(np.flatnonzero(doomed)[::-1])
-        self.live &= ~doomed
-
-    @rule()
-    def fail_to_remove(self):
-        unknown = np.append(np.flatnonzero(~self.live), len(self.live))[0]
-        with pytest.raises(ValueError, match=f"{unknown}"):
-            self.index.remove([*np.flatnonzero(self.live)[:3], unknown])
-
-    @rule(how=st.sampled_from(["load", "mmap", "pickle", "save only"]))
-    def persist(self, how):
-        self.index.save(self.path)
-        if how == "pickle":
-            self.index = pickle.loads(pickle.dumps(self.index))
-        elif how != "save only":
-            self.index = knnkit.Index.load(self.path, mmap=how == "mmap")
-
-    @precondition(lambda self: self.live.sum() > 1)
-    @rule(
-        own=st.booleans(),
-        share=st.sampled_from([None, 0.05, 0.7]),
-        excluding=st.booleans(),
-        seed=SEEDS,
-    )
-    def search(self, own, share, excluding, seed):
-        rng, ids = np.random.default_rng(seed), np.flatnonzero(self.live)
-        picks = self.source[ids] if own else rng.integers(0, POOL, 6)
-        permitted, filters = np.tile(self.live, (len(picks), 1)), {}
-        if own:
-            permitted[np.arange(len(ids)), ids] = False
-        if share:
-            filters["allow"] = rng.random(len(self.live)) < share
-            permitted &= filters["allow"]
-        if excluding:
-            filters["exclude"] = rng.integers(0, len(self.live), (len(picks), 20))
-            np.put_along_axis(permitted, filters["exclude"], False, 1)
-        queries, k = None if own else take(self.pool, picks), min(permitted.sum(1).min(), 5)
-        if k:
-            matrix = self.matrix[picks][:, self.source]
-            assert_every_search(self.index, queries, matrix, k, permitted, **filters)
-        else:
-            with pytest.raises(ValueError, match="only 0 rows"):
-                self.index.search(queries, 1, **filters)
-
-    @invariant()
-    def holds_the_live_rows(self):
-        ids, index = np.flatnonzero(self.live), self.index
-        assert len(index) == len(ids)
-        np.testing.assert_array_equal(index.ids, ids)
-        assert (self.key and index.keys[ids].tolist()) == self.keys(ids.tolist())
-        found = index.search_radius(take(self.pool, [0]), np.inf)[0]
-        assert_table(found, oracle.select(self.matrix[:1, self.source], permitted=self.live)[0])
-
-
-@pytest.mark.parametrize(("kind", "algorithm"), [*CASES, *(("float32", a) for a in APPROXIMATE)])
-def test_any_sequence_of_calls(kind, algorithm):
-    with tempfile.TemporaryDirectory() as folder:
-        run_state_machine_as_test(
-            lambda: Service(KINDS[kind], algorithm, folder),
-            settings=settings(max_examples=8, stateful_step_count=25),
-        )
+from checks import assert_table
+from service.kinds import APPROXIMATE, KINDS, clustered, recall
 
 
 @pytest.mark.parametrize("algorithm", APPROXIMATE)
@@ -195,18 +83,22 @@ def test_a_failed_add_changes_nothing():
     assert index.add(table(["c"], [1]), ["z"]).tolist() == [2]
 
 
-def test_an_interrupted_removal_changes_nothing(rng, monkeypatch):
-    index = knnkit.Index(rng.random((100, 3)))
-    index.remove(0)
+def test_a_removal_that_fails_in_its_rebuild_changes_nothing(rng):
+    failing = []
 
-    def interrupt(*_):
-        raise KeyboardInterrupt
+    def manhattan(Q, X):
+        if failing:
+            raise KeyboardInterrupt
+        return abs(Q[:, None] - X).sum(-1)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr("knnkit.index.segment.Segment.build", interrupt)
-        index.remove(range(1, 90))
-    index.remove(99)
-    assert index.ids.tolist() == sorted(index.search([0, 0, 0], 98).indices[0]) == [*range(1, 99)]
+    metric = knnkit.Metric.from_batch("m", manhattan, triangle=True)
+    index = knnkit.Index(rng.random((50_000, 2)), metric, algorithm="ball_tree")
+    index.prepare()
+    failing.append(True)
+    with pytest.raises(KeyboardInterrupt):
+        index.remove(range(15_000))
+    failing.clear()
+    assert len(index) == index.count_radius([0, 0], 9) == 50_000
 
 
 @pytest.mark.parametrize(
@@ -228,75 +120,144 @@ def test_bad_ids(ids, message, method):
     assert index.ids.tolist() == [0, 2, 3, 4]
 
 
-@pytest.mark.parametrize(
-    "keys",
-    [
-        ["a", "ü\0", ""],
-        np.array(["a", "bb", "ccc"]),
-        pd.Series(["a", "b", "c"], index=[9, 8, 7]),
-        range(7, 10),
-        np.uint64([1, 2**63, 2**64 - 1]),
-        [1, "1", 2.5],
-        {"a": 1, "b": 2, "c": 3}.keys(),
-    ],
-    ids=repr,
-)
-def test_keys(keys, tmp_path):
-    index = knnkit.Index([[0], [1], [2]], keys=keys)
-    index.add([3], keys="a much longer key")
-    index.save(tmp_path / "index")
-    for copy in (index, knnkit.Index.load(tmp_path / "index")):
-        assert copy.keys[copy.search([-1], 4).indices].tolist() == [[*keys, "a much longer key"]]
-        with pytest.raises(ValueError, match="read-only"):
-            copy.keys[0] = 0
-
-
-@pytest.mark.parametrize(
-    "keys",
-    [["a"], {"a", "b"}, "ab", ["a", np.nan], [(1, 2), (3, 4)], np.eye(2), np.zeros(2, "M8[s]")],
-)
-def test_bad_keys(keys):
-    with pytest.raises((TypeError, ValueError), match="key"):
-        knnkit.Index(np.eye(2), keys=keys)
-
-
-def test_keys_cannot_start_later():
-    with pytest.raises(ValueError, match="without keys"):
-        knnkit.Index(np.eye(2)).add([0, 0], keys=[1])
+def drawn(algorithm, rng, count):
+    """Rows on which the algorithm really runs."""
+    return clustered(rng, count) if algorithm in APPROXIMATE else rng.random((count, 3))
 
 
 @pytest.mark.parametrize("algorithm", ["brute", "kd_tree", "ball_tree", *APPROXIMATE])
-def test_threads_see_one_state_while_another_updates(algorithm, tmp_path):
-    """Row i is at i. The writer moves a window of rows along, ten at a time."""
-    index = knnkit.Index(np.arange(300.0)[:, None], algorithm=algorithm, keys=range(300))
-    done, seen = threading.Event(), []
+def test_no_reader_sees_a_document_missing_or_doubled(algorithm, rng, tmp_path):
+    """Each document has three chunks close together, and the writer keeps replacing some."""
+    documents = drawn(algorithm, rng, 4000)
+
+    def chunks(keys):
+        rows = documents[keys].repeat(3, axis=0)
+        return rows + (1e-5 * rng.random(rows.shape)).astype(rows.dtype), keys.repeat(3)
+
+    rows, keys = chunks(np.arange(4000))
+    index, done = knnkit.Index(rows, algorithm=algorithm, keys=keys, recall=0.8), threading.Event()
+    assert index.trace(documents[0])[0].algorithm == algorithm
 
     def read():
+        searches = 0
         while not done.is_set():
-            found = index.search_radius([[-1], [-1]], np.inf)
-            seen.append((*found, index.keys[found[0].indices]))
+            found = index.search(documents[:40], 4)
+            assert (found.keys[:, :3] == np.arange(40)[:, None]).all()
+            assert (found.keys[:, 3] != np.arange(40)).all()
+            assert (np.ptp(found.indices[:, :3], axis=1) == 2).all(), "chunks of two versions"
+            searches += 1
+        return searches
 
-    readers = [threading.Thread(target=read) for _ in range(2)]
-    for reader in readers:
-        reader.start()
-    try:
-        for start in range(0, 1500, 10):
-            new = np.arange(start + 300, start + 310)
-            index.add(new[:, None], keys=new)
-            index.remove(range(start, start + 10))
-            if start % 400 == 0:
-                index.save(tmp_path / "index")
-    finally:
-        done.set()
-        for reader in readers:
-            reader.join()
+    with ThreadPoolExecutor(2) as pool:
+        readers = [pool.submit(read) for _ in range(2)]
+        try:
+            for step in range(100):
+                index.upsert(*chunks(np.append(step % 40, rng.choice(3900, 20, False) + 40)))
+                if step % 40 == 0:
+                    index.save(tmp_path / "index")
+        finally:
+            done.set()
+        assert all(reader.result() for reader in readers)
+    assert len(index) == 12_000
+
+
+def test_a_search_does_not_wait_for_a_writer(rng):
+    index, inside, searched = (
+        knnkit.Index(rng.random((99, 3))),
+        threading.Event(),
+        threading.Event(),
+    )
+
+    class Slow:
+        def __array__(self, dtype=None, copy=None):
+            inside.set()
+            assert searched.wait(60)
+            return np.zeros((1, 3))
+
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(index.add, Slow())
+        inside.wait()
+        assert index.count_radius([0, 0, 0], 9) == len(pickle.loads(pickle.dumps(index))) == 99
+        searched.set()
+        assert writer.result().tolist() == [99]
+
+
+def test_the_last_of_concurrent_saves_holds_every_row(rng, tmp_path):
+    index = knnkit.Index(rng.random((20_000, 32), np.float32))
+
+    def add_and_save(_):
+        index.add(np.ones(32, np.float32))
+        index.save(tmp_path / "index")
+
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(10):
+            list(pool.map(add_and_save, range(4)))
+            assert len(knnkit.Index.load(tmp_path / "index")) == len(index)
+
+
+def test_an_update_from_inside_another_loses_neither():
+    index, pending = knnkit.Index([[0]]), [[1]]
+
+    class Meddling:
+        def __array__(self, dtype=None, copy=None):
+            if pending:
+                index.add(pending.pop())
+                assert len(pickle.loads(pickle.dumps(index))) == 2
+            return np.array([[2]])
+
+    assert index.add(Meddling()).tolist() == [2]
+    assert index.rows(index.ids).tolist() == [[0], [1], [2]]
+
+
+def test_a_metric_may_look_at_its_index(rng):
+    seen = []
+
+    def manhattan(Q, X):
+        seen.append(repr(index))
+        return abs(Q[:, None] - X).sum(-1)
+
+    X = rng.random((500, 2))
+    index = knnkit.Index(X, knnkit.Metric.from_batch("m", manhattan, triangle=True))
+    assert index.search(X, 1).indices.ravel().tolist() == list(range(500))
     assert seen
-    for first, second, keys in seen:
-        start, count = first.indices[0], len(first.indices)
-        assert (start % 10, count) in ((0, 300), (0, 310))
-        window = np.arange(start, start + count)
-        assert first.indices.tolist() == second.indices.tolist() == keys.tolist() == window.tolist()
-        assert first.distances.tolist() == (window + 1).tolist()
+
+
+def test_memory_follows_the_live_rows(rng):
+    """Everything stored is in the segments, which a trace lists."""
+
+    def batch(number):
+        names = [f"u{i}" for i in range(500 * number, 500 * number + 500)]
+        return np.array([[name, "a"] for name in names], object), names
+
+    rows, keys = batch(0)
+    index = knnkit.Index(rows, "hamming", keys=keys)
+    for number in range(1, 60):
+        index.add(*batch(number))
+        index.remove(keys=batch(number - 1)[1])
+    assert sum(step.rows for step in index.trace(["u0", "a"])) == len(index) == 500
+    assert len(index._backend.schema.vocabularies[0].categories) <= 1000
+    assert index.keys[[0, 29_500]].tolist() == [None, "u29500"]
+
+
+def test_a_result_does_not_keep_the_index_alive(rng):
+    index = knnkit.Index(rng.random((50, 2)), lambda a, b: 0.0, keys=range(50))
+    found, metric = index.search([0, 0], 2), weakref.ref(index._backend.metric)
+    del index
+    gc.collect()
+    assert (metric(), found.keys.tolist()) == (None, [[0, 1]])
+
+
+@pytest.mark.parametrize("dim", [3, 40])
+def test_segments_stay_few_and_share_their_bound(dim, rng):
+    index = knnkit.Index(rng.random((30_000, dim)))
+    for _ in range(300):
+        index.add(rng.random((20, dim)))
+    index.prepare()
+    first, *later = index.trace(rng.random((50, dim)))
+    assert 1 <= len(later) <= 8
+    assert sum(step.scored for step in later) < first.scored / 2
+    index.compact()
+    assert [step.rows for step in index.trace(rng.random(dim))] == [36_000]
 
 
 def test_threads_that_add_get_their_own_ids():
@@ -306,15 +267,16 @@ def test_threads_that_add_get_their_own_ids():
     assert index.rows(ids)[:, 0].tolist() == list(range(400))
 
 
-@pytest.mark.parametrize("name", ["float32", "sparse"])
-def test_threads_share_a_build_that_was_put_off(name, rng, monkeypatch):
-    kind, builds = KINDS[name], []
+@pytest.mark.parametrize(("name", "algorithm"), [("float32", "kd_tree"), ("sparse", "brute")])
+def test_a_build_waits_until_queries_have_paid_for_it(name, algorithm, rng):
+    kind = KINDS[name]
     X, Q = kind.draw(rng, 5000), kind.draw(rng, 1)
-    monkeypatch.setattr(exact, "choose", lambda *args: builds.append(1) or choose(*args))
     index = knnkit.Index(X, kind.metric)
-    first = index.search(Q)
-    assert not builds
+    before, first = pickle.dumps(index), index.search(Q)
+    assert algorithm in repr(index)
+    assert index.trace(Q)[0].algorithm == "direct"
     with ThreadPoolExecutor(4) as pool:
         for found in pool.map(lambda _: index.search(Q), range(60)):
             assert_table(found, first)
-    assert builds == [1]
+    assert index.trace(Q)[0].algorithm == algorithm
+    assert pickle.dumps(index) == before

@@ -3,12 +3,23 @@
 from .bits import PackedBits
 from .frames import is_frame
 from .labels import Labelled
-from .rows import Rows, concatenate, dense, is_sparse, promoted, row_blocks, to_floats
+from .rows import (
+    CoreRows,
+    Rows,
+    concatenate,
+    dense,
+    from_core,
+    is_sparse,
+    promoted,
+    row_blocks,
+    to_floats,
+)
 from .schema import Accepts, Schema
 from .table import Table
 
 __all__ = [
     "Accepts",
+    "CoreRows",
     "Labelled",
     "PackedBits",
     "Rows",
@@ -16,6 +27,7 @@ __all__ = [
     "Table",
     "concatenate",
     "dense",
+    "from_core",
     "is_frame",
     "is_sparse",
     "promoted",

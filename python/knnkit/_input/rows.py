@@ -14,6 +14,9 @@ from .bits import PackedBits
 # A C-ordered array of uint8, float32 or float64; PackedBits; or a canonical CSR array.
 Rows: TypeAlias = Any
 
+# How the core returns those: "dense", "bits" or "sparse", the shape, and flat read-only arrays.
+CoreRows: TypeAlias = tuple[str, tuple[int, int], Sequence[Array]]
+
 # Values that are copied at once: bounds the temporaries, and the wait for Ctrl-C.
 _COPIED_VALUES = 1 << 21
 
@@ -22,6 +25,18 @@ def is_sparse(data: object) -> bool:
     """Tell whether `data` is SciPy's, without importing SciPy."""
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(data)
+
+
+def from_core(matrix: CoreRows) -> Rows:
+    """Return rows that the core gave as their layout, their shape and flat arrays."""
+    layout, shape, arrays = matrix
+    if layout == "sparse":
+        import scipy.sparse
+
+        return scipy.sparse.csr_array(tuple(arrays), shape)
+    if layout == "bits":
+        return PackedBits(arrays[0].reshape(shape[0], (shape[1] + 7) // 8), shape[1])
+    return arrays[0].reshape(shape)
 
 
 def dense(rows: Any) -> Any:

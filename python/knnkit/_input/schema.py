@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -11,6 +10,7 @@ import numpy as np
 
 from .. import _knnkit
 from .._arrays import Array, Flags
+from .._cached import cached_property
 from .._threads import threads
 from . import categories, labels, text, times
 from .bits import PackedBits
@@ -87,7 +87,7 @@ class Schema:
             accepts, dim, layout, dtype, names, table.from_strings, vocabularies, kinds, order
         )
 
-    @functools.cached_property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether an array of finite numbers is a set of rows as it stands."""
         is_recoded = self.vocabularies or self.times or self.from_strings or self.order
@@ -170,13 +170,17 @@ class Schema:
             return dataclasses.replace(self, removed=self.removed + removed)
         return self.pruned(parts)
 
-    def reads_in_place(self, queries: Table | None) -> bool:
-        """Tell whether dense queries, or stored rows, can be searched without a temporary."""
-        if queries is None:
-            return True
-        is_array = type(queries.values) is np.ndarray and not queries.categories
-        is_reordered = self.order or (queries.names and self.accepts.column_order)
-        return is_array and _is_stored(queries.values) and not (self.accepts.nan or is_reordered)
+    def ready_queries(self, queries: Table) -> int | None:
+        """Return the number of queries, if they are rows of a plain schema as they stand."""
+        is_named = queries.names and self.accepts.column_order
+        if (
+            type(queries.values) is not np.ndarray
+            or queries.categories
+            or queries.times
+            or is_named
+        ):
+            return None
+        return _knnkit.ready_queries(queries.values, self.dim)
 
     def step(self, queries: Table | None) -> int:
         """Return how many queries, or stored rows, to convert at once."""
@@ -409,10 +413,10 @@ def _stored(values: Array, own: bool, place: Callable[..., str]) -> Array:
         narrow = np.float32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else np.float64
         dtype = np.dtype(np.uint8 if dtype == np.bool_ else narrow)
     _knnkit.ensure_room(values.size * dtype.itemsize)
-    rows = np.empty(values.shape, dtype)
     if _is_stored(values):
-        _knnkit.copy(values.view(np.uint8), rows.view(np.uint8), threads())
-        return rows
+        _, _, (flat,) = _knnkit.copy(values, threads())
+        return flat.reshape(values.shape)
+    rows = np.empty(values.shape, dtype)
     for block in blocks(values):
         given, copied = values[block], rows[block]
         if given.itemsize <= 8 and not has_huge_integers(given):

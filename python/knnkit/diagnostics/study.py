@@ -1,11 +1,11 @@
 """The data under examination, and the one search that the checks share."""
 
 import dataclasses
-import functools
 
 import numpy as np
 
 from .._arrays import Flags, Ints
+from .._cached import cached_property
 from .._input import Schema, Table, is_sparse
 from ..estimators import scaling
 from ..index import Index, Neighbors
@@ -62,7 +62,7 @@ class Study:
         table, params, _, _ = scaling.apply(self.scale, table, self.choice)
         return Index(table, self.choice.metric, params)
 
-    @functools.cached_property
+    @cached_property
     def nearest(self) -> Neighbors:
         """The k + 1 nearest other rows of each query."""
         if self.count < self.k + 2:

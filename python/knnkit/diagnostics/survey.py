@@ -1,11 +1,11 @@
 """A table read one column at a time, so that a column that cannot be used stops nothing."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from .._cached import cached_property
 from .._input import Accepts, Schema, Table, is_frame
 from .._input.columns import Column, Declared, Part, side_by_side
 from .._input.frames import Frame
@@ -57,7 +57,7 @@ class Survey:
         """Whether columns are things of their own, and not bits, characters or sparse features."""
         return isinstance(self.table.values, np.ndarray) and not self.table.from_strings
 
-    @functools.cached_property
+    @cached_property
     def declared(self) -> set[int]:
         """The columns that the user calls categories, by their type or in the parameters."""
         table = self.table
@@ -65,7 +65,7 @@ class Survey:
         typed = (at for at, items in table.categories.items() if isinstance(items, Declared))
         return {*np.flatnonzero(flags).tolist(), *typed}
 
-    @functools.cached_property
+    @cached_property
     def misread(self) -> dict[int, Misread]:
         """The text columns that mostly spell numbers or dates."""
         found = {at: misread(self.table, at) for at in self.table.categories.keys() - self.declared}

@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from .._arrays import Floats
 from .._input import dense
 from .._messages import unknown, whole_number
-from ..index.choice import EXACT
+from ..index import EXACT
 from . import kernels, targets
 from .base import Estimator
 from .docstrings import documented

@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import functools
 import html
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ import narwhals as nw
 import numpy as np
 
 from .._arrays import Array, Floats, Ints
+from .._cached import cached_property
 from .targets import objects
 
 # How much is printed. Indexing and `to_frame` give everything.
@@ -77,7 +77,7 @@ class QueryExplanation:
     columns: tuple[str, ...] | None = None
     _shares: Callable[[int, Ints], Floats] | None = None
 
-    @functools.cached_property
+    @cached_property
     def shares(self) -> Floats | None:
         """Each column's share of each neighbour's distance, in shape (neighbours, columns).
 

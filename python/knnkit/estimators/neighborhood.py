@@ -10,11 +10,11 @@ import numpy as np
 
 from .. import plugins, voting
 from .._arrays import Array, Flags, Floats, Ints
+from .._cached import cached_property
 from .._description import Description
 from .._input import Accepts, Table, is_sparse
 from .._messages import seed_of, unknown
-from ..index import Index, Precomputed
-from ..index.choice import APPROXIMATE, EXACT, UnsuitableAlgorithm
+from ..index import APPROXIMATE, EXACT, Index, Precomputed, UnsuitableAlgorithm
 from ..metrics import Choice
 from ..ties import DistanceTies
 from ..voting import Ballots
@@ -134,7 +134,7 @@ class Neighborhood:
         count = len(self.index) if table is None else table.shape[0]
         return Queries(self.index, table, count, self.seed, lambda: self._duplicates)
 
-    @functools.cached_property
+    @cached_property
     def _duplicates(self) -> Duplicates:
         return Duplicates.of(cast(Index, self.index), self.dim)
 

@@ -9,7 +9,7 @@ import numpy as np
 from .. import plugins
 from .._arrays import Floats, Ints
 from .._input import Rows, Schema, dense
-from ..index import Index
+from ..index import Index, fitted
 from ..metrics import FittedMetric, routes
 from .queries import Queries
 
@@ -101,7 +101,7 @@ class Shares:
         index = queries.index
         if not isinstance(index, Index):
             return None
-        schema, metric = _fitted(index)
+        schema, metric = fitted(index)
         if (found := _terms_of(metric)) is None:
             return None
         table = queries.table or queries.stored(np.arange(queries.count))
@@ -117,9 +117,3 @@ class Shares:
             terms = np.nan_to_num(self.terms(a, b, self.params))
             terms /= terms.sum(axis=1, keepdims=True)
         return np.nan_to_num(terms)
-
-
-def _fitted(index: Index) -> tuple[Schema, FittedMetric]:
-    """Return the form of an index's rows, and what its metric learned from them."""
-    assert index._snapshot is not None
-    return index._snapshot.schema, index._snapshot.metric

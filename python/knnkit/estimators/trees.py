@@ -1,12 +1,12 @@
 """scikit-learn's `KDTree` and `BallTree`."""
 
-import functools
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import sklearn.neighbors
 
 from .._arrays import Array, Floats, Ints, read_only
+from .._cached import cached_property
 from .._messages import whole_number
 from ..index import Index
 from ..spatial.counting import cumulative_pairs, radii_of
@@ -52,7 +52,7 @@ class _Tree:
     def _queries(self, X: Any) -> Queries:
         return self._neighborhood.queries(self._neighborhood.read(X))
 
-    @functools.cached_property
+    @cached_property
     def _rows(self) -> Any:
         rows = self._index.rows(self._index.ids)
         is_numeric = isinstance(rows, np.ndarray) and rows.dtype.kind in "fiub"

@@ -1,32 +1,30 @@
 """The index that users hold."""
 
-import dataclasses
-import os
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from .._arrays import Floats, Ints
-from .._input import Table
+from .._arrays import Ints
+from .._input import Schema, Table
 from .._messages import whole_number
 from .._threads import threads
-from . import file, state
-from . import keys as user_keys
-from .choice import APPROXIMATE
-from .lock import Locks
+from ..metrics import FittedMetric, Metric
+from . import file, labels, saved
+from .labels import LabelsLike
+from .lock import ProcessLocks
 from .progress import bar
 from .request import ids_of
-from .searchable import Searchable, View
 from .settings import Settings
-from .snapshot import Snapshot
+from .state import Blank, State, unknown_key
+from .view import Readable
 
-# Up to this many values in the queries, and in the answer, a search takes the short way.
-_FEW_VALUES = 1 << 16
+MetricLike = str | Metric | Callable[..., float]
+_Next = TypeVar("_Next", bound=State | Blank)
 
 
-class Index(Searchable):
+class Index(Readable):
     """Rows that can be searched for their nearest neighbours, updated and saved.
 
     The index keeps its own copy of the rows. Threads may search it while another updates it.
@@ -39,12 +37,15 @@ class Index(Searchable):
     metric : str, Metric or callable
         A name from `knnkit.plugins.metrics`, a description, or a function of two rows.
     metric_params : dict, optional
+        The metric's parameters.
     algorithm : {"auto", "brute", "kd_tree", "ball_tree", "ivf", "lsh"}
         The first four are exact, and give the same answers bit for bit.
     n_jobs : int, optional
         Threads. By default every core, within ``OMP_NUM_THREADS`` and threadpoolctl's limits.
-    keys : array_like of str or int, optional
-        Your own id for each row: see `keys`.
+    keys : array_like of str, int or UUID, optional
+        Your own id for each row. Several rows may share one, as the chunks of a document do.
+    groups : array_like of str, int or UUID, optional
+        For each row, a label that a search can be confined to, such as its tenant.
     recall : float, optional
         For ``"ivf"`` and ``"lsh"``: the share of the true neighbours to find, by default 0.95.
     random_state : int
@@ -63,31 +64,38 @@ class Index(Searchable):
 
     def __init__(
         self,
-        X: Any,
-        metric: Any = "euclidean",
+        X: object,
+        metric: MetricLike = "euclidean",
         metric_params: Mapping[str, Any] | None = None,
         algorithm: str = "auto",
         n_jobs: int | None = None,
         *,
-        keys: Any = None,
+        keys: LabelsLike | None = None,
+        groups: LabelsLike | None = None,
         recall: float | None = None,
         random_state: int | None = 0,
         progress: bool = False,
     ) -> None:
-        self._begin(Settings.of(metric, metric_params, algorithm, n_jobs, recall, random_state))
-        text = self._settings.choice.accepts.text
-        self._add(Table.of(X, "X", text=text).filled(), keys, progress)
+        settings = Settings.of(metric, metric_params, algorithm, n_jobs, recall, random_state)
+        table = Table.of(X, "X", text=settings.choice.accepts.text).filled()
+        with bar(progress, "build", table.shape[0], "row") as report:
+            self._begin(State.first(settings, table, keys, groups, report))
 
-    def _begin(self, settings: Settings, snapshot: Snapshot | None = None) -> Self:
-        self._settings, self._snapshot = settings, snapshot
-        self._writing = Locks()
-        return self
+    def _begin(self, state: State | Blank) -> None:
+        self._backend = state
+        self._writing, self._saving = ProcessLocks(), ProcessLocks()
+
+    @classmethod
+    def _from_state(cls, state: State | Blank) -> Self:
+        index = cls.__new__(cls)
+        index._begin(state)
+        return index
 
     @classmethod
     def empty(
         cls,
         dim: int,
-        metric: Any = "euclidean",
+        metric: MetricLike = "euclidean",
         metric_params: Mapping[str, Any] | None = None,
         algorithm: str = "auto",
         n_jobs: int | None = None,
@@ -103,140 +111,59 @@ class Index(Searchable):
             The number of columns.
         metric, metric_params, algorithm, n_jobs, recall, random_state
             As for `Index`.
+
+        Returns
+        -------
+        Index
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> len(knnkit.Index.empty(384, "cosine"))
+        0
         """
         settings = Settings.of(metric, metric_params, algorithm, n_jobs, recall, random_state)
-        return cls.__new__(cls)._begin(dataclasses.replace(settings, dim=whole_number(dim, "dim")))
+        return cls._from_state(Blank(settings, whole_number(dim, "dim")))
 
-    def _shortcut(self, Q: NDArray[Any], k: int) -> tuple[Floats, Ints] | None:
-        segment = self._snapshot and self._snapshot.sole_segment
-        count = len(Q) if Q.ndim > 1 else 1
-        if not segment or not 0 < count * k <= _FEW_VALUES or Q.size > _FEW_VALUES:
-            return None
-        cores = threads(self._settings.n_jobs)
-        searcher, efforts = segment.searcher(count, k, cores)
-        return searcher.nearest(Q, k, cores, efforts)
-
-    def _view(self) -> View:
-        return self._snapshot or self._settings
-
-    @property
-    def dim(self) -> int:
-        """The number of columns."""
-        return self._snapshot.schema.dim if self._snapshot else self._settings.dim
-
-    @property
-    def algorithm(self) -> str:
-        """The algorithm in use. ``repr(index)`` also says why."""
-        return self._decision()[0]
-
-    def _decision(self) -> tuple[str, str]:
-        asked, snapshot = self._settings.algorithm, self._snapshot
-        segments = snapshot.segments if snapshot else ()
-        if not segments:
-            return "brute" if asked == "auto" else asked, "no rows yet"
-        largest = max(segments, key=lambda segment: segment.count)
-        _, algorithm, reason = largest.exact.chosen(threads(self.n_jobs))
-        if asked == "auto":
-            return algorithm, reason
-        is_exact = asked in APPROXIMATE and self.estimated_recall == 1
-        return asked, "as asked" + f", but {algorithm!r} is as fast here, and exact" * is_exact
-
-    def __repr__(self) -> str:
-        algorithm, reason = self._decision()
-        rows, metric = f"{len(self):,} rows of {self.dim:,} columns", self._settings.choice.metric
-        return f"<Index: {rows}, {metric.label}, algorithm {algorithm!r} ({reason})>"
+    def _commit(self, change: Callable[[State | Blank], _Next]) -> _Next:
+        """Replace the state by what `change` makes of it. Searches see one state or the other."""
+        with self._writing.current:
+            while True:
+                before = self._backend
+                after = change(before)
+                # A signal handler or a metric may have made an update meanwhile, on this thread.
+                if self._backend is before:
+                    self._backend = after
+                    return after
 
     @property
     def n_jobs(self) -> int | None:
         """The threads that it uses. It may be set."""
-        return self._settings.n_jobs
+        return self._backend.settings.n_jobs
 
     @n_jobs.setter
     def n_jobs(self, n_jobs: int | None) -> None:
-        with self._writing.own:
-            self._settings = dataclasses.replace(self._settings, n_jobs=n_jobs)
-            if self._snapshot:
-                self._snapshot = dataclasses.replace(self._snapshot, settings=self._settings)
+        threads(n_jobs)
+        self._commit(lambda state: state.with_settings(state.settings._replace(n_jobs=n_jobs)))
 
-    @property
-    def estimated_recall(self) -> float:
-        """The share of the true neighbours that it finds; 1.0 where it searches exactly.
-
-        An approximate index measures this for each k that it is asked for. This is the figure for
-        the latest search, or for k = 10 before any.
-        """
-        return self._snapshot.estimated_recall if self._snapshot else 1.0
-
-    def calibrate(self, queries: Any, k: int = 10) -> float:
-        """Have an approximate index set its effort on your queries from now on, not on its rows.
-
-        Do this if the queries differ in kind from the rows, as questions do from documents. Up to
-        3,000 of them are kept, and saved with the index.
-
-        Parameters
-        ----------
-        queries : array_like
-            Typical queries. With fewer than about a thousand, it errs on the side of effort.
-        k : int
-            The k to measure now. Any other is measured when it is first asked for.
-
-        Returns
-        -------
-        float
-            The new `estimated_recall`.
-        """
-        k = whole_number(k, "k")
-        with self._writing.own:
-            if self._snapshot is None:
-                raise ValueError("the index has no rows to calibrate on; add some first")
-            table = self._snapshot.schema.table(queries, "queries").filled()
-            if self._settings.algorithm in APPROXIMATE:
-                self._snapshot = self._snapshot.calibrated(table, k)
-        return self.estimated_recall
-
-    @property
-    def ids(self) -> Ints:
-        """The live rows' ids, ascending. ``search(None)`` answers in this order."""
-        return self._snapshot.ids if self._snapshot else np.empty(0, np.int64)
-
-    @property
-    def keys(self) -> user_keys.Keys | None:
-        """Your own ids, if you gave any: ``index.keys[indices]`` are those of a result."""
-        snapshot = self._snapshot
-        if snapshot is None or snapshot.keys is None:
-            return None
-        keys = snapshot.keys[: snapshot.issued]
-        keys.flags.writeable = False
-        return keys
-
-    def rows(self, ids: Any) -> Any:
-        """Return a copy of some live rows.
-
-        Parameters
-        ----------
-        ids : array_like of int
-
-        Returns
-        -------
-        ndarray or sparse array
-            A row for each id. Bits come back as booleans, and strings and categories as given.
-        """
-        snapshot = self._snapshot
-        wanted = ids_of(ids, "ids", snapshot.issued if snapshot else 0)
-        if snapshot is None or not (snapshot.segments or wanted.size):
-            return np.empty((0, self.dim))
-        rows = snapshot.schema.original(snapshot.take(wanted.ravel(), "rows"))
-        return rows.reshape(wanted.shape + rows.shape[1:]) if isinstance(rows, np.ndarray) else rows
-
-    def add(self, X: Any, keys: Any = None, *, progress: bool = False) -> Ints:
+    def add(
+        self,
+        X: object,
+        keys: LabelsLike | None = None,
+        groups: LabelsLike | None = None,
+        *,
+        progress: bool = False,
+    ) -> Ints:
         """Add rows. If that fails, the index stays as it was.
 
         Parameters
         ----------
         X : array_like
             Rows like the stored ones; 1-D is one row.
-        keys : array_like of str or int, optional
-            Needed if, and only if, the index has keys.
+        keys : array_like of str, int or UUID, optional
+            One for each row. Needed if, and only if, the index has keys.
+        groups : label or array_like of labels, optional
+            One for all the rows, or one for each. Needed if, and only if, the index has groups.
         progress : bool
             Whether to show a progress bar.
 
@@ -244,93 +171,229 @@ class Index(Searchable):
         -------
         ndarray of int64
             The new rows' ids. Ids never shift, and are never used twice.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> knnkit.Index([[0, 0]]).add([[1, 1], [2, 2]]).tolist()
+        [1, 2]
         """
-        with self._writing.own:
-            snapshot = self._snapshot
-            table = snapshot.schema.table(X, "X") if snapshot else self._settings.read(X, "X")
-            first = snapshot.issued if snapshot else 0
-            if table.shape[0]:
-                self._add(table, keys, progress)
-            return np.arange(first, first + table.shape[0], dtype=np.int64)
+        return self._add(X, keys, groups, False, progress)
 
-    def _add(self, table: Table, keys: Any, progress: bool) -> None:
-        snapshot = self._snapshot
-        if snapshot and keys is None and snapshot.keys is not None:
-            raise ValueError("this index has keys, so new rows need them too")
-        if snapshot and keys is not None and snapshot.keys is None:
-            raise ValueError("this index was built without keys, so new rows cannot have any")
-        keys = None if keys is None else user_keys.checked(keys, table.shape[0])
-        with bar(progress, "build", table.shape[0], "row") as report:
-            if snapshot is None:
-                snapshot, rows = Snapshot.learn(self._settings, table)
-                snapshot = snapshot.added(rows, keys, report)
-            else:
-                snapshot = snapshot.extended(table, keys, report)
-        self._snapshot = snapshot
-
-    def remove(self, ids: Any) -> None:
-        """Remove rows. If any id is unknown or already removed, nothing changes.
+    def upsert(
+        self,
+        X: object,
+        keys: LabelsLike,
+        groups: LabelsLike | None = None,
+        *,
+        progress: bool = False,
+    ) -> Ints:
+        """Add rows in place of all that have their keys, in one step that no search can split.
 
         Parameters
         ----------
-        ids : int or array_like of int
-        """
-        with self._writing.own:
-            snapshot = self._snapshot
-            doomed = np.unique(ids_of(ids, "ids", snapshot.issued if snapshot else 0))
-            if snapshot and len(doomed):
-                self._snapshot = snapshot.removed(doomed)
+        X : array_like
+            Rows like the stored ones; 1-D is one row.
+        keys : array_like of str, int or UUID
+            One for each row. Rows that share a key here are all kept, and a new key is just added.
+        groups, progress
+            As for `add`.
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+        Returns
+        -------
+        ndarray of int64
+            The new rows' ids.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> index = knnkit.Index([[0], [1], [5]], keys=["a", "a", "b"])
+        >>> index.upsert([[9]], keys=["a"]).tolist()
+        [3]
+        >>> index.search([0], k=2).keys.tolist()
+        [['b', 'a']]
+        """
+        if keys is None:
+            raise TypeError("upsert needs a key for each row; add takes rows without keys")
+        return self._add(X, keys, groups, True, progress)
+
+    def _add(self, X: object, keys: object, groups: object, replace: bool, progress: bool) -> Ints:
+        count = 0
+
+        def change(state: State | Blank) -> State | Blank:
+            nonlocal count
+            table = state.table(X)
+            if not (count := table.shape[0]):
+                labels.one_for_each([] if keys is None else keys, 0, "key")
+                return state
+            with bar(progress, "build", count, "row") as report:
+                return state.added(table, keys, groups, replace, report)
+
+        issued = self._commit(change).catalog.issued
+        return np.arange(issued - count, issued, dtype=np.int64)
+
+    def remove(self, ids: ArrayLike | None = None, *, keys: LabelsLike | None = None) -> None:
+        """Remove rows, by id or by key. If any is unknown or already removed, nothing changes.
+
+        Parameters
+        ----------
+        ids : int or array_like of int, optional
+            The rows to remove.
+        keys : key or array_like of keys, optional
+            In place of `ids`: every row with one of these keys is removed.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> index = knnkit.Index([[0], [1], [5], [7]], keys=["a", "a", "b", "c"])
+        >>> index.remove(keys=["a"])
+        >>> index.remove(3)
+        >>> index.ids.tolist()
+        [2]
+        """
+        if (ids is None) == (keys is None):
+            raise TypeError("remove takes either ids or keys=")
+
+        def by_id(state: State | Blank) -> State | Blank:
+            doomed = ids_of(ids, "ids", state.catalog.issued).ravel()
+            return state.without_ids(doomed) if isinstance(state, State) else state
+
+        def by_key(state: State | Blank) -> State | Blank:
+            doomed = labels.listed(keys, "key")
+            if isinstance(state, State) and not state.has_keys:
+                raise ValueError("this index has no keys; remove its rows by id")
+            if isinstance(state, Blank) and len(doomed):
+                raise unknown_key(doomed, 0)
+            return state.without_keys(doomed) if isinstance(state, State) else state
+
+        self._commit(by_id if keys is None else by_key)
+
+    def compact(self) -> None:
+        """Merge the index's segments, and free what is left of removed rows.
+
+        Updates do this bit by bit. Calling it after many makes searches a little faster. Ids stay
+        as they are, and searches go on meanwhile.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> index = knnkit.Index([[0], [1], [2], [3], [4]])
+        >>> index.remove(1)
+        >>> index.compact()
+        >>> index.trace([0], k=1)[0].rows
+        4
+        """
+        self._commit(lambda state: state.compacted() if isinstance(state, State) else state)
+
+    def calibrate(self, queries: object, k: int = 10) -> float:
+        """Have an approximate index calibrate on your queries too, from now on.
+
+        It reaches its recall without this. Up to 3,000 queries are kept, and saved with the index.
+
+        Parameters
+        ----------
+        queries : array_like
+            Typical queries.
+        k : int
+            The calibration covers every k, so this changes nothing.
+
+        Returns
+        -------
+        float
+            The new `estimated_recall`.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> knnkit.Index([[0], [2], [5]], algorithm="ivf").calibrate([[1], [4]])
+        1.0
+        """
+        whole_number(k, "k")
+
+        def change(state: State | Blank) -> State:
+            if not isinstance(state, State):
+                raise ValueError("the index has no rows to calibrate on; add some first")
+            return state.calibrated(queries)
+
+        self._commit(change)
+        return self.estimated_recall
+
+    def save(self, path: file.Target) -> None:
         """Write the index to one file. An older file stays whole until the new one is.
 
+        It changes nothing in the index, and updates go on meanwhile.
+
         Parameters
         ----------
-        path : str or path-like
-        """
-        file.write(path, *state.describe(self._settings, self._compacted()))
+        path : str, path-like or binary stream
+            Where to write. A stream is left open.
 
-    def _compacted(self) -> Snapshot | None:
-        # The index goes on from this state too, so that it answers as its saved copy does.
-        with self._writing.own:
-            self._snapshot = self._snapshot and self._snapshot.compacted()
-            return self._snapshot
+        Examples
+        --------
+        >>> import io, knnkit
+        >>> stream = io.BytesIO()
+        >>> knnkit.Index([[0], [2], [5]]).save(stream)
+        """
+        # Saves take turns, so that an earlier state never replaces a later one.
+        with self._saving.current:
+            file.write(path, *saved.describe(self._backend))
 
     @classmethod
     def load(
         cls,
-        path: str | os.PathLike[str],
+        path: file.Target,
         mmap: bool = False,
         *,
-        metric: Any = None,
+        metric: MetricLike | None = None,
         n_jobs: int | None = None,
     ) -> Self:
         """Read a file that `save` wrote. No code in the file is run.
 
         Parameters
         ----------
-        path : str or path-like
+        path : str, path-like or binary stream
+            What to read. A stream is read from where it stands to the end of the index.
         mmap : bool
-            Whether to leave the original rows on disk, and read them as searches need them.
+            Whether to leave the file on disk, and read it as searches need it.
         metric : Metric or callable, optional
             The index's metric, if it is not registered under its name.
         n_jobs : int, optional
             As for `Index`.
+
+        Returns
+        -------
+        Index
 
         Raises
         ------
         ValueError
             If the file is damaged or from a later knnkit, or its metric is missing or of another
             version.
+
+        Examples
+        --------
+        >>> import io, knnkit
+        >>> stream = io.BytesIO()
+        >>> knnkit.Index([[0], [2], [5]]).save(stream)
+        >>> len(knnkit.Index.load(io.BytesIO(stream.getvalue())))
+        3
         """
         with file.opened(path, mmap, threads(n_jobs)) as (header, arrays):
             metrics = [] if metric is None else [metric]
-            return cls.__new__(cls)._begin(*state.restore(header, arrays, metrics, n_jobs))
+            return cls._from_state(saved.restore(header, arrays, metrics, n_jobs, mmap))
 
     def __getstate__(self) -> dict[str, Any]:
-        header, arrays = state.describe(self._settings, self._compacted())
-        metrics = [choice.metric for choice in self._settings.choices]
+        state = self._backend
+        header, arrays = saved.describe(state)
+        metrics = [choice.metric for choice in state.settings.choices]
         return {"header": header, "arrays": arrays, "metrics": metrics, "n_jobs": self.n_jobs}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
-        self._begin(*state.restore(**pickled))
+        self._begin(saved.restore(**pickled))
+
+
+def fitted(index: Index) -> tuple[Schema, FittedMetric]:
+    """Return the form of an index's rows, and what its metric learned from them."""
+    state = index._backend
+    assert isinstance(state, State), "the index has never had rows"
+    return state.schema, state.metric

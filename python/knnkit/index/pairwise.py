@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from .. import _knnkit, plugins
 from .._arrays import Floats
-from .._input import Table
+from .._input import Rows, Table
 from .._threads import threads
 from ..metrics import Choice, learn
 
@@ -48,13 +46,12 @@ def pairwise_distances(
     schema, rows, fitted = learn(choice, table, own=False)
     points, cores = fitted.points(rows), threads(n_jobs)
     queries = table if B is None else schema.table(A, "A")
-    _knnkit.ensure_room(8 * queries.shape[0] * table.shape[0])
-    distances = np.empty((queries.shape[0], table.shape[0]))
     if B is None:
-        _knnkit.pairwise(fitted.routine, points, points, distances, cores)
-        return distances
-    step = schema.step(queries)
-    for start in range(0, len(distances), step):
-        part = fitted.queries(schema, queries.part(start, start + step))
-        _knnkit.pairwise(fitted.routine, part, points, distances[start : start + step], cores)
-    return distances
+        return _knnkit.pairwise(fitted.routine, points, points, cores)
+
+    def convert(start: int, stop: int) -> Rows:
+        return fitted.queries(schema, queries.part(start, stop))
+
+    count, step = queries.shape[0], fitted.step(schema, queries)
+    converted = convert(0, count) if count <= step else (count, step, convert)
+    return _knnkit.pairwise(fitted.routine, converted, points, cores)

@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Floats, Ints
+from .._arrays import Array, Ints
 from .._input import Accepts, Schema, Table, is_sparse
 from .._threads import threads
+from .labels import Catalog
+from .merge import Scored, join, merge
 from .progress import Progress
-from .request import Out, Request
-from .results import RaggedNeighbors, merge
-from .searchable import Plan, Searchable
+from .request import Request
+from .results import Excerpt
+from .searchable import Searchable
 
 _ACCEPTS = Accepts(
     "metric 'precomputed'",
@@ -27,49 +29,63 @@ class Precomputed(Searchable):
     In a sparse matrix, only stored entries are neighbours, explicit zeros included.
     """
 
-    allow_negative = False
-
-    def __init__(self, distances: Any, n_jobs: int | None = None) -> None:
+    def __init__(self, distances: object, n_jobs: int | None = None) -> None:
         matrix = _matrix(distances, "X")
         if matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"Precomputed matrix must be square, but X has shape {matrix.shape}")
         self.matrix, self.n_jobs = matrix.copy(), n_jobs
-        self.count = self.issued = matrix.shape[0]
 
-    def _view(self) -> "Precomputed":
-        return self
+    @property
+    def _backend(self) -> "_Distances":  # type: ignore[override]
+        return _Distances(self.matrix, self.n_jobs)
 
-    def read(self, Q: Any) -> Any:
+    def read(self, Q: object) -> Any:
         """Return the queries' distances, checked."""
+        return self._backend.read(Q)[0]
+
+
+class _Distances:
+    """The `Backend` of a matrix of distances."""
+
+    allow_negative = has_keys = has_groups = False
+
+    def __init__(self, matrix: Any, n_jobs: int | None) -> None:
+        self.matrix, self.n_jobs, self.count = matrix, n_jobs, matrix.shape[0]
+        self.catalog: Catalog = Excerpt(self.count, np.empty(0, np.int64), None)
+
+    def read(self, Q: object) -> tuple[Any, int]:
+        """Return the queries' distances, and their number."""
         matrix = _matrix(Q, "Q")
         if matrix.shape[1] != self.count:
             raise ValueError(
                 f"Q has {matrix.shape[1]} columns; it needs a distance to each of {self.count} rows"
             )
-        return matrix
+        return matrix, matrix.shape[0]
 
-    def plan(self, queries: Any, request: Request) -> Plan:
-        """Get ready to pick neighbours out of the distances."""
+    def answer(self, queries: Any, request: Request, _: Progress) -> tuple[Array, ...]:
+        """Pick neighbours out of the distances."""
         matrix = self.matrix if queries is None else queries
-        if request.allow is not None:
+        if request.filters and request.filters.allow is not None:
             raise ValueError("precomputed distances cannot be masked; select their columns instead")
         if is_sparse(matrix) and request.k and request.radii is None:
             _check_stored(np.diff(matrix.indptr), request.k)
+        count, answers = matrix.shape[0], []
+        request = request.excluding(np.arange(count)) if queries is None else request
+        step = max(_VALUES * count // max(matrix.size, 1), 1)
+        for start in range(0, max(count, 1), step):
+            block = matrix if step >= count else matrix[start : start + step]
+            own = request.part(start, start + block.shape[0])
+            answers.append(
+                merge([_scored(block)], block.shape[0], own, threads(self.n_jobs), start)
+            )
+        return join(answers, request.form)
 
-        def answer(
-            start: int, stop: int, request: Request, out: Out, _: Progress
-        ) -> RaggedNeighbors | None:
-            block = matrix if stop - start == matrix.shape[0] else matrix[start:stop]
-            part: tuple[Ints, Floats, Ints | None]
-            if is_sparse(block):
-                offsets, ids = block.indptr.astype(np.int64), block.indices.astype(np.int64)
-                part = offsets, block.data.astype(np.float64), ids
-            else:
-                part = np.arange(stop - start + 1) * self.count, np.asarray(block, np.float64), None
-            request = request.excluding(np.arange(start, stop)) if queries is None else request
-            return merge([part], stop - start, request, out, threads(self.n_jobs))
 
-        return Plan(max(_VALUES * matrix.shape[0] // max(matrix.size, 1), 1), answer)
+def _scored(block: Any) -> Scored:
+    if is_sparse(block):
+        offsets, ids = block.indptr.astype(np.int64), block.indices.astype(np.int64)
+        return offsets, block.data.astype(np.float64), ids
+    return np.arange(len(block) + 1) * block.shape[1], np.asarray(block, np.float64), None
 
 
 def _check_stored(counts: Ints, k: int) -> None:

@@ -6,13 +6,18 @@ from collections.abc import Callable, Iterator
 # Takes the fraction of the work that is done.
 Progress = Callable[[float], object] | None
 
+_HIDDEN = contextlib.nullcontext()
+
+
+def bar(
+    wanted: bool, label: str, total: int, unit: str
+) -> contextlib.AbstractContextManager[Progress]:
+    """Show a bar of `total` units, if one is wanted."""
+    return _shown(label, total, unit) if wanted else _HIDDEN
+
 
 @contextlib.contextmanager
-def bar(wanted: bool, label: str, total: int, unit: str) -> Iterator[Progress]:
-    """Show a bar of `total` units, if one is wanted."""
-    if not wanted:
-        yield None
-        return
+def _shown(label: str, total: int, unit: str) -> Iterator[Progress]:
     from tqdm.auto import tqdm
 
     with tqdm(desc=label, total=total, unit=unit) as shown:
@@ -22,8 +27,3 @@ def bar(wanted: bool, label: str, total: int, unit: str) -> Iterator[Progress]:
 
         yield report
         report(1)
-
-
-def share(progress: Progress, start: int, stop: int, total: int) -> Progress:
-    """Return the progress of one part of the work."""
-    return progress and (lambda fraction: progress((start + fraction * (stop - start)) / total))

@@ -1,82 +1,82 @@
 """What a search asks for, checked, in the form that the core takes."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+import dataclasses
+import itertools
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import Floats, Ints
 from .._input import is_sparse
-from .results import RaggedNeighbors
+from .labels import Labels
+from .results import Neighbors, RaggedNeighbors
 
-# Offsets, and for each query some ids: ascending, without repeats.
-IdLists = tuple[Ints, Ints]
-# Arrays for the core to fill: a table's distances and ids, or counts alone. None asks for lists.
-Out = tuple[Floats | None, Ints] | None
+if TYPE_CHECKING:
+    from scipy.sparse import sparray
+
+# Offsets as in a CSR matrix, and each query's ids, in any order.
+IdLists: TypeAlias = tuple[Ints, Ints]
+Mask: TypeAlias = NDArray[np.uint8]
+ExcludeLike: TypeAlias = (
+    "ArrayLike | Iterable[Iterable[int]] | Mapping[int, Iterable[int]] | RaggedNeighbors | sparray"
+)
+
+# The forms of an answer: distances and ids; offsets, distances and ids; counts.
+TABLE: Final = 0
+LISTS: Final = 1
+COUNTS: Final = 2
 
 
-class Request(NamedTuple):
-    """Which neighbours each query wants, and which it may have."""
+@dataclasses.dataclass(slots=True)
+class Filters:
+    """Which rows each query may have."""
 
+    allow: Mask | None = None
+    exclude: IdLists | None = None
+    group: Hashable = None  # for all queries
+    groups: Labels | None = None  # for each
+    distinct: bool = False
+    pairs: bool = False  # the queries are the stored rows, and each takes only higher ids
+
+
+@dataclasses.dataclass(slots=True)
+class Request:
+    """Which neighbours each query wants. The core reads its fields by name."""
+
+    form: int
     k: int | None = None
     ties: bool = False
     radii: Floats | None = None
-    allow: NDArray[np.uint8] | None = None
-    exclude: IdLists | None = None
-    removed: tuple[NDArray[np.uint32], int] | None = None
+    filters: Filters | None = None
+    recall: float | None = None  # by default the index's
 
     def part(self, start: int, stop: int) -> "Request":
         """Return the request of some consecutive queries."""
-        radii, exclude = self.radii, self.exclude
+        radii, filters = self.radii, self.filters and dataclasses.replace(self.filters)
         if radii is not None and len(radii) > 1:
             radii = radii[start:stop]
-        if exclude is not None:
-            offsets = exclude[0][start : stop + 1]
-            exclude = offsets - offsets[0], exclude[1][offsets[0] : offsets[-1]]
-        return self._replace(radii=radii, exclude=exclude)
+        if filters and filters.groups is not None:
+            filters.groups = filters.groups[start:stop]
+        if filters and filters.exclude:
+            offsets = filters.exclude[0][start : stop + 1]
+            filters.exclude = offsets - offsets[0], filters.exclude[1][offsets[0] : offsets[-1]]
+        return dataclasses.replace(self, radii=radii, filters=filters)
 
-    def only(self, queries: NDArray[np.bool_]) -> "Request":
-        """Return the request of the queries that are marked."""
-        radii, exclude = self.radii, self.exclude
-        if radii is not None and len(radii) > 1:
-            radii = radii[queries]
-        if exclude is not None:
-            offsets, ids = kept(*exclude, queries[_owners(exclude[0])])
-            exclude = offsets[np.append(queries, True)], ids
-        return self._replace(radii=radii, exclude=exclude)
-
-    def excluding(self, own: Ints) -> "Request":
-        """Also leave out one id for each query."""
-        if self.exclude is None:
-            return self._replace(exclude=(np.arange(len(own) + 1), own))
-        owners = np.concatenate([_owners(self.exclude[0]), np.arange(len(own))])
-        ids = np.concatenate([self.exclude[1], own])
-        return self._replace(exclude=_lists(owners, ids, len(own)))
-
-    def within(self, ids: range) -> "Request":
-        """Return the request for some consecutive ids alone, numbered from 0."""
-        allow, exclude = self.allow, self.exclude
-        if allow is not None:
-            allow = allow[ids.start : ids.stop]
-        if exclude is not None:
-            here = (exclude[1] >= ids.start) & (exclude[1] < ids.stop)
-            exclude = kept(exclude[0], exclude[1] - ids.start, here)
-        return self._replace(allow=allow, exclude=exclude)
+    def excluding(self, ids: Ints) -> "Request":
+        """Return the request that also leaves out one id for each query."""
+        filters, steps = self.filters or Filters(), np.arange(len(ids) + 1)
+        offsets, others = filters.exclude or (np.zeros_like(steps), ids[:0])
+        exclude = offsets + steps, np.insert(others, offsets[1:], ids)
+        return dataclasses.replace(self, filters=dataclasses.replace(filters, exclude=exclude))
 
 
-def part_of(out: Out, start: int, stop: int) -> Out:
-    """Return the arrays that some consecutive queries fill."""
-    return out and (None if out[0] is None else out[0][start:stop], out[1][start:stop])
-
-
-def kept(offsets: Ints, ids: Ints, keep: NDArray[np.bool_]) -> IdLists:
-    """Return lists with only the ids where `keep` is true."""
-    return np.concatenate([[0], keep.cumsum()])[offsets], ids[keep]
-
-
-def radii_of(radius: Any, queries: int, allow_negative: bool) -> Floats:
+def radii_of(radius: object, queries: int, allow_negative: bool) -> Floats:
     """Return one radius, or one for each query."""
+    least = -np.inf if allow_negative else 0
+    if type(radius) is float and radius >= least:
+        return np.array([radius])
     given = np.asarray(radius)
     if given.dtype.kind not in "fiu":
         raise TypeError(f"radius must be a number, or one for each query, not {radius!r}")
@@ -85,7 +85,7 @@ def radii_of(radius: Any, queries: int, allow_negative: bool) -> Floats:
             f"radius has shape {given.shape}; give one, or one for each of {queries} queries"
         )
     radii = np.array(given, np.float64, ndmin=1)
-    valid = radii >= (-np.inf if allow_negative else 0)
+    valid = radii >= least
     if not valid.all():
         whose = f" of query {valid.argmin()}" if given.ndim else ""
         bad = radii[valid.argmin()]
@@ -95,68 +95,84 @@ def radii_of(radius: Any, queries: int, allow_negative: bool) -> Floats:
     return radii
 
 
-def mask_of(allow: Any, issued: int) -> NDArray[np.uint8]:
+def mask_of(allow: object, what: str, issued: int) -> Mask:
     """Return a mask over ids."""
     mask = np.asarray(allow)
     if mask.dtype != np.bool_:
-        raise TypeError(f"allow must be a boolean mask over the ids, not an array of {mask.dtype}")
+        raise TypeError(f"{what} must be a boolean mask over the ids, not an array of {mask.dtype}")
     if mask.shape != (issued,):
         raise ValueError(
-            f"allow has shape {mask.shape}; it needs an entry for each of the {issued} ids ever "
-            "issued"
+            f"{what} has shape {mask.shape}; it needs an entry for each of the {issued} ids ever "
+            "issued. While others add rows, make and use the mask on one index.view()"
         )
     return np.ascontiguousarray(mask).view(np.uint8)
 
 
-def ids_of(ids: Any, what: str, issued: int) -> Ints:
+def as_array(values: object) -> NDArray[Any]:
+    """Return an array of any container's items, also a set's or an iterator's."""
+    needs_listing = isinstance(values, Iterable) and not hasattr(values, "__array__")
+    return np.asarray(list(values) if needs_listing else values)  # type: ignore[call-overload]
+
+
+def ids_of(ids: object, what: str, issued: int) -> Ints:
     """Return ids that have been issued, in the shape given."""
-    listed = isinstance(ids, Iterable) and not hasattr(ids, "__array__")
-    array = np.asarray(list(ids) if listed else ids)
+    array = as_array(ids)
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{what} must hold integer ids, not {array.dtype}")
-    if (unknown := (array < 0) | (array >= issued)).any():
-        raise ValueError(f"{what} holds the unknown id {array[unknown][0]}; ids are below {issued}")
-    return array.astype(np.int64)
+    if array.size and not 0 <= array.min() <= array.max() < issued:
+        unknown = array[(array < 0) | (array >= issued)][0]
+        raise ValueError(f"{what} holds the unknown id {unknown}; ids are below {issued}")
+    return np.require(array, np.int64, ["C", "A"])
 
 
 def lists_of(exclude: Any, queries: int, issued: int) -> IdLists:
     """Return the ids that each query leaves out. A lone query may have them as one flat list."""
-    if hasattr(exclude, "__array__"):
-        exclude = np.asarray(exclude)
-        if exclude.shape[:1] == (queries,) and exclude.ndim == 2 and exclude.dtype.kind in "iu":
-            table = ids_of(exclude, "exclude", issued)
-            table.sort(axis=1)
-            if table.size and (table[:, 1:] != table[:, :-1]).all():  # spares several copies
-                return np.arange(0, table.size + 1, table.shape[1]), table.ravel()
-    if isinstance(exclude, RaggedNeighbors):
-        sizes, ids = exclude.counts, exclude.indices
-    elif isinstance(exclude, np.ndarray) and exclude.ndim in (1, 2) and exclude.dtype != object:
-        flat = exclude.ndim == 1
-        sizes, ids = np.full(len(exclude), exclude[:1].size), exclude.ravel()
-        sizes = np.array([len(ids)]) if flat and queries == 1 else sizes
-    elif isinstance(exclude, Iterable) and not is_sparse(exclude):
-        given = list(exclude)
-        if queries == 1 and not any(isinstance(own, Iterable) for own in given):
-            given = [given]
-        elif isinstance(exclude, set | frozenset):
-            raise TypeError("exclude is a set; it must hold a list of ids for each query, in order")
-        lists = [list(own) if isinstance(own, Iterable) else [own] for own in given]
-        sizes, ids = np.array(list(map(len, lists)), int), np.array([x for y in lists for x in y])
+    if isinstance(exclude, Neighbors):
+        exclude = exclude.indices
+    if is_sparse(exclude):
+        offsets, ids = _stored_entries(exclude)
+    elif isinstance(exclude, RaggedNeighbors):
+        offsets, ids = exclude.offsets, exclude.indices
+    elif hasattr(exclude, "__array__") and (table := np.asarray(exclude)).dtype != object:
+        if table.ndim not in (1, 2):
+            raise ValueError(f"exclude has shape {table.shape}; it needs a row for each query")
+        lists = 1 if table.ndim == 1 and queries == 1 else len(table)
+        offsets, ids = np.arange(lists + 1) * (table.size // max(lists, 1)), table.ravel()
     else:
-        raise TypeError(f"exclude must hold a list of ids for each query, not {exclude!r}")
-    if len(sizes) != queries:
+        own = [list(x) if isinstance(x, Iterable) else [x] for x in _each(exclude, queries)]
+        offsets, ids = np.cumsum([0, *map(len, own)]), np.array([*itertools.chain(*own)])
+    if len(offsets) - 1 != queries:
         raise ValueError(
-            f"exclude has {len(sizes)} lists of ids; it needs one for each of {queries} queries"
+            f"exclude has {len(offsets) - 1} lists of ids; it needs one for each of {queries} "
+            "queries"
         )
-    return _lists(np.repeat(np.arange(queries), sizes), ids_of(ids, "exclude", issued), queries)
+    return np.require(offsets, np.int64, ["C", "A"]), ids_of(ids, "exclude", issued)
 
 
-def _owners(offsets: Ints) -> Ints:
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+def _stored_entries(matrix: Any) -> IdLists:
+    """Return each row's columns. A stored 0 counts, as a rating or a distance; False does not."""
+    rows = (matrix if matrix.ndim == 2 else matrix.reshape(1, -1)).tocsr()
+    if rows.dtype == np.bool_ and not rows.data.all():
+        rows = rows.copy()
+        rows.eliminate_zeros()
+    return rows.indptr, rows.indices[: rows.indptr[-1]]
 
 
-def _lists(owners: Ints, ids: Ints, queries: int) -> IdLists:
-    span = ids.max(initial=0) + 1
-    pairs = np.sort(owners * span + ids)
-    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
-    return pairs.searchsorted(np.arange(queries + 1) * span), pairs % span
+def _each(exclude: Any, queries: int) -> list[Any]:
+    """Return each query's ids, or id."""
+    if isinstance(exclude, Mapping):
+        for query in exclude:
+            if not isinstance(query, int | np.integer) or not 0 <= query < queries:
+                raise ValueError(
+                    f"exclude has the key {query!r}; a mapping's keys must be the numbers of "
+                    f"queries, below {queries}"
+                )
+        return [exclude.get(query, ()) for query in range(queries)]
+    if not isinstance(exclude, Iterable):
+        raise TypeError(f"exclude must hold a list of ids for each query, not {exclude!r}")
+    given = list(np.asarray(exclude) if hasattr(exclude, "__array__") else exclude)
+    if queries == 1 and not any(isinstance(own, Iterable) for own in given):
+        return [given]
+    if isinstance(exclude, set | frozenset):
+        raise TypeError("exclude is a set; it must hold a list of ids for each query, in order")
+    return given

@@ -1,207 +1,274 @@
-"""An index as a header of plain values and a dict of arrays: what files and pickles both hold.
+"""One state of an index: the core's snapshot, and how users' data becomes its rows.
 
-docs/files.md specifies it. A change needs a new `FORMAT_VERSION`, and a migration in `restore`.
+A state never changes. An update makes a new one, so searches need no lock.
 """
 
-import dataclasses
-import itertools
-import math
-from typing import Any
+import copy
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .. import _knnkit, plugins
-from .._input import PackedBits, Rows, Schema
-from .._input import saved as saved_schema
-from .._messages import whole_number
+from .. import _knnkit
+from .._arrays import Array, Ints
+from .._input import Rows, Schema, Table, from_core, promoted
 from .._threads import threads
-from ..metrics import Metric
-from ..metrics.builtin import METRICS
-from ..metrics.parameters import pack, unpack
-from . import keys as user_keys
-from .choice import Chosen
-from .exact import Exact
-from .recall import Approximation, Effort, Task
-from .segment import Recipe, Segment
-from .settings import Settings
-from .snapshot import Snapshot
+from ..metrics import FittedMetric, learn
+from . import labels
+from .labels import Catalog, Labels
+from .merge import merge
+from .progress import Progress
+from .request import Request
+from .results import Excerpt
+from .settings import APPROXIMATE, Settings
 
-FORMAT_VERSION = 1
-
-Header = dict[str, Any]
-Arrays = dict[str, NDArray[Any]]
-
-_STRUCTURE = ("order", "sizes", "values")
-_SPARSE = ("data", "indices", "indptr")
+# The most of a user's queries that an approximate index keeps, to calibrate on.
+_CALIBRATION_QUERIES = 3000
 
 
-def describe(settings: Settings, snapshot: Snapshot | None) -> tuple[Header, Arrays]:
-    """Describe an index that holds no removed rows."""
-    arrays: Arrays = {}
-    header = {
-        "version": FORMAT_VERSION,
-        "metrics": [_identity(choice.metric) for choice in settings.choices],
-        "params": pack(dict(settings.choice.params), "params", arrays),
-        **{name: getattr(settings, name) for name in ("algorithm", "recall", "seed", "dim")},
-    }
-    if snapshot is None:
-        return header, arrays
-    schema = snapshot.schema
-    header |= {
-        **saved_schema.describe(schema.pruned(segment.rows for segment in snapshot.segments)),
-        "learned": pack(snapshot.metric.learned, "learned", arrays),
-        "issued": snapshot.issued,
-        "segments": [
-            _describe_segment(segment, f"segment.{n}.", arrays, threads(settings.n_jobs))
-            for n, segment in enumerate(snapshot.segments)
-        ],
-    }
-    if snapshot.calibration is not None:
-        arrays["calibration"] = snapshot.calibration
-    if snapshot.keys is not None:
-        arrays["keys"] = user_keys.saved(snapshot.keys[snapshot.ids])
-    return header, arrays
+class Added(NamedTuple):
+    """Rows for the core to add. It reads these fields by name."""
 
-
-def _identity(metric: Metric) -> Header:
-    # A user's function may be called "cosine" too, and the built-in one must not stand in for it.
-    return {"name": metric.name, "version": metric.version, "built_in": metric in METRICS}
-
-
-def _describe_segment(segment: Segment, prefix: str, arrays: Arrays, cores: int) -> Header:
-    # The exact searcher beside an approximate one is a scan, which has no structure to save.
-    approximation, chosen = segment.approximation, segment.exact.chosen(cores)
-    grouped, *structure = (approximation or chosen).searcher.structure()
-    own: dict[str, Any] = dict(zip(_STRUCTURE, structure, strict=True))
-    rows = segment.rows
-    if isinstance(rows, np.ndarray | PackedBits):
-        own["rows"] = np.asarray(getattr(rows, "codes", rows))
-    else:
-        own |= {name: getattr(rows, name) for name in _SPARSE}
-    if not isinstance(segment.ids, range):
-        own["ids"] = segment.ids
-    arrays |= {prefix + name: array for name, array in own.items()}
-    described = {"algorithm": chosen.algorithm, "reason": chosen.reason, "grouped": grouped}
-    if approximation:
-        known = approximation.known.items()
-        described["efforts"] = [[*task[:2], *effort] for task, effort in known if task.mask is None]
-        described["latest"] = list(approximation.latest)
-    return described | {"first": int(segment.ids[0]), "count": len(segment.ids)}
-
-
-def restore(
-    header: Header, arrays: Arrays, metrics: list[Any], n_jobs: int | None
-) -> tuple[Settings, Snapshot | None]:
-    """Undo `describe`. `metrics` stand in for the first few of those that the header names."""
-    threads(n_jobs)  # the caller's mistakes are not the file's
-    given = [plugins.find_metric(metric) for metric in metrics]
-    try:
-        check_version(header["version"])
-        expected = zip(
-            header["metrics"], itertools.chain(given, itertools.repeat(None)), strict=False
-        )
-        found = iter([_metric(*pair) for pair in expected])
-        params = unpack(header["params"], arrays)
-        options = header["algorithm"], n_jobs, header["recall"], header["seed"]
-        settings = Settings.of(None, params, *options, find=lambda _: next(found))
-        settings = dataclasses.replace(settings, dim=whole_number(header["dim"], "dim"))
-        has_rows = "segments" in header
-        return settings, _restore_snapshot(settings, header, arrays) if has_rows else None
-    except (AttributeError, LookupError, OverflowError, StopIteration, TypeError) as error:
-        raise ValueError(f"the saved index is damaged: {error!r}") from error
-
-
-def _metric(identity: Header, metric: Metric | None) -> Metric:
-    """Return the metric with this identity: the one given, or else a registered one."""
-    name, version = identity["name"], identity["version"]
-    needs = (
-        f"the index needs the metric {name!r}: install or register its plugin, or pass it to load "
-        "as metric="
-    )
-    try:
-        metric = metric or plugins.find_metric(str(name))
-    except ValueError as error:
-        raise ValueError(f"{needs} ({error})") from None
-    if name not in metric.names or identity["built_in"] != (metric in METRICS):
-        raise ValueError(f"{needs} (this {metric.label} is another one)")
-    if version != metric.version:
-        raise ValueError(
-            f"the index was made with version {version!r} of metric {name!r}, but this is version "
-            f"{metric.version!r}; install that version, or rebuild the index"
-        )
-    return metric
-
-
-def check_version(version: int) -> None:
-    """Refuse what a later knnkit wrote."""
-    if version != FORMAT_VERSION:
-        raise ValueError(
-            f"the index has format version {version}, and this knnkit reads up to "
-            f"{FORMAT_VERSION}; a newer knnkit may read it"
-        )
-
-
-def _restore_snapshot(settings: Settings, header: Header, arrays: Arrays) -> Snapshot:
-    schema = saved_schema.restore(header, settings.choice.accepts)
-    snapshot = Snapshot.knowing(settings, schema, unpack(header["learned"], arrays))
-    issued = whole_number(header["issued"], "issued", least=0)
-    calibration = np.array(arrays["calibration"], order="C") if "calibration" in arrays else None
-    snapshot = dataclasses.replace(snapshot, issued=issued, calibration=calibration)
-    segments = []
-    for number, described in enumerate(header["segments"]):
-        prefix = f"segment.{number}."
-        own = {n.removeprefix(prefix): _plain(a) for n, a in arrays.items() if n.startswith(prefix)}
-        segments.append(_restore_segment(described, own, schema, snapshot.recipe()))
-    ends = [-1, *(int(segment.ids[at]) for segment in segments for at in (0, -1)), issued]
-    _require(all(a < b for a, b in zip(ends[::2], ends[1::2], strict=True)), "its ids overlap")
-    snapshot = dataclasses.replace(snapshot, segments=tuple(segments))
-    if "keys" not in arrays:
-        return snapshot
-    return dataclasses.replace(
-        snapshot, keys=user_keys.restored(arrays["keys"], snapshot.ids, issued)
-    )
-
-
-def _restore_segment(described: Header, arrays: Arrays, schema: Schema, recipe: Recipe) -> Segment:
-    count, first = described["count"], described["first"]
-    metric, cores = recipe.metric, recipe.threads
     rows: Rows
-    if schema.layout == "sparse":
-        from scipy.sparse import csr_array
+    transformed: Rows | None
+    keys: Labels | None
+    groups: Labels | None
 
-        rows = csr_array(tuple(arrays[name] for name in _SPARSE), (count, schema.dim))
-    else:
-        rows = PackedBits(arrays["rows"], schema.dim) if schema.layout == "bits" else arrays["rows"]
-    ids = np.array(arrays["ids"], np.int64) if "ids" in arrays else range(first, first + count)
-    fits = rows.shape == (count, schema.dim) and len(ids) == count > 0
-    _require(fits, "its rows have the wrong shape")
-    _require(isinstance(ids, range) or bool((np.diff(ids) > 0).all()), "its ids are out of order")
-    values = arrays["data" if schema.layout == "sparse" else "rows"]
-    is_finite = not values.size or math.isfinite(_knnkit.magnitude(values, cores))
-    _require(is_finite or schema.accepts.nan, "its rows are not finite")
-    points, algorithm = metric.points(rows), described["algorithm"]
-    order, sizes, values = (arrays[name] for name in _STRUCTURE)
-    structure, reason = (described["grouped"], order, sizes, values), str(described["reason"])
-    is_approximate = "efforts" in described
-    own = None if is_approximate else structure
-    scan = _knnkit.Searcher(points, metric.routine, algorithm, cores, own)
-    exact = Exact(metric, points, Chosen(scan, algorithm, reason))
-    if not is_approximate:
-        return Segment(rows, points, ids, exact)
-    searcher = _knnkit.Searcher(points, metric.routine, recipe.algorithm, cores, structure)
-    known = {Task(k, skipped): Effort(*effort) for k, skipped, *effort in described["efforts"]}
-    latest = Effort(*described["latest"])
-    approximation = Approximation(
-        searcher, scan, points, recipe.recall, recipe.calibration, known, latest
+
+class State:
+    """The `Backend` of an index that has had rows."""
+
+    __slots__ = (
+        "_ids",
+        "_plain_dim",
+        "allow_negative",
+        "catalog",
+        "count",
+        "dtype",
+        "has_groups",
+        "has_keys",
+        "metric",
+        "schema",
+        "settings",
+        "snapshot",
     )
-    return Segment(rows, points, ids, exact, approximation)
+
+    def __init__(self, settings: Settings, schema: Schema, metric: FittedMetric) -> None:
+        """Make a state without rows, for a metric that has learned what it needs."""
+        self.settings, self.schema, self.metric = settings, schema, metric
+        self.allow_negative, self.has_keys, self.has_groups = metric.allow_negative, False, False
+        self.dtype: np.dtype[Any] | None = None  # the widest of the stored rows
+        # The width of arrays that are points as they stand, or 0 if none are.
+        is_plain = schema.is_plain and not (metric.base or metric.metric.check)
+        self._plain_dim = schema.dim if is_plain else 0
+        asked = metric.metric.label, metric.triangle, settings.algorithm, settings.seed
+        self.hold(_knnkit.Snapshot(metric.routine, *asked))
+
+    @classmethod
+    def knowing(cls, settings: Settings, schema: Schema, learned: list[dict[str, Any]]) -> Self:
+        """Make a state without rows, given what another's metric has learned."""
+        no_rows = np.empty((0, schema.dim))
+        return cls(settings, schema, FittedMetric(settings.choice, schema, no_rows, learned))
+
+    @classmethod
+    def first(
+        cls, settings: Settings, table: Table, keys: object, groups: object, progress: Progress
+    ) -> Self:
+        """Make the state of an index's first rows, which its metric learns from."""
+        schema, rows, metric = learn(settings.choice, table, own=True)
+        state = cls(settings, schema, metric)
+        # An algorithm that is asked for by name is built at once, so that its errors come now.
+        state._add(rows, keys, groups, False, settings.algorithm != "auto", progress)
+        return state
+
+    def hold(self, snapshot: _knnkit.Snapshot) -> Self:
+        """Take a snapshot's rows. This is only for a state that no one has seen yet."""
+        self.snapshot, self.count = snapshot, snapshot.live
+        self.catalog: Catalog = snapshot.catalog(self.has_keys)
+        self._ids: Ints | None = None
+        return self
+
+    @property
+    def dim(self) -> int:
+        """The number of columns."""
+        return self.schema.dim
+
+    @property
+    def threads(self) -> int:
+        """The threads that a call may use now."""
+        return threads(self.settings.n_jobs)
+
+    @property
+    def ids(self) -> Ints:
+        """The live rows' ids."""
+        if self._ids is None:
+            ids = self.snapshot.ids()
+            ids.flags.writeable = False
+            self._ids = ids
+        return self._ids
+
+    def rows(self, ids: Ints) -> Rows:
+        """Return some live rows, as the core holds them."""
+        return from_core(self.snapshot.rows(ids, self.threads))
+
+    # Searches.
+
+    def read(self, Q: object) -> tuple[Any, int]:
+        """Return the queries as the core takes them, and their number."""
+        if type(Q) is np.ndarray and (count := _knnkit.ready_queries(Q, self._plain_dim)):
+            return Q, count
+        table, schema = self.schema.table(Q, "Q"), self.schema
+        if self._plain_dim and (count := schema.ready_queries(table)):
+            return table.values, count
+        count, step = table.shape[0], self.metric.step(schema, table)
+        if count <= step:
+            return self.metric.queries(schema, table), count
+
+        def convert(start: int, stop: int) -> Rows:
+            return self.metric.queries(schema, table.part(start, stop))
+
+        return (count, step, convert), count
+
+    def answer(self, queries: Any, request: Request, progress: Progress) -> tuple[Array, ...]:
+        """Search, in one call of the core."""
+        settings = self.settings
+        cores = threads(settings.n_jobs)
+        return self.snapshot.search(queries, request, settings.recall, cores, progress)
+
+    # Updates.
+
+    def table(self, X: object) -> Table:
+        """Read rows that are to be added."""
+        return self.schema.table(X, "X")
+
+    def added(
+        self, table: Table, keys: object, groups: object, replace: bool, progress: Progress
+    ) -> Self:
+        """Return the state with more rows. With `replace`, older rows with their keys go."""
+        for what, given, has in ("keys", keys, self.has_keys), ("groups", groups, self.has_groups):
+            if self.catalog.issued and has and given is None:
+                raise ValueError(f"this index has {what}, so new rows need them too")
+            if self.catalog.issued and not has and given is not None:
+                raise ValueError(
+                    f"this index was built without {what}, so new rows cannot have any"
+                )
+        with self.schema.tentatively():
+            rows = self.schema.rows(table, own=True)
+            self.metric.check(rows, table.what, table.first)
+            state = copy.copy(self)
+            state._add(rows, keys, groups, replace, False, progress)
+        return state._after_removal(self.count + table.shape[0])
+
+    def _add(
+        self,
+        rows: Rows,
+        keys: object,
+        groups: object,
+        replace: bool,
+        eager: bool,
+        progress: Progress,
+    ) -> None:
+        count = rows.shape[0]
+        if self.schema.layout != "bits":
+            rows = rows if self.dtype is None else promoted(rows, self.dtype)
+            self.dtype = rows.dtype
+        if groups is not None and labels.is_lone(groups):
+            groups = [groups] * count
+        added = Added(
+            rows,
+            self.metric.points(rows) if self.metric.base else None,
+            None if keys is None else labels.one_for_each(keys, count, "key"),
+            None if groups is None else labels.one_for_each(groups, count, "group"),
+        )
+        self.has_keys, self.has_groups = keys is not None, groups is not None
+        eager |= progress is not None  # someone is watching the build
+        self.hold(self.snapshot.added(added, replace, eager, self.threads, progress))
+
+    def with_snapshot(self, snapshot: _knnkit.Snapshot) -> Self:
+        """Return the state with another snapshot of the same rows, or of some of them."""
+        return copy.copy(self).hold(snapshot)
+
+    def with_settings(self, settings: Settings) -> Self:
+        """Return the state with other settings that leave its rows and answers alone."""
+        state = copy.copy(self)
+        state.settings = settings
+        return state
+
+    def without_ids(self, ids: Ints) -> Self:
+        """Return the state without some live rows."""
+        snapshot = self.snapshot.without_ids(ids, self.threads)
+        return self.with_snapshot(snapshot)._after_removal(self.count)
+
+    def without_keys(self, keys: Labels) -> Self:
+        """Return the state without any row that has one of these keys."""
+        try:
+            snapshot = self.snapshot.without_keys(keys, self.threads)
+        except _knnkit.UnknownKey as error:
+            raise unknown_key(keys, error.args[0]) from None
+        return self.with_snapshot(snapshot)._after_removal(self.count)
+
+    def _after_removal(self, before: int) -> Self:
+        """Let the schema forget the categories of removed rows. The state must be unseen yet."""
+        if self.schema.vocabularies and before > self.count:
+            self.schema = self.schema.after_removal(before - self.count, self.count, self._stored())
+        return self
+
+    def _stored(self) -> Iterator[Rows]:
+        yield from map(from_core, self.snapshot.stored_rows())
+
+    def compacted(self) -> Self:
+        """Return the state as one segment, with nothing left of removed rows."""
+        state = self.with_snapshot(self.snapshot.compacted(self.threads))
+        state.schema = self.schema.pruned(state._stored())
+        return state
+
+    def calibrated(self, queries: object) -> Self:
+        """Return the state whose approximate searchers are calibrated on these queries too."""
+        table = self.schema.table(queries, "queries").filled()
+        if self.settings.algorithm not in APPROXIMATE:
+            return self
+        points, count = self.metric.queries(self.schema, table), table.shape[0]
+        spread = np.linspace(0, count - 1, min(count, _CALIBRATION_QUERIES)).astype(np.intp)
+        return self.with_snapshot(self.snapshot.calibrated(points[spread], self.threads))
 
 
-def _plain(array: NDArray[Any]) -> NDArray[Any]:
-    return np.require(array, array.dtype.newbyteorder("="), ["C", "A", "E"])
+class Blank:
+    """The `Backend` of an index that has never had rows, and so knows only their width."""
+
+    count, has_keys, has_groups = 0, False, False
+
+    def __init__(self, settings: Settings, dim: int) -> None:
+        self.settings, self.dim = settings, dim
+        self.allow_negative = settings.choice.declares("allow_negative", settings.choice.params)
+        self.ids = np.empty(0, np.int64)
+        self.catalog: Catalog = Excerpt(0, self.ids, None)
+
+    def table(self, X: object, what: str = "X") -> Table:
+        """Read rows of the right width."""
+        return Table.first_rows(X, what, self.dim, text=self.settings.choice.accepts.text)
+
+    def read(self, Q: object) -> tuple[int, int]:
+        """Return the number of queries, which is all that it needs of them."""
+        count = self.table(Q, "Q").shape[0]
+        return count, count
+
+    def answer(self, queries: int | None, request: Request, _: Progress) -> tuple[Array, ...]:
+        """Find nothing."""
+        return merge([], queries or 0, request, 1)
+
+    def added(
+        self, table: Table, keys: object, groups: object, replace: bool, progress: Progress
+    ) -> State:
+        """Return the state of the first rows."""
+        return State.first(self.settings, table, keys, groups, progress)
+
+    def with_settings(self, settings: Settings) -> "Blank":
+        """Return the state with other settings."""
+        return Blank(settings, self.dim)
 
 
-def _require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise ValueError(f"the saved index is damaged: {problem}")
+def unknown_key(keys: Labels, place: int) -> ValueError:
+    """Return the error for a key that no row has."""
+    key = keys[place]
+    key = key.item() if isinstance(key, np.generic) else key
+    return ValueError(f"key {key!r} is unknown: no live row has it")

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .._cached import cached_property
 from .._description import ORIGINS, Keywords
 from .._input import Accepts, Labelled
 from .._messages import blame, unknown
@@ -83,7 +84,7 @@ class Choice:
         with blame(self.metric.label):
             return bool(declared(**Keywords.of(declared, 0).pick({**defaults, **lent(params)})))
 
-    @functools.cached_property
+    @cached_property
     def is_fixed(self) -> bool:
         """Whether its routine depends on nothing but the rows' width and type.
 
@@ -92,7 +93,7 @@ class Choice:
         learns = self.variant.fit or self.base or self.variant.categorical
         return self.metric in ORIGINS and not (learns or self.params)
 
-    @functools.cached_property
+    @cached_property
     def accepts(self) -> Accepts:
         """What the metric can take."""
         metric = self.variant

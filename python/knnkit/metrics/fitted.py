@@ -147,6 +147,10 @@ class FittedMetric:
         step = schema.step(queries)
         return min(step, self.base.step(self._base_schema, None)) if self.base else step
 
+    def point_schema(self, schema: Schema) -> Schema:
+        """Return the form of the points, given that of the rows."""
+        return self.base.point_schema(self._base_schema) if self.base else schema
+
     def points(self, rows: Rows, first: int = 0) -> Rows:
         """Return what the routine compares: the rows themselves, or their transforms."""
         return self.base.points(self._base_rows(rows, first), first) if self.base else rows

@@ -23,6 +23,7 @@ from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype, carray
 
 from .._arrays import Array
+from .._cached import cached_property
 from .._messages import blame
 from . import numba_lanes
 from .numba_lanes import LANES
@@ -194,7 +195,7 @@ class _Compilation:
     fields: _Fields
     constants: _Constants
 
-    @functools.cached_property
+    @cached_property
     def _signature(self) -> tuple[Any, dict[str, Any]]:
         """The types of the result and the parameters: as declared, or else as given."""
         given = {name: numba.typeof(value) for name, value in self.constants.values.items()}
@@ -237,7 +238,7 @@ class _Compilation:
         decorate = jit(result(*kinds), locals=getattr(self.function, "locals", {}), **options)
         return decorate(getattr(self.function, "py_func", self.function))
 
-    @functools.cached_property
+    @cached_property
     def _plain(self) -> Any:
         row = types.Array(self.dtype, 1, "C")
         return self._jitted(numba.njit, [row, row], False, fastmath=False, boundscheck=True)
@@ -250,14 +251,14 @@ class _Compilation:
                 values[at] = values[at].astype(as_dtype(kind.dtype), "C")
         return float(self._plain(query.copy(), row.copy(), *values))
 
-    @functools.cached_property
+    @cached_property
     def _untiled(self) -> Any:
         try:
             return self._pair()
         except Exception:  # it may write to its arguments, or pass them to something that could
             return self._pair(copies=True)
 
-    @functools.cached_property
+    @cached_property
     def scalar(self) -> _Kernel:
         """The kernel for one row."""
         pair = self._untiled
@@ -272,7 +273,7 @@ class _Compilation:
         compiled: Any = numba.cfunc(_KERNEL)(kernel)
         return _Kernel(compiled.address, 1, compiled)
 
-    @functools.cached_property
+    @cached_property
     def tiled(self) -> _Kernel | None:
         """The kernel for a tile of rows, if the function and this version of numba allow one."""
         pair, sizes = self._untiled, (self.dtype.bitwidth // 8, _record(self.fields).itemsize)

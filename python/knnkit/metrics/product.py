@@ -44,7 +44,5 @@ def gram(rows: Floats) -> Floats:
 
 def _negated_products(left: Floats, right: Floats) -> Floats:
     """Return ``-left @ right.T``, which holds the distances under the inner product."""
-    out = np.empty((len(left), len(right)))
     routine = _knnkit.Routine.native("matmul", "inner_product", left.shape[1])
-    _knnkit.pairwise(routine, left, right, out, threads())
-    return out
+    return _knnkit.pairwise(routine, left, right, threads())

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._cached import cached_property
 from .._description import Keywords
 from .._input import PackedBits, Schema
 from .._knnkit import Routine, pairwise
@@ -54,7 +55,7 @@ class Route:
     function: Any
     data_arguments = 2
 
-    @functools.cached_property
+    @cached_property
     def keywords(self) -> Keywords:
         """The function's parameters."""
         return Keywords.of(self.function, self.data_arguments)
@@ -153,17 +154,16 @@ def _verify(
     `arguments` are what the function gets for the first of `rows` and each later one. Equal rows
     are not tried, since there a root can magnify a difference in rounding.
     """
-    traced = np.empty((1, 1))
     for row, pair in enumerate(arguments, 1):
         called = np.nan
         with blame(label), np.errstate(all="ignore"), contextlib.suppress(IndexError):
             called = np.asarray(function(*pair), np.float64).item()
         if np.isnan(called):  # these rows are outside its domain
             continue
-        pairwise(routine, rows[:1], rows[row : row + 1], traced, 1)
-        if not math.isclose(traced.item(), called, rel_tol=1e-6, abs_tol=1e-6):
+        traced = pairwise(routine, rows[:1], rows[row : row + 1], 1).item()
+        if not math.isclose(traced, called, rel_tol=1e-6, abs_tol=1e-6):
             raise Untraceable(
-                f"{label} cannot be traced: it gives {called} when called, and {traced.item()} "
+                f"{label} cannot be traced: it gives {called} when called, and {traced} "
                 "when traced, so it depends on more than the rows' values; write it with "
                 "Metric.from_compiled (numba) or Metric.from_batch"
             )
@@ -213,7 +213,7 @@ class Block(Direct):
 
     params: Mapping[str, Any]
 
-    @functools.cached_property
+    @cached_property
     def keywords(self) -> Keywords:
         required = Keywords.REQUIRED
         return Keywords({k: required if v is None else v for k, v in self.params.items()}, False)
@@ -231,7 +231,7 @@ class Block(Direct):
 class Numba(Direct):
     """A function of two rows that numba compiles into a block function."""
 
-    @functools.cached_property
+    @cached_property
     def keywords(self) -> Keywords:
         named = Keywords.of(getattr(self.function, "py_func", self.function), 2).defaults
         return Keywords({name: value for name, value in named.items() if name != "cutoff"}, False)

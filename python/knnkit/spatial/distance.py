@@ -117,9 +117,8 @@ def _condensed(choice: Choice, table: Table, out: Floats) -> None:
     points, start, rest = fitted.points(rows), 0, out
     while width := table.shape[0] - 1 - start:
         height = max(min(len(rest), _BLOCK) // width, 1)
-        block = rest[: height * width].reshape(height, width)
         queries, later = points[start : start + height], points[start + 1 :]
-        _knnkit.pairwise(fitted.routine, queries, later, block, threads())
+        block = _knnkit.pairwise(fitted.routine, queries, later, threads())
         for at, distances in enumerate(block):
             rest[: width - at], rest = distances[at:], rest[width - at :]
         start += height

@@ -1,6 +1,5 @@
 """SciPy's k-d trees, answered by an `Index` for each Minkowski order that is asked for."""
 
-import functools
 import itertools
 import math
 import operator
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays import Array, Floats, Ints
+from .._cached import cached_property
 from .._input import Table
 from .._messages import unknown, whole_number
 from ..index import Index, RaggedNeighbors
@@ -380,17 +380,17 @@ class cKDTree:
         coo = getattr(scipy.sparse, f"coo_{kind}")
         return coo((distances, (rows, columns)), (self.n, other.n)).asformat(layout)
 
-    @functools.cached_property
+    @cached_property
     def maxes(self) -> Floats:
         """Each column's largest value."""
         return self.data.max(axis=0) if self.n else np.zeros(self.m)
 
-    @functools.cached_property
+    @cached_property
     def mins(self) -> Floats:
         """Each column's smallest value."""
         return self.data.min(axis=0) if self.n else np.zeros(self.m)
 
-    @functools.cached_property
+    @cached_property
     def _scipys(self) -> Any:
         """SciPy's tree of the same points, for the attributes that describe its nodes."""
         import scipy.spatial

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from .._arrays import Array, Flags, Ints, Seeds, scramble
+from .._cached import cached_property
 from .._messages import blame
 from .policy import Policy
 
@@ -49,12 +50,12 @@ class DistanceTieBatch:
     _label: Callable[[Ints], Array]
     _seed: Callable[[], Seeds]
 
-    @functools.cached_property
+    @cached_property
     def labels(self) -> Array:
         """The tied rows' labels."""
         return self._label(self.indices)
 
-    @functools.cached_property
+    @cached_property
     def seeds(self) -> Seeds:
         """A random number for each query."""
         return self._seed()

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from .._arrays import Array, Flags, Floats, Ints, Seeds
+from .._cached import cached_property
 from .._messages import blame
 from .policy import Policy
 
@@ -76,12 +77,12 @@ class VoteTieBatch:
     _gather: Callable[[], Voters]
     _seed: Callable[[], Seeds]
 
-    @functools.cached_property
+    @cached_property
     def voters(self) -> Voters:
         """The queries' neighbours."""
         return self._gather()
 
-    @functools.cached_property
+    @cached_property
     def seeds(self) -> Seeds:
         """A random number for each query."""
         return self._seed()

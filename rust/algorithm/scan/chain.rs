@@ -1,10 +1,10 @@
 //! Which filters the scan goes through.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Scan, bearable};
-use crate::collect::{Batch, Eligible, Goal, Mask, Search, Store};
+use crate::collect::{Batch, Effort, Goal, Search, Store};
+use crate::costs::{BYTE_PAIRS_PER_SCORE, FEW_COLUMNS, LEAST_FOR_PREFIX, QUERIES_PER_COMPONENT};
 use crate::error::{Error, Result};
 use crate::filter::{
     Bits, ByteGrid, Dots, Filter, Floats, Inverted, PROBED_K, Precision, Prefix, Unfiltered,
@@ -14,18 +14,10 @@ use crate::pool::Job;
 use crate::simd::math::median;
 use crate::storage::sample;
 
-/// Up to this many columns, floats are as fast as bytes and prune better.
-const FEW_COLUMNS: usize = 8;
 /// Beyond this many columns, sums of bytes could overflow and those of `f32` lose too much.
 const MANY_COLUMNS: usize = 1 << 20;
-/// Scoring one row takes about as long as this many pairs do in bytes, which is what shorts add.
-const BYTE_PAIRS_PER_SCORE: f64 = 128.0;
 /// Slots on which bytes are tried.
 const TRIAL_SLOTS: usize = 2048;
-/// Finding a prefix's components takes as long as projecting this many rows, and fewer gain little.
-const LEAST_FOR_PREFIX: usize = 12_000;
-/// Projecting a row onto one component takes as long as the prefix saves this many queries on it.
-const QUERIES_PER_COMPONENT: usize = 30;
 
 impl Scan {
     pub fn new(job: &Job, store: &mut Store) -> Result<Self> {
@@ -74,19 +66,16 @@ impl Scan {
     }
 
     /// Tries a prefix once it would have saved the queries so far as much as it costs to build.
-    pub(super) fn consider_prefix(&self, search: &Search) -> Result {
-        let (Search { job, store, queries, .. }, len) = (search, search.store.order.len());
-        let is_open = self.prefix.get().is_none() && len >= LEAST_FOR_PREFIX;
-        let Some((bytes, size)) = self.prefixable.as_ref().filter(|_| is_open) else {
+    pub(super) fn pay_for_prefix(&self, search: &Search, queries: usize) -> Result {
+        let (Search { job, store, .. }, len) = (search, search.store.order.len());
+        let Some((bytes, size)) = self.prefixable.as_ref().filter(|_| len >= LEAST_FOR_PREFIX)
+        else {
             return Ok(());
         };
-        let served = self.served.fetch_add(queries.len(), Relaxed) + queries.len();
-        if served * len >= QUERIES_PER_COMPONENT * size * (len + LEAST_FOR_PREFIX) {
-            let prefix = Prefix::build(job, store, bytes, *size, &self.probes(job, store)?)?;
-            // Not `get_or_init`: a fork, or Ctrl-C, must not find another thread inside it.
-            let _ = self.prefix.set(prefix);
-        }
-        Ok(())
+        let (rent, price) =
+            (queries * len, QUERIES_PER_COMPONENT * size * (len + LEAST_FOR_PREFIX));
+        let build = || Prefix::build(job, store, bytes, *size, &self.probes(job, store)?);
+        self.prefix.pay(rent as f64, price as f64, build).map(drop)
     }
 
     /// Some stored rows, each with the bound that a search for its neighbours ends on.
@@ -105,9 +94,8 @@ fn probe<T>(
     count: usize,
     work: impl FnOnce(&mut Batch) -> Result<T>,
 ) -> Result<T> {
-    let eligible = Eligible::new(store, Mask::default(), None, 0)?;
-    let (queries, goal) = (&store.rows, Goal::nearest(PROBED_K + 1));
-    let search = Search { job, store, queries, goal, eligible, efforts: &[], visited: 0.into() };
+    let effort = Effort::default();
+    let search = Search::new(job, store, &store.rows, Goal::nearest(PROBED_K + 1), &effort);
     let mut batch = Batch::new(&search);
     batch.start(sample(store.order.len(), count).into_iter().map(|slot| store.order[slot]))?;
     work(&mut batch)

@@ -7,29 +7,26 @@
 mod chain;
 
 use std::ops::Range;
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use super::{Algorithm, Structure, even_block, threads_for};
-use crate::collect::{Batch, Goal, Search, Sink, Store, merge_parts};
+use super::{Algorithm, even_block, threads_for};
+use crate::collect::{Answers, Batch, Goal, Search, Sink, Store};
+use crate::costs::{PAIRS_PER_SCORE, WORTH_PACKING};
 use crate::error::Result;
 use crate::filter::{Dots, Filter, Pass, Prefix, Unfiltered};
+use crate::lazy::Lazy;
 use crate::pool::blocks;
+use crate::storage::Archive;
 
 /// Slots before the first look at how a filter prunes. Each later stretch doubles the total.
 const FIRST_STRETCH: usize = 512;
-/// Scoring one row takes about as long as this many pairs do in a finer filter.
-const PAIRS_PER_SCORE: f64 = 32.0;
-/// A finer filter packs rows as it goes, which fewer queries than this do not repay.
-const WORTH_PACKING: usize = 6;
 
 pub struct Scan {
     filters: Vec<Arc<dyn Filter>>,
-    /// The first filter, while a prefix may yet go before it, and the size of that prefix.
+    /// The first filter, if a prefix may go before it, and the size of that prefix.
     prefixable: Option<(Arc<Dots>, usize)>,
-    /// Set once enough queries have come to repay the attempt.
-    prefix: OnceLock<Option<Prefix>>,
-    served: AtomicUsize,
+    /// `None` inside if it was tried, and would not pay.
+    prefix: Lazy<Option<Prefix>>,
 }
 
 /// A filter, and the queries of a batch that are on it.
@@ -45,7 +42,7 @@ impl Scan {
     }
 
     fn of(filters: Vec<Arc<dyn Filter>>) -> Self {
-        Self { filters, prefixable: None, prefix: OnceLock::new(), served: 0.into() }
+        Self { filters, prefixable: None, prefix: Lazy::default() }
     }
 
     /// The filters, from coarse to fine.
@@ -101,6 +98,7 @@ impl Scan {
             for stage in (0..stages.len()).rev() {
                 let (Stage { filter, active, pass }, finer) =
                     stages[stage..].split_first_mut().expect("in range");
+                active.retain(|&q| !batch.is_concluded(q as usize));
                 if active.is_empty() {
                     continue;
                 }
@@ -109,6 +107,7 @@ impl Scan {
                     None => pass.insert(filter.begin(batch)?),
                 };
                 pass.scan(stretch.clone(), active, batch)?;
+                batch.visited += stretch.len() * active.len();
                 if let Some(Stage { active: next, .. }) = finer.first_mut() {
                     let failing: Vec<_> = active
                         .iter()
@@ -133,18 +132,18 @@ fn bearable(stretch: usize, len: usize, pairs_per_score: f64) -> f64 {
 }
 
 impl Algorithm for Scan {
-    fn adapt(&self, search: &Search) -> Result {
-        self.consider_prefix(search)
+    fn adapt(&self, search: &Search, queries: usize) -> Result {
+        self.pay_for_prefix(search, queries)
     }
 
-    fn block(&self, search: &Search) -> usize {
+    fn block(&self, search: &Search, queries: usize) -> usize {
         if self.parts(search) > 1 {
-            return search.queries.len().max(1);
+            return queries.max(1);
         }
         // Cheap batches go several to a task, which then reuses its memory.
         let (cycles, batch) = (self.cycles_per_query(search), self.batch_size(search));
         let batches = (2e7 / (cycles * batch as f64)).clamp(1.0, 64.0) as usize;
-        even_block(search, cycles, batch * batches)
+        even_block(search.job, queries, cycles, batch * batches)
     }
 
     fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
@@ -160,13 +159,29 @@ impl Algorithm for Scan {
             Ok(())
         };
         if parts == 1 {
-            answer(0, sink)
-        } else {
-            merge_parts(search.job, &search.goal, queries.clone(), parts, answer, sink)
+            return answer(0, sink);
         }
+        let Search { job, goal, .. } = search;
+        let record = |part| Answers::record(job, queries.clone(), |sink| answer(part, sink));
+        let mut parts = job.map(0..parts, record)?.into_iter();
+        let mut merged = parts.next().expect("there are several parts");
+        for mut part in parts {
+            let merge = |sink: &mut dyn Sink| part.replay(&mut merged.merging(goal, sink));
+            let both = Answers::record(job, queries.clone(), merge)?;
+            [part, std::mem::replace(&mut merged, both)]
+                .into_iter()
+                .for_each(|own| own.release(job));
+        }
+        merged.replay(sink).map(|()| merged.release(job))
     }
 
-    fn structure(&self, _: &Store) -> Structure {
-        Structure::default()
+    fn save(&self, _: &Store, _: &mut Archive) {}
+
+    fn filter_name(&self, search: &Search) -> &'static str {
+        self.chain(&search.goal).next().unwrap_or(&Unfiltered).name()
+    }
+
+    fn pair_cost(&self, store: &Store) -> f64 {
+        self.filters[0].cost(store)
     }
 }

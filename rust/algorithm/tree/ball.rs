@@ -10,7 +10,6 @@ use bytemuck::{Pod, Zeroable};
 
 use super::build::{Partition, Subtree, restore, split_all};
 use super::{GROUP, Gaps, Nodes, Tree};
-use crate::algorithm::Structure;
 use crate::collect::{Batch, Search, Store};
 use crate::error::{Result, ensure};
 use crate::filter::{Bits, ByteGrid, Filter, Floats, Unfiltered};
@@ -19,7 +18,7 @@ use crate::metric::{Block, Metric, Norm, Scratch};
 use crate::pool::Job;
 use crate::simd::math::sort_key;
 use crate::simd::*;
-use crate::storage::Rows;
+use crate::storage::{Archive, Rows};
 
 /// Rows that a node's pivots are chosen among. More give tighter balls and a slower build.
 const CANDIDATES: usize = 16;
@@ -81,7 +80,7 @@ impl PivotDistances {
     }
 }
 
-pub fn build(job: &Job, store: &mut Store, saved: Option<Structure>) -> Result<Tree<Balls>> {
+pub fn build(job: &Job, store: &mut Store, saved: Option<&Archive>) -> Result<Tree<Balls>> {
     let norm = store.geometry().map(|geometry| geometry.norm);
     ensure!(
         norm != Some(Norm::Dot) && !store.rows.is_sparse(),
@@ -89,7 +88,7 @@ pub fn build(job: &Job, store: &mut Store, saved: Option<Structure>) -> Result<T
     );
     // The dearer a row is beside a node's test, the smaller the leaves.
     let (leaf, mut values) = match saved {
-        Some(saved) => restore(store, saved)?,
+        Some(saved) => (restore(store, saved)?, saved.get::<f64>("nodes")?.to_vec()),
         None => (if norm.is_some() { 128 } else { 32 }, Vec::new()),
     };
     let leaves = store.order.len().div_ceil(leaf);
@@ -297,7 +296,7 @@ impl Nodes for Balls {
         Ok(leftward)
     }
 
-    fn values(&self) -> Vec<f64> {
-        bytemuck::cast_slice(&self.0).to_vec()
+    fn save(&self, archive: &mut Archive) {
+        archive.put("nodes", bytemuck::cast_slice::<_, f64>(&self.0).to_vec());
     }
 }

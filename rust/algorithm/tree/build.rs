@@ -1,11 +1,12 @@
 //! Splitting slots at medians, in parallel. Splits go by position, so ties cannot unbalance them.
 
-use crate::algorithm::{Structure, adopt_order};
+use crate::algorithm::adopt_order;
 use crate::collect::Store;
-use crate::error::{Result, ensure};
+use crate::error::{Result, intact};
 use crate::kernel::STRIP;
 use crate::memory;
 use crate::pool::Job;
+use crate::storage::Archive;
 
 /// Subtrees with fewer slots than this are built by one thread, without a check for cancellation.
 const SMALL: usize = 1 << 12;
@@ -121,10 +122,10 @@ fn gather(keys: &[i64], places: &mut [u32], passes: impl Fn(i64) -> bool) -> usi
     count
 }
 
-/// Takes over a saved tree's order, and returns its leaf size and values.
-pub fn restore(store: &mut Store, saved: Structure) -> Result<(usize, Vec<f64>)> {
-    let leaf = saved.sizes.first().map_or(0, |&leaf| leaf as usize);
-    ensure!(leaf > 0 && leaf.is_multiple_of(STRIP), "the saved tree has leaves of {leaf} rows");
-    adopt_order(store, saved.order)?;
-    Ok((leaf, saved.values))
+/// Takes over a saved tree's order, and returns its leaf size.
+pub fn restore(store: &mut Store, saved: &Archive) -> Result<usize> {
+    let leaf = saved.number::<u32>("leaf")? as usize;
+    intact!(leaf > 0 && leaf.is_multiple_of(STRIP), "its tree has leaves of {leaf} rows");
+    adopt_order(store, &saved.get("order")?)?;
+    Ok(leaf)
 }

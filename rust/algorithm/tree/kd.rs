@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::build::{Partition, Subtree, restore, split_all};
 use super::{GROUP, Gaps, Nodes, Tree};
-use crate::algorithm::Structure;
 use crate::collect::{Batch, Search, Store};
 use crate::error::{Result, ensure};
 use crate::filter::Floats;
@@ -14,6 +13,7 @@ use crate::metric::Norm;
 use crate::pool::{Job, blocks};
 use crate::simd::math::sort_key;
 use crate::simd::*;
+use crate::storage::Archive;
 
 /// Strips that the widest column of a node is judged from.
 const SAMPLED_STRIPS: usize = 8;
@@ -27,7 +27,7 @@ pub struct Boxes {
     cuts: Vec<(usize, f64)>,
 }
 
-pub fn build(job: &Job, store: &mut Store, saved: Option<Structure>) -> Result<Tree<Boxes>> {
+pub fn build(job: &Job, store: &mut Store, saved: Option<&Archive>) -> Result<Tree<Boxes>> {
     let suits = store.geometry().is_some_and(|geometry| geometry.norm.has_boxes());
     ensure!(
         suits && !store.rows.is_sparse(),
@@ -40,13 +40,9 @@ pub fn build(job: &Job, store: &mut Store, saved: Option<Structure>) -> Result<T
     }
 }
 
-fn build_as<T: Real>(
-    job: &Job,
-    store: &mut Store,
-    saved: Option<Structure>,
-) -> Result<Tree<Boxes>> {
+fn build_as<T: Real>(job: &Job, store: &mut Store, saved: Option<&Archive>) -> Result<Tree<Boxes>> {
     store.fit_space::<T>(job, false)?;
-    let saved_leaf = saved.map(|saved| restore(store, saved)).transpose()?.map(|(leaf, _)| leaf);
+    let saved_leaf = saved.map(|saved| restore(store, saved)).transpose()?;
     let space = store.fitted_space();
     let (norm, dim, level) = (space.geometry.norm, space.dim, store.level());
     // With more columns boxes prune less, so larger leaves waste less on testing them.
@@ -255,9 +251,5 @@ impl Nodes for Boxes {
             }
         }
         Ok(leftward)
-    }
-
-    fn values(&self) -> Vec<f64> {
-        Vec::new()
     }
 }

@@ -12,14 +12,14 @@ mod build;
 pub mod kd;
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Algorithm, Structure, even_block};
+use super::{Algorithm, even_block};
 use crate::collect::{Batch, Search, Sink, Store};
 use crate::error::Result;
 use crate::filter::{Filter, Pass};
 use crate::memory;
 use crate::simd::*;
+use crate::storage::Archive;
 
 /// Queries that travel together: one per bit of a mask.
 const GROUP: usize = 64;
@@ -33,7 +33,7 @@ const CHECK_EVERY: usize = 512;
 type Gaps = [f64; GROUP];
 
 /// What a tree knows about its nodes.
-trait Nodes: Send + Sync {
+pub trait Nodes: Send + Sync {
     /// What a group's tests have in common.
     type Context: Default;
 
@@ -56,8 +56,8 @@ trait Nodes: Send + Sync {
         context: &mut Self::Context,
         gaps: &mut [Gaps; 2],
     ) -> Result<u64>;
-    /// What cannot be worked out again from the order of the rows.
-    fn values(&self) -> Vec<f64>;
+    /// Adds what cannot be worked out again from the order of the rows.
+    fn save(&self, _: &mut Archive) {}
 }
 
 pub struct Tree<N> {
@@ -68,57 +68,66 @@ pub struct Tree<N> {
 }
 
 impl<N: Nodes> Algorithm for Tree<N> {
-    fn block(&self, search: &Search) -> usize {
+    fn block(&self, search: &Search, queries: usize) -> usize {
         let (weight, k) = (search.store.rows.weight(), search.goal.k.unwrap_or(16).min(1 << 20));
         // With more columns queries are dearer and less alike, so smaller blocks share out better.
         let most = (4 * MOST_SORTED / weight.clamp(2, 22).pow(2))
             .min(8 * MOST_SORTED / search.job.threads());
-        even_block(search, (30 * weight * (k + 10)) as f64, most.max(GROUP))
+        even_block(search.job, queries, (30 * weight * (k + 10)) as f64, most.max(GROUP))
     }
 
     fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
-        let leaves = search.store.order.len().div_ceil(self.leaf);
+        let (mut batch, mut context) = (Batch::new(search), N::Context::default());
+        let group = GROUP.min(Batch::most_queries(search, 16));
+        if queries.len() <= group {
+            batch.start(queries.map(|query| query as u32))?;
+            return self.answer(&mut batch, &mut context, sink);
+        }
         let mut homes = memory::zeroed(queries.len())?;
-        if queries.len() > GROUP {
-            self.nodes.homes(search, queries.clone(), leaves, &mut homes)?;
-        }
-        let mut sorted = memory::collect(
-            homes
-                .into_iter()
-                .zip(queries)
-                .map(|(home, query)| u64::from(home) << 32 | query as u64),
-        )?;
+        self.nodes.homes(search, queries.clone(), self.leaves(search.store), &mut homes)?;
+        let keys = homes
+            .into_iter()
+            .zip(queries)
+            .map(|(home, query)| u64::from(home) << 32 | query as u64);
+        let mut sorted = memory::collect(keys)?;
         sorted.sort_unstable();
-        let (mut batch, mut context, mut visited) = (Batch::new(search), N::Context::default(), 0);
-        for group in sorted.chunks(GROUP.min(Batch::most_queries(search, 16))) {
+        sorted.chunks(group).try_for_each(|group| {
             batch.start(group.iter().map(|&key| key as u32))?;
-            if leaves > 0 {
-                self.nodes.prepare(&batch, &mut context)?;
-                let pass = self.filter.begin(&batch)?;
-                let mut walk = Walk {
-                    tree: self,
-                    pass,
-                    batch: &mut batch,
-                    context: &mut context,
-                    leaves: 0,
-                    visited: 0,
-                };
-                dispatch!(search.store.level(), simd => walk.visit(simd, 0..leaves, low_bits(group.len())))?;
-                visited += walk.visited;
-            }
-            batch.finish(true, sink)?;
-        }
-        search.visited.fetch_add(visited * self.leaf, Relaxed);
-        Ok(())
+            self.answer(&mut batch, &mut context, sink)
+        })
     }
 
-    fn structure(&self, store: &Store) -> Structure {
-        Structure {
-            order: store.order.clone(),
-            sizes: vec![self.leaf as u32],
-            values: self.nodes.values(),
-            ..Structure::default()
+    fn save(&self, store: &Store, archive: &mut Archive) {
+        archive.put("order", store.order.clone());
+        archive.put_number("leaf", self.leaf as u32);
+        self.nodes.save(archive);
+    }
+
+    fn filter_name(&self, _: &Search) -> &'static str {
+        self.filter.name()
+    }
+
+    fn pair_cost(&self, store: &Store) -> f64 {
+        self.filter.cost(store)
+    }
+}
+
+impl<N: Nodes> Tree<N> {
+    fn leaves(&self, store: &Store) -> usize {
+        store.order.len().div_ceil(self.leaf)
+    }
+
+    /// Takes a batch of one group down the tree.
+    fn answer(&self, batch: &mut Batch, context: &mut N::Context, sink: &mut dyn Sink) -> Result {
+        let (store, all) = (batch.search.store, low_bits(batch.len()));
+        let leaves = self.leaves(store);
+        if leaves > 0 {
+            self.nodes.prepare(batch, context)?;
+            let mut walk =
+                Walk { tree: self, pass: self.filter.begin(batch)?, batch, context, leaves: 0 };
+            dispatch!(store.level(), simd => walk.visit(simd, 0..leaves, all))?;
         }
+        batch.finish(true, sink)
     }
 }
 
@@ -127,8 +136,8 @@ struct Walk<'a, 'b, N: Nodes> {
     pass: Box<dyn Pass + 'a>,
     batch: &'a mut Batch<'b>,
     context: &'a mut N::Context,
+    /// Leaves scanned so far.
     leaves: usize,
-    visited: usize,
 }
 
 impl<N: Nodes> Walk<'_, '_, N> {
@@ -183,7 +192,7 @@ impl<N: Nodes> Walk<'_, '_, N> {
         let (mut queries, count) = ([0; GROUP], active.count_ones() as usize);
         queries.iter_mut().zip(set_bits(active)).for_each(|(query, q)| *query = q as u32);
 
-        self.visited += count;
+        self.batch.visited += count * self.tree.leaf;
         self.leaves += 1;
         if self.leaves.is_multiple_of(CHECK_EVERY) {
             self.batch.search.job.check()?;

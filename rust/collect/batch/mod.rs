@@ -3,11 +3,15 @@
 mod offers;
 mod scoring;
 
+use std::cell::Cell;
+use std::mem::take;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Search;
 use super::best::Best;
 use super::shortlist::Shortlist;
-use super::{Chosen, Search};
 use crate::error::Result;
-use crate::memory::{self, Aligned};
+use crate::memory::Aligned;
 use crate::metric::{BoundMap, Scratch};
 use crate::simd::dispatch;
 
@@ -19,6 +23,10 @@ const ALARMS_PER_SCORE: usize = 3;
 /// Memory for all threads' batches.
 const BATCH_BYTES: usize = 128 << 20;
 
+/// A thread keeps the memory of a batch with up to this many values and neighbours for its next.
+const MOST_KEPT: usize = 1 << 13;
+
+/// What one query has found.
 struct Collector {
     best: Best,
     shortlist: Shortlist,
@@ -27,6 +35,25 @@ struct Collector {
     certain: f64,
     /// Work on rows that turned out too far, in false alarms.
     wasted: usize,
+    /// Rows scored since its limit fell to zero, and how many it then last tried in order of row.
+    scored_at_zero: usize,
+    tried_in_order: usize,
+}
+
+/// A batch's memory. Allocating it takes as long as one query in a tree.
+#[derive(Default)]
+struct Workspace {
+    queries: Vec<u32>,
+    bounds: Vec<f64>,
+    scratch: Scratch,
+    points: Aligned<f64>,
+    collectors: Vec<Collector>,
+    picks: Vec<u32>,
+    distances: Vec<f64>,
+}
+
+thread_local! {
+    static SPARE: Cell<Workspace> = Cell::default();
 }
 
 /// Methods name a query by its place in the batch, `q`.
@@ -37,29 +64,38 @@ pub struct Batch<'a> {
     /// Each query's bound, padded to whole vectors.
     pub bounds: Vec<f64>,
     pub scratch: Scratch,
-    pub chosen: Option<Chosen<'a>>,
+    /// Its part of the search's [`super::Effort`].
+    pub visited: usize,
+    pub scored: usize,
     points: Aligned<f64>,
     collectors: Vec<Collector>,
+    /// Candidates in a full shortlist.
     capacity: usize,
+    /// The rows that are being scored, and their distances.
     picks: Vec<u32>,
     distances: Vec<f64>,
+    /// Bytes that the job has been told of.
     held: usize,
 }
 
 impl<'a> Batch<'a> {
     pub fn new(search: &'a Search<'a>) -> Self {
+        let Workspace { queries, bounds, scratch, points, collectors, picks, distances } =
+            SPARE.take();
+        let capacity =
+            search.goal.k.unwrap_or(0).min(search.store.order.len()) * 4 + SPARE_CANDIDATES;
         Self {
             search,
-            queries: Vec::new(),
-            bounds: Vec::new(),
-            scratch: Scratch::default(),
-            chosen: None,
-            points: Aligned::default(),
-            collectors: Vec::new(),
-            capacity: search.goal.k.unwrap_or(0).min(search.store.order.len()) * 4
-                + SPARE_CANDIDATES,
-            picks: Vec::new(),
-            distances: Vec::new(),
+            queries,
+            bounds,
+            scratch,
+            visited: 0,
+            scored: 0,
+            points,
+            collectors,
+            capacity,
+            picks,
+            distances,
             held: 0,
         }
     }
@@ -96,6 +132,8 @@ impl<'a> Batch<'a> {
             bound_map: BoundMap::IDENTITY,
             certain: f64::NEG_INFINITY,
             wasted: 0,
+            scored_at_zero: 0,
+            tried_in_order: 0,
         });
         if let Some(space) = &store.space {
             for (queries, collectors) in
@@ -118,10 +156,16 @@ impl<'a> Batch<'a> {
         let Search { store, goal, .. } = self.search;
         let (query, collector) = (self.queries[q] as usize, &mut self.collectors[q]);
         collector.best.reset(goal, query);
-        collector.shortlist.reset(goal.k);
-        collector.wasted = 0;
-        if let (true, Some(space)) = (goal.counting, &store.space) {
-            collector.certain = collector.bound_map.inner(space.geometry.span(goal.radius(query)));
+        collector.shortlist.reset(goal);
+        (collector.wasted, collector.scored_at_zero, collector.tried_in_order) = (0, 0, 0);
+        collector.certain = f64::NEG_INFINITY;
+        match &store.space {
+            None => collector.bound_map = BoundMap::IDENTITY,
+            Some(space) if goal.counting => {
+                collector.certain =
+                    collector.bound_map.inner(space.geometry.span(goal.radius(query)));
+            }
+            Some(_) => {}
         }
         self.bounds[q] = f64::INFINITY;
         self.tighten(q);
@@ -140,15 +184,6 @@ impl<'a> Batch<'a> {
         self.all_points().chunks_exact(self.search.store.fitted_space().width())
     }
 
-    /// Starts to fetch what an offer to this query touches.
-    #[inline(always)]
-    pub fn prefetch(&self, q: usize) {
-        let Collector { shortlist, bound_map, .. } = &self.collectors[q];
-        memory::prefetch(std::slice::from_ref(bound_map));
-        shortlist.prefetch();
-        self.chosen.iter().for_each(|chosen| chosen.prefetch(q));
-    }
-
     pub fn bound_map(&self, q: usize) -> &BoundMap {
         &self.collectors[q].bound_map
     }
@@ -159,15 +194,20 @@ impl<'a> Batch<'a> {
         self.collectors[q].best.limit()
     }
 
+    /// Whether the query has its whole answer already.
+    pub fn is_concluded(&self, q: usize) -> bool {
+        self.collectors[q].best.is_concluded
+    }
+
     /// The work in vain since the last call, in rows scored.
     pub fn take_wasted(&mut self, q: usize) -> usize {
-        std::mem::take(&mut self.collectors[q].wasted) / ALARMS_PER_SCORE
+        take(&mut self.collectors[q].wasted) / ALARMS_PER_SCORE
     }
 
     /// Brings the bound down to the limit on distances.
     fn tighten(&mut self, q: usize) {
         let Collector { best, bound_map, .. } = &mut self.collectors[q];
-        best.trim_if_due();
+        best.trim_if_due(&self.search.goal);
         let span = self
             .search
             .store
@@ -182,6 +222,22 @@ impl<'a> Batch<'a> {
 
 impl Drop for Batch<'_> {
     fn drop(&mut self) {
-        self.search.job.release(self.held);
+        let Search { job, store, effort, .. } = self.search;
+        job.release(self.held);
+        effort.visited.fetch_add(self.visited, Relaxed);
+        effort.scored.fetch_add(self.scored, Relaxed);
+        let size =
+            self.collectors.len() * (store.rows.dim() + self.capacity) + self.picks.capacity();
+        if size <= MOST_KEPT && self.held == 0 {
+            SPARE.set(Workspace {
+                queries: take(&mut self.queries),
+                bounds: take(&mut self.bounds),
+                scratch: take(&mut self.scratch),
+                points: take(&mut self.points),
+                collectors: take(&mut self.collectors),
+                picks: take(&mut self.picks),
+                distances: take(&mut self.distances),
+            });
+        }
     }
 }

@@ -1,9 +1,8 @@
 //! The ways in which an algorithm offers rows to a query.
 
 use super::Batch;
-use crate::collect::Search;
-use crate::collect::best::Neighbor;
 use crate::collect::shortlist::Candidate;
+use crate::collect::{Neighbor, Search};
 use crate::error::Result;
 use crate::memory;
 use crate::simd::*;
@@ -19,7 +18,7 @@ impl Batch<'_> {
         passed: u64,
         mut limits: impl FnMut(usize) -> (usize, f64, f64),
     ) -> Result {
-        let Search { store, eligible, .. } = self.search;
+        let Search { store, eligible, goal, .. } = self.search;
         let (query, collector) = (self.queries[q], &mut self.collectors[q]);
         let restricted = eligible.is_restricted();
         collector.shortlist.make_room(passed.count_ones() as usize, self.bounds[q]);
@@ -29,17 +28,21 @@ impl Batch<'_> {
                 collector.wasted += 1;
                 continue;
             }
-            if self.chosen.as_ref().is_some_and(|chosen| chosen.is_repeat(q, slot)) {
-                continue;
-            }
             let row = store.order[slot];
             if upper < collector.certain {
                 collector.best.count += eligible.count(query, row);
-            } else if !restricted || eligible.permits_any(query, row) {
+            } else if !restricted || eligible.first_permitted(query, row).is_some() {
                 collector.shortlist.push(simd, Candidate { lower, upper, row });
             }
         }
-        collector.shortlist.tighten(&mut self.bounds[q], |upper| collector.bound_map.widen(upper));
+        let widen = |upper| collector.bound_map.widen(upper);
+        match goal.distinct {
+            None => collector.shortlist.tighten(&mut self.bounds[q], widen),
+            Some(keys) => collector.shortlist.tighten_distinct(&mut self.bounds[q], widen, |row| {
+                let first = eligible.first_permitted(query, row).unwrap_or(row);
+                (keys.key(first.into()), eligible.copies(&row).len() == 1)
+            }),
+        }
         if collector.shortlist.candidates.len() >= self.capacity { self.relieve(q) } else { Ok(()) }
     }
 
@@ -76,7 +79,7 @@ impl Batch<'_> {
     ) -> Result<usize> {
         let mut near = 0;
         for (rows, distances) in rows.chunks(64).zip(distances.chunks(64)) {
-            self.collectors[q].best.trim_if_due();
+            self.collectors[q].best.trim_if_due(&self.search.goal);
             let (limit, mut within) = (self.limit(q), 0);
             let (vectors, rest) = distances.as_chunks::<8>();
             for (at, vector) in vectors.iter().enumerate() {
@@ -105,13 +108,13 @@ impl Batch<'_> {
                 break;
             }
             self.take(q, row, distance)?;
-            self.collectors[q].best.trim_if_due();
+            self.collectors[q].best.trim_if_due(&self.search.goal);
         }
         self.tighten(q);
         Ok(())
     }
 
-    /// Takes those rows of a group that the query wants and may have.
+    /// Takes those copies of a row that the query wants and may have.
     #[inline(always)]
     fn take(&mut self, q: usize, row: u32, distance: f64) -> Result {
         let Search { eligible, goal, job, .. } = self.search;
@@ -120,15 +123,15 @@ impl Batch<'_> {
             best.count += eligible.count(query, row);
             return Ok(());
         }
-        for (place, &member) in eligible.group(&row).iter().enumerate() {
-            let neighbor = Neighbor { distance, row: member.into() };
+        for (place, &copy) in eligible.copies(&row).iter().enumerate() {
+            let neighbor = Neighbor { distance, row: copy.into() };
             if place > 0 {
-                best.trim_if_due();
+                best.trim_if_due(goal);
             }
             if !best.wants(neighbor) {
                 break;
             }
-            if eligible.permits(query, member) {
+            if eligible.permits(query, copy) {
                 let len = best.found.len();
                 if len == best.found.capacity() {
                     if len >= 1024 {

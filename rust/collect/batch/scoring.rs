@@ -2,9 +2,9 @@
 
 use super::{ALARMS_PER_SCORE, Batch};
 use crate::collect::store::BLANK_DISTANCE;
-use crate::collect::{Search, Sink};
+use crate::collect::{Neighbor, Search, Sink};
 use crate::error::Result;
-use crate::metric::Block;
+use crate::metric::{Block, Norm};
 use crate::simd::*;
 
 impl Batch<'_> {
@@ -15,7 +15,41 @@ impl Batch<'_> {
         shortlist.prune(self.bounds[q]);
         if shortlist.candidates.len() > self.capacity / 2 {
             self.settle(q)?;
+            self.conclude_at_zero(q)?;
             self.search.job.check()?;
+        }
+        Ok(())
+    }
+
+    /// Ends a query early that has met a mass of rows at distance zero, as parallel rows are under
+    /// cosine. No filter can tell those apart, but nothing is nearer: the first `k` in order of row
+    /// are the answer. So rows are tried in that order, twice as many each time that the search
+    /// has done as much work in vain.
+    fn conclude_at_zero(&mut self, q: usize) -> Result {
+        let Search { job, store, queries, goal, eligible, .. } = self.search;
+        let never_negative = store.geometry().is_some_and(|geometry| geometry.norm != Norm::Dot);
+        let applies = never_negative && self.limit(q) == 0.0 && !goal.ties;
+        let (Some(k), collector) = (goal.k.filter(|_| applies), &mut self.collectors[q]) else {
+            return Ok(());
+        };
+        collector.scored_at_zero += self.capacity / 2;
+        if collector.scored_at_zero < 2 * collector.tried_in_order {
+            return Ok(());
+        }
+        collector.tried_in_order = collector.scored_at_zero;
+        let rows = store.covered().take(collector.tried_in_order);
+        let rows: Vec<_> = rows.filter(|&row| eligible.permits(self.queries[q], row)).collect();
+        let mut distances = vec![0.0; rows.len()];
+        let block = Block::new(job, (queries, &self.queries[q..=q]), (&store.rows, &rows));
+        store.metric.score(&block, &mut distances, &mut self.scratch)?;
+        self.scored += rows.len();
+        let at_zero = rows.iter().zip(distances).filter(|(_, distance)| *distance == 0.0);
+        let mut found =
+            at_zero.map(|(&row, distance)| Neighbor { distance, row: row.into() }).collect();
+        goal.select(&mut found);
+        if found.len() == k {
+            collector.best.conclude(found);
+            self.bounds[q] = f64::NEG_INFINITY;
         }
         Ok(())
     }
@@ -74,6 +108,7 @@ impl Batch<'_> {
         let block = Block::new(job, (queries, &self.queries[q..=q]), (&store.rows, &rows));
         store.metric.score(&block, &mut distances, &mut self.scratch)?;
         let near = dispatch!(store.level(), simd => self.take_near(simd, q, &rows, &distances))?;
+        self.scored += rows.len();
         self.collectors[q].wasted += ALARMS_PER_SCORE * (rows.len() - near);
         (self.picks, self.distances) = (rows, distances);
         Ok(())
@@ -99,7 +134,7 @@ impl Batch<'_> {
             }
             let best = &mut self.collectors[q].best;
             let count = best.count;
-            sink.put(self.queries[q] as usize, best.finish(), count)?;
+            sink.put(self.queries[q] as usize, best.finish(&self.search.goal), count)?;
             // Each answer may be the first to touch a huge page, which can take milliseconds.
             if q % 16 == 15 || best.found.len() > 1024 {
                 self.search.job.check()?;

@@ -16,6 +16,10 @@ use crate::simd::*;
 const WALK_SHARE: usize = 64;
 
 impl Filter for Inverted {
+    fn name(&self) -> &'static str {
+        "inverted"
+    }
+
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
         let (overlaps, exact) = (Aligned::zeroed(RUN)?, Unfiltered.begin(batch)?);
         let seen = memory::zeroed(self.lengths.len().div_ceil(64))?;

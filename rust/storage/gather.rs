@@ -1,0 +1,106 @@
+//! Copying runs of rows into one matrix, on every thread.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+use super::rows::{Layout, Value, to_f64, with_columns, with_values};
+use super::{Columns, Rows, Values};
+use crate::error::Result;
+use crate::memory;
+use crate::pool::Job;
+
+/// Bytes that one task writes. Most of its time goes to touching fresh pages.
+const TASK_BYTES: usize = 2 << 20;
+
+/// Some consecutive rows of a matrix, or of a column.
+pub type Run<'a, T> = (&'a T, Range<usize>);
+
+impl Rows {
+    /// A copy of some runs of rows, which are all of this matrix's width and layout. Values keep
+    /// their type if they have this one's; otherwise they get the narrowest float that holds them.
+    pub fn gather(&self, job: &Job, runs: &[Run<Self>]) -> Result<Self> {
+        let spans =
+            memory::collect(runs.iter().map(|(rows, run)| (*rows, rows.spans(run.clone()))))?;
+        let sources = || runs.iter().map(|(rows, _)| *rows).chain([self]);
+        let values = if sources().all(|rows| rows.has_type_of(self)) {
+            with_values!(&self.values, like => values_like(like, job, &spans)?)
+        } else if sources().all(Self::is_narrow) {
+            values_like::<f32>(&[], job, &spans)?
+        } else {
+            values_like::<f64>(&[], job, &spans)?
+        };
+        let len = runs.iter().map(|(_, run)| run.len()).sum();
+        let layout = match &self.layout {
+            Layout::Sparse { .. } => sparse_layout(job, self.dim(), runs, &spans)?,
+            fixed => fixed.clone(),
+        };
+        Self::new(len, self.dim(), values, layout)
+    }
+}
+
+fn values_like<T: Value>(_: &[T], job: &Job, spans: &[Run<Rows>]) -> Result<Values> {
+    let values = concatenate(job, spans, |rows, span, out: &mut [T]| {
+        match T::slice(&rows.values) {
+            Some(same) => out.copy_from_slice(&same[span]),
+            None => with_values!(&rows.values, other => {
+                out.iter_mut().zip(&other[span]).for_each(|(out, &value)| *out = T::exactly(to_f64(value)));
+            }),
+        }
+    })?;
+    Ok(T::values(values.into()))
+}
+
+fn sparse_layout(job: &Job, dim: usize, runs: &[Run<Rows>], spans: &[Run<Rows>]) -> Result<Layout> {
+    let mut starts = vec![0];
+    for (rows, run) in runs {
+        memory::reserve(&mut starts, run.len())?;
+        for row in run.clone() {
+            starts.push(starts[starts.len() - 1] + rows.entries(row as u32) as i64);
+        }
+    }
+    macro_rules! columns {
+        ($type:ty) => {
+            concatenate(job, spans, |rows, span, out: &mut [$type]| {
+                if let Layout::Sparse { columns, .. } = &rows.layout {
+                    with_columns!(columns, columns => for (out, &column) in out.iter_mut().zip(&columns[span]) {
+                        *out = column as $type;
+                    });
+                }
+            })?
+            .into()
+        };
+    }
+    let narrow = dim <= i32::MAX as usize;
+    let columns = if narrow { Columns::I32(columns!(i32)) } else { Columns::I64(columns!(i64)) };
+    Ok(Layout::Sparse { starts: starts.into(), columns })
+}
+
+/// Joins spans of values, of which `copy` writes any part.
+fn concatenate<T: Pod + Send>(
+    job: &Job,
+    spans: &[Run<Rows>],
+    copy: impl Fn(&Rows, Range<usize>, &mut [T]) + Sync,
+) -> Result<Vec<T>> {
+    let mut total = 0;
+    let ends = memory::collect(spans.iter().map(|(_, span)| {
+        total += span.len();
+        total
+    }))?;
+    let (mut joined, task) = (memory::zeroed(total)?, TASK_BYTES / size_of::<T>());
+    job.for_each(joined.chunks_mut(task).enumerate(), |(number, mut out)| {
+        let mut at = number * task;
+        let first = ends.partition_point(|&end| end <= at);
+        for ((rows, span), &end) in spans[first..].iter().zip(&ends[first..]) {
+            let (start, len) = (span.end - (end - at), out.len().min(end - at));
+            let (own, rest) = out.split_at_mut(len);
+            copy(rows, start..start + len, own);
+            (out, at) = (rest, at + len);
+            if out.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    })?;
+    Ok(joined)
+}
