@@ -212,6 +212,13 @@ ROWS = [
         for name in ("standardised", "raw")
     ),
     Row(
+        "plugins/Gower against Manhattan, 30k x 4",
+        lambda: (np.random.default_rng(0).random((30_000, 4)),) * 2,
+        {"knnkit": c.knnkit("gower"), "knnkit Manhattan": c.knnkit("manhattan")},
+        0.5,
+        least_agreement=0,  # Gower's distances are divided by the ranges
+    ),
+    Row(
         "plugins/Gower, 50k x 10",
         mixed_table,
         {"knnkit": knnkit_gower, "gower": c.searching(gower_package, 100)},

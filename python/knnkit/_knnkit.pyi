@@ -64,6 +64,15 @@ class Routine:
         degrees: bool = False,
     ) -> Routine: ...
     @staticmethod
+    def gower(
+        name: str,
+        categorical: list[bool],
+        half_ranges: _Floats,
+        weights: _Floats,
+        means: _Floats,
+        whole: float | None,
+    ) -> Routine: ...
+    @staticmethod
     def formula(name: str, tolerance: float, steps: _Steps, dim: int) -> Routine: ...
     @staticmethod
     def counts(name: str, tolerance: float, steps: _Steps, dim: int) -> Routine: ...

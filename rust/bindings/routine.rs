@@ -11,6 +11,7 @@ use super::gil::{attached, call};
 use crate::error::{Result, ensure};
 use crate::memory;
 use crate::metric::formula::{Formula, Node};
+use crate::metric::gower::{Column, Gower};
 use crate::metric::{
     self, Block, BlockFunction, Compiled, Counts, Kind, Metric, Native, Picked, Scratch, Sphere,
 };
@@ -85,6 +86,26 @@ impl Routine {
         let angle = if degrees { 1f64.to_radians() } else { 1.0 };
         let native = native.on_sphere(Sphere { angle, radius })?;
         Self::new(name, native.error(), native)
+    }
+
+    #[staticmethod]
+    fn gower(
+        name: String,
+        categorical: Vec<bool>,
+        half_ranges: Array<f64>,
+        weights: Array<f64>,
+        means: Array<f64>,
+        whole: Option<f64>,
+    ) -> PyResult<Self> {
+        let columns = (categorical.into_iter().zip(&*half_ranges).zip(&*weights).zip(&*means)).map(
+            |(((is_category, &half_range), &weight), &missing)| Column {
+                is_category,
+                half_range,
+                weight,
+                missing,
+            },
+        );
+        Self::new(name, 0.0, Gower::new(columns.collect(), whole)?)
     }
 
     #[staticmethod]

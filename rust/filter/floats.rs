@@ -7,9 +7,10 @@ use super::sieve::{Sieve, sift};
 use super::{Filter, Pass, for_points, slots_per_task};
 use crate::collect::{Batch, Store};
 use crate::error::Result;
-use crate::kernel::{Differences, Gap, Kernel, Products, Squares, Strips, Vector};
+use crate::kernel::{Differences, Gap, Kernel, Products, Squares, Strips, Terms, Vector};
 use crate::memory;
-use crate::metric::{Norm, Space, total};
+use crate::metric::gower::{Column, Term};
+use crate::metric::{Norm, Space};
 use crate::pool::{Job, blocks};
 use crate::simd::*;
 
@@ -59,6 +60,7 @@ impl<T: Real> Filter for Floats<T> {
             dim: space.dim,
             points: memory::zeroed(batch.len() * space.dim)?,
             margins: Vec::with_capacity(batch.len()),
+            terms: space.geometry.columns.iter().map(Column::term).collect(),
             error: (space.dim + 8) as f64 * T::EPSILON,
         };
         // The dot kernel sums products, and the norm is their negative.
@@ -70,7 +72,7 @@ impl<T: Real> Filter for Floats<T> {
         dispatch!(store.level(), simd => {
             for (point, out) in batch.points().zip(queries.points.chunks_exact_mut(space.dim)) {
                 out.iter_mut().zip(point).for_each(|(out, value)| *out = T::round_from(sign * value));
-                queries.margins.push(2.0 * share * total(simd, point));
+                queries.margins.push(2.0 * share * space.length(simd, point));
             }
         });
         Ok(Box::new(FloatPass { stored: self.strips.as_ref(), streamed: None, queries }))
@@ -88,6 +90,7 @@ struct Queries<T> {
     /// bound map's slack covers underflow.
     margins: Vec<f64>,
     error: f64,
+    terms: Vec<Term<T>>,
 }
 
 struct FloatPass<'a, T> {
@@ -103,13 +106,9 @@ impl<T: Real> Pass for FloatPass<'_, T> {
         let (job, queries) = (batch.search.job, &self.queries);
         let mut scan = |strips: &Strips<T>, slots, base| {
             macro_rules! sift {
-                ($kernel:ty, $squared:literal) => {
+                ($kernel:expr, $squared:literal) => {
                     sift(
-                        &FloatSieve::<$kernel, $squared> {
-                            strips,
-                            queries,
-                            kernel: <$kernel>::default(),
-                        },
+                        &FloatSieve::<_, $squared> { strips, queries, kernel: $kernel },
                         slots,
                         base,
                         active,
@@ -118,10 +117,11 @@ impl<T: Real> Pass for FloatPass<'_, T> {
                 };
             }
             match space.geometry.norm {
-                Norm::L2 => sift!(Squares<T>, true),
-                Norm::L1 => sift!(Differences<T>, false),
-                Norm::Max => sift!(Gap<T>, false),
-                Norm::Dot => sift!(Products<T>, false),
+                Norm::L2 => sift!(Squares::default(), true),
+                Norm::L1 => sift!(Differences::default(), false),
+                Norm::Max => sift!(Gap::default(), false),
+                Norm::Dot => sift!(Products::default(), false),
+                Norm::Mixed => sift!(Terms(&queries.terms), false),
                 Norm::Mismatch => unreachable!("mismatches are counted in bytes"),
             }
         };

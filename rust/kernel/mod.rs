@@ -13,8 +13,7 @@ pub use strips::{STRIP, Strips};
 use crate::memory::prefetch_line;
 use crate::simd::*;
 
-/// One step of a sum over the words of a row. A value has no size: it holds at most a proof of the
-/// instruction that it uses.
+/// One step of a sum over the words of a row. Most values have no size.
 pub trait Kernel: Copy {
     type Word: Word;
 
@@ -24,6 +23,12 @@ pub trait Kernel: Copy {
         rows: Vector<Self, S>,
         query: Vector<Self, S>,
     ) -> Vector<Self, S>;
+
+    /// The kernel for one word, if they are not all treated alike.
+    #[inline(always)]
+    fn at(self, _word: usize) -> Self {
+        self
+    }
 }
 
 pub type Vector<K, S> = <<K as Kernel>::Word as Word>::Vector<S>;
@@ -70,7 +75,7 @@ pub fn tile_fetching<S: Backend, K: Kernel, const Q: usize, const R: usize>(
             // SAFETY: every query has `words` words, as asserted.
             let query = splat(simd, unsafe { *queries[q].get_unchecked(word) });
             for r in 0..R {
-                sums[q][r] = kernel.step(sums[q][r], rows[r], query);
+                sums[q][r] = kernel.at(word).step(sums[q][r], rows[r], query);
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use super::{Kernel, Vector};
+use crate::metric::gower::Term;
 use crate::simd::*;
 
 /// Defines a kernel by its one step.
@@ -91,6 +92,29 @@ kernel!(
     /// The dot product.
     Products<T>, |sums, rows, query| T::mul_add(rows, query, sums)
 );
+
+/// The sum of each column's own term. A step takes the first of those that it holds.
+#[derive(Clone, Copy)]
+pub struct Terms<'a, T>(pub &'a [Term<T>]);
+
+impl<T: Real> Kernel for Terms<'_, T> {
+    type Word = T;
+
+    #[inline(always)]
+    fn step<S: Backend>(
+        self,
+        sums: T::Vector<S>,
+        rows: T::Vector<S>,
+        query: T::Vector<S>,
+    ) -> T::Vector<S> {
+        sums + self.0[0].of(sums.token(), rows - query)
+    }
+
+    #[inline(always)]
+    fn at(self, word: usize) -> Self {
+        Self(&self.0[word..])
+    }
+}
 
 /// [`ByteDot`] by the instruction that the token proves.
 #[derive(Clone, Copy)]

@@ -1,5 +1,7 @@
 //! How a distance follows a norm.
 
+use super::gower::Column;
+
 /// A measure of two points that filters can bound.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Norm {
@@ -10,12 +12,14 @@ pub enum Norm {
     Dot,
     /// The number of unequal columns.
     Mismatch,
+    /// A sum over numbers, categories and missing values: see [`super::gower`].
+    Mixed,
 }
 
 impl Norm {
     /// Whether the distance to a box bounds the distance to the points in it.
     pub fn has_boxes(self) -> bool {
-        matches!(self, Self::L1 | Self::L2 | Self::Max)
+        matches!(self, Self::L1 | Self::L2 | Self::Max | Self::Mixed)
     }
 }
 
@@ -45,6 +49,8 @@ pub struct Geometry {
     pub unit: f64,
     /// The sphere of [`Shape::Globe`].
     pub sphere: Sphere,
+    /// The columns of [`Norm::Mixed`], with weights that sum to one.
+    pub columns: Vec<Column>,
 }
 
 /// The units of places, and of the distances between them.
@@ -84,7 +90,15 @@ impl Sphere {
 
 impl Geometry {
     pub fn new(norm: Norm, shape: Shape) -> Self {
-        Self { norm, shape, stretch: Vec::new(), distortion: 1.0, unit: 1.0, sphere: Sphere::UNIT }
+        Self {
+            norm,
+            shape,
+            stretch: Vec::new(),
+            distortion: 1.0,
+            unit: 1.0,
+            sphere: Sphere::UNIT,
+            columns: Vec::new(),
+        }
     }
 
     /// The Minkowski distance of order `p`, through the nearest norm that has filters.

@@ -6,6 +6,7 @@ mod counts;
 mod fold;
 pub mod formula;
 mod geometry;
+pub mod gower;
 mod native;
 mod space;
 

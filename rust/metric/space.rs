@@ -112,6 +112,10 @@ impl Space {
             reach: f64::MAX / 4.0,
             precision: if centred { f64::EPSILON } else { T::EPSILON },
         };
+        if geometry.norm == Norm::Mixed {
+            // Its numbers are in units of their ranges already, and its categories must not move.
+            return Ok(Self { reach: T::REACH, precision: T::EPSILON, ..space });
+        }
         if geometry.norm == Norm::Mismatch || order.is_empty() {
             return Ok(space);
         }
@@ -213,6 +217,16 @@ impl Space {
     #[inline(never)]
     #[simd]
     pub fn embed<S: Backend>(&self, simd: S, rows: &Rows, picks: &[u32], points: &mut [f64]) {
+        if self.geometry.norm == Norm::Mixed {
+            rows.load(picks, self.width(), points);
+            let narrow = self.precision > f64::EPSILON;
+            for point in points.chunks_exact_mut(self.width()).take(picks.len()) {
+                for (value, column) in point.iter_mut().zip(&self.geometry.columns) {
+                    *value = column.coordinate(*value, self.reach, narrow);
+                }
+            }
+            return;
+        }
         // Narrow rows are loaded together; a wide one just before its turn, to stay in the L1 cache.
         let (width, counts) = (self.width(), self.geometry.norm == Norm::Mismatch);
         let together = width <= 64 || counts;
@@ -233,6 +247,16 @@ impl Space {
                 moved.max(-self.reach).min(self.reach).store_slice(values);
             }
         }
+    }
+
+    /// The sum of those of a point's magnitudes that are subject to rounding.
+    #[inline(always)]
+    pub fn length<S: Simd>(&self, simd: S, point: &[f64]) -> f64 {
+        if self.geometry.norm != Norm::Mixed {
+            return total(simd, point);
+        }
+        let numbers = point.iter().zip(&self.geometry.columns).filter(|(_, of)| !of.is_category);
+        numbers.map(|(value, _)| value.abs().max(0.0)).sum() // `max` drops NaN
     }
 
     /// Writes a query's point, and returns its bound map.
@@ -275,7 +299,7 @@ impl Space {
         };
         // A row's point is at most the norm further out than the query's, so the rounding of both
         // is a part of the query's length plus a part of the norm.
-        let length = total(simd, point);
+        let length = self.length(simd, point);
         let distortion = self.geometry.distortion;
         let least = floor * self.scale + self.underflow + 1.0 / self.reach;
         let slack = 8.0 * self.precision * length + least;

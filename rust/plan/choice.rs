@@ -53,7 +53,8 @@ impl Candidate<'_> {
         if points.is_bits() || recipe.norm() == Some(Norm::Mismatch) {
             return settled(Method::Scan, "bits and categories scan faster than a tree prunes");
         }
-        if !has_boxes {
+        // A tree's leaves score mixed rows just as the scan does, so it gains as under a plugin.
+        if !has_boxes || (recipe.norm() == Some(Norm::Mixed) && dim > FEW_COLUMNS) {
             return match len {
                 ..FEW_ROWS => settled(Method::Scan, "too few rows for a tree"),
                 _ => Verdict::Try(tree, MOST_VISITED_BY_PLUGIN),

@@ -55,6 +55,7 @@ impl Recipe {
             Method::Lsh if !is_euclidean => {
                 format!("it takes Euclidean, cosine and transforms over them, not {label}")
             }
+            Method::KdTree if self.norm() == Some(Norm::Mixed) => return None,
             Method::KdTree | Method::BallTree if !self.triangle && !is_euclidean => {
                 format!("{label} does not declare the triangle inequality, which a tree prunes by")
             }

@@ -62,7 +62,7 @@ KINDS = {
     "strings": Kind("hamming", BALLS, _strings),
     "categories": Kind("hamming", BALLS, _categories),
     "sparse": Kind("cosine", SCANS, _sparse),
-    "frame": Kind("gower", SCANS, _frame),
+    "frame": Kind("gower", (*SCANS, "kd_tree"), _frame),
 }
 CASES = [(name, algorithm) for name, kind in KINDS.items() for algorithm in kind.algorithms]
 

@@ -111,7 +111,7 @@ class Choice:
             accepts = accepts._replace(nan_remedy=_ALLOW_NAN)
         if isinstance(metric.route, routes.Counts):
             return accepts._replace(bits="always")
-        if isinstance(metric.route, routes.Kernel) and metric.categorical:
+        if isinstance(metric.route, routes.Kernel) and metric.categorical and not accepts.mixed:
             return accepts._replace(bits="booleans")
         return accepts
 

@@ -247,11 +247,13 @@ class Metric(Description):
         name : str
         kernel : str
             ``"minkowski"``, ``"sqeuclidean"``, ``"cosine"``, ``"inner_product"``, ``"hamming"``,
-            ``"hamming_count"`` or ``"haversine"``.
+            ``"hamming_count"``, ``"haversine"`` or ``"gower"``.
         fn : callable, optional
             ``fn(**params)`` returns the options of the first two kernels, which sum
             ``weights * abs(scale * (a - b)) ** p``: a dict with any of those three names.
-            Those of ``"haversine"`` are ``radius`` and ``degrees``, a boolean.
+            Those of ``"haversine"`` are ``radius`` and ``degrees``, a boolean. ``"gower"`` needs
+            ``categorical``, ``half_ranges``, ``weights`` and ``means`` for each column, and
+            ``whole``: the sum of the weights, or None to leave out columns with missing values.
         **options
             See `Metric`.
         """

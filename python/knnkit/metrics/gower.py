@@ -1,92 +1,101 @@
 """Gower's distance, for tables of mixed types with missing values."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .._input import is_sparse
+from .._arrays import Flags, Floats
+from .._input import Rows, is_sparse
+from .._input.labels import Names, numbered
 from .._messages import unknown
 from .constants import check_constants
 from .description import Metric
 from .routes import per_column
 
+# The range of values beyond this could overflow, so it is measured on their halves.
+_HUGE = 1e290
+
 
 def _fit(
-    X: Any, categorical: Any, columns: Any, weights: Any = None, missing: str = "mean"
-) -> dict[str, Any]:
+    X: Rows,
+    categorical: Flags,
+    columns: Names | None,
+    weights: ArrayLike | Mapping[object, float] | None = None,
+    missing: str = "mean",
+) -> dict[str, object]:
     if is_sparse(X):
         raise TypeError("it needs a dense table")
     if missing not in ("mean", "skip"):
         raise ValueError(unknown("value of missing", missing, ("mean", "skip")))
-    dim = X.shape[1]
-    if isinstance(weights, Mapping):
-        names = columns or tuple(map(str, range(dim)))
-        by_name = {str(name): weight for name, weight in weights.items()}
-        for name in by_name.keys() - set(names):
-            raise ValueError(unknown("column", name, names))
-        weights = [by_name.get(name, 1) for name in names]
-    weights = np.ones(dim) if weights is None else per_column(weights, "weights", dim)
-    if not weights.any():
-        raise ValueError("weights are all 0")
-    least, most = np.fmin.reduce(X), np.fmax.reduce(X)
-    # Values near the largest float are halved, so that their differences cannot overflow.
-    unit = 0.5 if (np.maximum(-least, most) > 1e290).any() else 1.0
-    described = (
-        _describe(column * unit, kind) for column, kind in zip(X.T, categorical, strict=True)
-    )
-    ranges, means = np.transpose(list(described))
-    needs_range = ~categorical & (weights > 0)
+    weights = _weights(weights, columns or numbered(X.shape[1]))
+    unit = 0.5 if np.fmax.reduce(abs(X), axis=None) > _HUGE else 1.0
+    described = [_describe(X[:, at] * unit, kind) for at, kind in enumerate(categorical)]
+    ranges, means, constants = np.transpose(described)
     return {
         "categorical": categorical,
         "weights": weights,
-        "ranges": ranges,
+        "ranges": ranges,  # of the values times `unit`
         "means": means,
         "unit": unit,
-        "constants": np.where(
-            needs_range & ~(least < most), np.nan_to_num(least, nan=np.inf), np.nan
-        ),
+        "constants": np.where(categorical | (weights == 0), np.nan, constants / unit),
     }
 
 
-def _describe(column: Any, categorical: bool) -> tuple[float, float]:
-    """Return a column's range, and its mean dissimilarity over pairs of distinct rows."""
+def _weights(given: ArrayLike | Mapping[object, float] | None, names: Names) -> Floats:
+    if isinstance(given, Mapping):
+        by_name = {str(name): weight for name, weight in given.items()}
+        for name in by_name.keys() - set(names):
+            raise ValueError(unknown("column", name, names))
+        given = [by_name.get(name, 1) for name in names]
+    weights = np.ones(len(names)) if given is None else per_column(given, "weights", len(names))
+    if not weights.any():
+        raise ValueError("weights are all 0")
+    return weights
+
+
+def _describe(column: Floats, categorical: bool) -> tuple[float, float, float]:
+    """Return a column's range, its mean term over pairs of rows, and its entry in `constants`."""
     values = np.sort(column[~np.isnan(column)])
     count = len(values)
-    if count < 2 or values[0] == values[-1]:
-        return np.inf, 0.0  # a number that never varied says nothing
+    if count == 0 or values[0] == values[-1]:  # a number that never varied says nothing
+        return np.inf, 0.0, values[0] if count else np.inf
     pairs = count * (count - 1.0)
     if categorical:
         sizes = np.unique(values, return_counts=True)[1].astype(float)
-        return 1.0, 1 - (sizes * (sizes - 1)).sum() / pairs
+        return 1.0, 1 - (sizes * (sizes - 1)).sum() / pairs, np.nan
     # Each gap between neighbours lies between all values up to it and all values after it.
     span, below = values[-1] - values[0], np.arange(1.0, count)
-    return span, 2 * (np.diff(values) / span * below * (count - below)).sum() / pairs
+    return span, 2 * (np.diff(values) / span * below * (count - below)).sum() / pairs, np.nan
 
 
-def _gower(
-    a: Any,
-    b: Any,
-    categorical: Any,
-    weights: Any,
-    ranges: Any,
-    means: Any,
+def _options(
+    categorical: Flags,
+    weights: Floats,
+    ranges: Floats,
+    means: Floats,
     missing: str = "mean",
     unit: float = 1.0,
-) -> Any:
-    a, b = a * unit, b * unit
-    total, counted = 0.0, 0.0
-    for is_category in np.unique(categorical):
-        own = np.flatnonzero(categorical == is_category)
-        gaps = abs(a[own] - b[own])
-        terms = (gaps > 0).astype(float) if is_category else gaps / ranges[own]
-        known = gaps == gaps
-        terms = np.where(known, terms, means[own] if missing == "mean" else 0)
-        total = total + (terms if (weights == 1).all() else terms * weights[own]).sum()
-        counted = counted + (weights[own] * (1 if missing == "mean" else known)).sum()
-    return np.where(counted == 0, np.inf, total / counted)
+) -> dict[str, object]:
+    # Only the weights' ratios matter, and a power of two changes no bit of the result.
+    weights = np.ldexp(weights, -math.frexp(weights.max())[1])
+    whole = weights[~categorical].sum() + weights[categorical].sum()
+    return {
+        "categorical": categorical.tolist(),
+        "half_ranges": np.maximum(ranges * (0.5 / unit), math.ulp(0)),
+        "weights": weights,
+        "means": np.ascontiguousarray(means),
+        "whole": whole if missing == "mean" else None,
+    }
 
 
-GOWER = Metric.from_formula(
-    "gower", _gower, fit=_fit, check_added=check_constants, allow_nan=True, categorical=True
+GOWER = Metric.from_kernel(
+    "gower",
+    "gower",
+    _options,
+    fit=_fit,
+    check_added=check_constants,
+    allow_nan=True,
+    categorical=True,
 )

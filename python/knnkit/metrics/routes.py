@@ -89,6 +89,8 @@ class Kernel(Direct):
             for name in ("scale", "weights"):
                 if options.get(name) is not None:
                     options[name] = per_column(options[name], name, context.dim)
+            if self.kernel == "gower":
+                return Routine.gower(context.name, **options)
             return Routine.native(context.name, self.kernel, context.dim, **options)
 
 

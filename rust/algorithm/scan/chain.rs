@@ -34,6 +34,13 @@ impl Scan {
         if Bits::serves(store) {
             return Ok(Self::of(vec![Arc::new(Bits::build(job, store)?)]));
         }
+        // Rounding could merge categories, so mixed rows keep their precision.
+        let is_mixed = store.geometry().is_some_and(|geometry| geometry.norm == Norm::Mixed);
+        if is_mixed && !store.rows.is_narrow() {
+            store.fit_space::<f64>(job, false)?;
+            let filter = Floats::<f64>::stored(job, store, store.fitted_space())?;
+            return Ok(Self::of(vec![Arc::new(filter), Arc::new(Unfiltered)]));
+        }
         if store.rows.dim() <= MANY_COLUMNS {
             store.fit_space::<f32>(job, true)?;
         }
@@ -42,6 +49,7 @@ impl Scan {
         let mut prefixable = None;
         let mut filters: Vec<Arc<dyn Filter>> = vec![match norm {
             Norm::Mismatch => Arc::new(ByteGrid::build(job, store, space)?),
+            Norm::Mixed => Arc::new(Floats::<f32>::stored(job, store, space)?),
             _ if narrow => Arc::new(Floats::<f32>::stored(job, store, space)?),
             Norm::L2 | Norm::Dot => {
                 let dots = Arc::new(finest_needed(job, store)?);
@@ -54,7 +62,7 @@ impl Scan {
             }
             Norm::L1 | Norm::Max => Arc::new(ByteGrid::build(job, store, space)?),
         }];
-        if norm != Norm::Mismatch && space.geometry.distortion == 1.0 {
+        if !matches!(norm, Norm::Mismatch | Norm::Mixed) && space.geometry.distortion == 1.0 {
             if !narrow {
                 filters.push(Arc::new(Floats::<f32>::streaming()));
             }

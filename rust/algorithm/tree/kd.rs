@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::build::{Partition, Subtree, restore, split_all};
+use super::mixed::{Caps, spread};
 use super::{GROUP, Gaps, Nodes, Tree};
 use crate::collect::{Batch, Search, Store};
 use crate::error::{Result, ensure};
@@ -10,6 +11,7 @@ use crate::filter::Floats;
 use crate::kernel::{STRIP, Strips};
 use crate::memory::{self, Aligned};
 use crate::metric::Norm;
+use crate::metric::gower::Column;
 use crate::pool::{Job, blocks};
 use crate::simd::math::sort_key;
 use crate::simd::*;
@@ -25,6 +27,8 @@ pub struct Boxes {
     sides: Vec<[f64; 2]>,
     /// Per node, a column and a value that separate the children.
     cuts: Vec<(usize, f64)>,
+    /// Only for mixed rows.
+    caps: Option<Caps>,
 }
 
 pub fn build(job: &Job, store: &mut Store, saved: Option<&Archive>) -> Result<Tree<Boxes>> {
@@ -54,13 +58,14 @@ fn build_as<T: Real>(job: &Job, store: &mut Store, saved: Option<&Archive>) -> R
         128
     });
     let mut strips = Floats::<T>::pack_all(job, store, space)?;
+    let mixed = (norm == Norm::Mixed).then(|| space.geometry.columns.clone());
     if saved_leaf.is_none() {
         let root =
             Subtree { order: &mut store.order, strips: strips.all_mut(), nodes: &mut [], leaf };
         split_all(
             job,
             root,
-            |subtree, partition| dispatch!(level, simd => split(simd, subtree, dim, partition)),
+            |subtree, partition| dispatch!(level, simd => split(simd, subtree, dim, mixed.as_deref(), partition)),
         )?;
     }
     let len = store.order.len();
@@ -80,6 +85,9 @@ fn build_as<T: Real>(job: &Job, store: &mut Store, saved: Option<&Archive>) -> R
         dim,
         sides: memory::zeroed(2 * leaves * dim)?,
         cuts: memory::zeroed(leaves)?,
+        caps: mixed
+            .map(|columns| Caps::new(&columns, &strips, len, leaf, &mut leaf_boxes))
+            .transpose()?,
     };
     boxes.enclose(0..leaves, &mut leaf_boxes);
     Ok(Tree { nodes: boxes, leaf, filter: Box::new(Floats { strips: Some(strips) }) })
@@ -114,21 +122,21 @@ fn split<S: Backend, T: Real>(
     simd: S,
     subtree: &mut Subtree<T, ()>,
     dim: usize,
+    mixed: Option<&[Column]>,
     partition: &mut Partition,
 ) -> Result {
     let (len, left) = (subtree.order.len(), subtree.middle() * subtree.leaf);
     let mut widest = (0, 0.0);
     for column in 0..dim {
-        let [low, high] = extent(
-            simd,
-            subtree.strips,
-            dim,
-            column,
-            len,
-            (len / T::LANES).div_ceil(SAMPLED_STRIPS),
-        );
-        if high - low > widest.1 {
-            widest = (column, high - low);
+        let width = if let Some(columns) = mixed {
+            spread(simd, subtree.strips, columns, column, len)
+        } else {
+            let step = (len / T::LANES).div_ceil(SAMPLED_STRIPS);
+            let [low, high] = extent(simd, subtree.strips, dim, column, len, step);
+            high - low
+        };
+        if width > widest.1 {
+            widest = (column, width);
         }
     }
     let values = subtree.strips[widest.0 * T::LANES..].chunks_exact(T::LANES).step_by(dim);
@@ -164,6 +172,30 @@ impl Boxes {
                 self.cuts[node] = (column, left[1].midpoint(right[0]));
             }
         }
+    }
+
+    /// The gaps to two boxes from eight of a group's points, but squared under [`Norm::L2`].
+    #[inline(always)]
+    fn sums<S: Backend>(
+        &self,
+        simd: S,
+        sides: &[[[f64; 2]; 2]],
+        columns: &[[f64; GROUP]],
+        first: usize,
+    ) -> [f64x8<S>; 2] {
+        let mut sums = [splat(simd, 0f64); 2];
+        for (sides, column) in sides.iter().zip(columns) {
+            let values = load(simd, &column[first..]);
+            for (sum, &[low, high]) in sums.iter_mut().zip(sides) {
+                let gap = values - values.max(low).min(high);
+                *sum = match self.norm {
+                    Norm::L2 => gap.mul_add(gap, *sum),
+                    Norm::L1 => *sum + gap.abs(),
+                    _ => sum.max(gap.abs()),
+                };
+            }
+        }
+        sums
     }
 }
 
@@ -230,20 +262,12 @@ impl Nodes for Boxes {
                     ..2 * (node + 8).min(self.cuts.len()) * self.dim],
             );
         }
-        let (zero, mut leftward) = (splat(simd, 0f64), 0);
+        let (columns, mut leftward) = (columns.as_chunks::<GROUP>().0, 0);
         for first in (0..GROUP).step_by(8).filter(|first| active >> first & 0xff != 0) {
-            let mut sums = [zero; 2];
-            for (sides, column) in sides.iter().zip(columns.as_chunks::<GROUP>().0) {
-                let values = load(simd, &column[first..]);
-                for (sum, &[low, high]) in sums.iter_mut().zip(sides) {
-                    let gap = values - values.max(low).min(high);
-                    *sum = match self.norm {
-                        Norm::L2 => gap.mul_add(gap, *sum),
-                        Norm::L1 => *sum + gap.abs(),
-                        _ => sum.max(gap.abs()),
-                    };
-                }
-            }
+            let sums = match &self.caps {
+                Some(caps) => caps.gaps(simd, node, sides, columns, first),
+                None => self.sums(simd, sides, columns, first),
+            };
             leftward |= sums[0].simd_le(sums[1]).to_bitmask() << first;
             for (sum, gaps) in sums.into_iter().zip(&mut *gaps) {
                 if self.norm == Norm::L2 { sum.sqrt() } else { sum }

@@ -10,6 +10,7 @@
 pub mod ball;
 mod build;
 pub mod kd;
+mod mixed;
 
 use std::ops::Range;
 
