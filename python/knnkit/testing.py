@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from . import plugins
 from ._description import Description
-from ._input import Schema, Table
+from ._input import Schema, Table, dense
 from .estimators import KNeighborsClassifier
 from .index import EXACT, Index, UnsuitableAlgorithm, pairwise_distances
 from .metrics import Choice, FittedMetric, Metric
@@ -99,7 +99,7 @@ def check_metric(
         _check_search(Index.load(path, metric=metric), table, matrix)
 
     if schema.layout == "dense" and schema.dtype.startswith("float"):
-        narrow = table.values.astype(np.float32)
+        narrow = dense(table.values).astype(np.float32)
         with _expecting(metric, "take float32 and float64 rows alike"):
             wide = distances(narrow.astype(np.float64))
             np.testing.assert_allclose(distances(narrow), wide, 1e-3, 1e3 * slack, verbose=False)

@@ -74,7 +74,7 @@ def test_nearly_empty_penguins_are_not_everyones_neighbours(missing, least, most
 
 
 def awkward(rng, count, dtype, huge):
-    """Columns that test a filter: offsets, ties, near-equal codes, gaps and, maybe, extreme values."""
+    """Columns that test a filter: offsets, ties, near-equal codes, gaps and extreme values."""
     columns = [
         rng.normal(size=count),
         rng.integers(0, 4, count) + 1e6,

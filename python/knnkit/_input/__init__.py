@@ -1,10 +1,12 @@
 """From data as users hold it to rows that the core can read."""
 
+from .accepts import Accepts
 from .bits import PackedBits
 from .frames import is_frame
 from .labels import Labelled
 from .rows import (
     CoreRows,
+    Matrix,
     Rows,
     concatenate,
     dense,
@@ -14,13 +16,14 @@ from .rows import (
     row_blocks,
     to_floats,
 )
-from .schema import Accepts, Schema
+from .schema import Schema
 from .table import Table
 
 __all__ = [
     "Accepts",
     "CoreRows",
     "Labelled",
+    "Matrix",
     "PackedBits",
     "Rows",
     "Schema",

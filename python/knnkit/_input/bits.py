@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from .._arrays import Array
 from .._messages import whole_number
 
 
@@ -57,6 +58,11 @@ class PackedBits:
         """Rows and bits."""
         return len(self.codes), self.n_bits
 
+    @property
+    def dtype(self) -> np.dtype[np.bool_]:
+        """The type of its values."""
+        return np.dtype(np.bool_)
+
     def unpack(self) -> NDArray[np.bool_]:
         """Return the rows as booleans."""
         return np.unpackbits(self.codes, axis=1, count=self.n_bits).view(np.bool_)
@@ -76,10 +82,10 @@ class PackedBits:
             return PackedBits(self.codes.take(rows, axis=0), self.n_bits)
         return PackedBits(self.codes[rows], self.n_bits)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.unpack(), dtype=dtype)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return PackedBits, (self.codes, self.n_bits)
 
     def __repr__(self) -> str:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._arrays import Array
+from .columns import inexact
 from .table import Table
 from .text import misread
 
@@ -162,14 +163,6 @@ def as_letters(table: Table, column: int) -> Array:
         return f"is {item!r}, but the stored rows are strings; pass strings, or their characters"
 
     return _narrowed(_converted(table, column, convert))
-
-
-def inexact(value: object) -> str:
-    """Say what is wrong with a cell that would have to be rounded."""
-    return (
-        f"is {value}, which float64 cannot hold exactly; subtract an offset, or accept the "
-        "rounding with astype(float)"
-    )
 
 
 def _converted(table: Table, column: int, convert: Callable[[object], float | str]) -> Array:

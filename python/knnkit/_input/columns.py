@@ -61,6 +61,14 @@ def is_huge(whole: Array) -> bool:
     return any(abs(float(end)) >= _EXACT_INTEGERS for end in ends)
 
 
+def inexact(value: object) -> str:
+    """Say what is wrong with a cell that would have to be rounded."""
+    return (
+        f"is {value}, which float64 cannot hold exactly; subtract an offset, or accept the "
+        "rounding with astype(float)"
+    )
+
+
 def coded(codes: Array, categories: list[Any]) -> Column:
     """Return a column of categories, in as few bytes as it needs."""
     return Column(codes.astype(np.min_scalar_type(len(categories) - 1)), categories)

@@ -3,16 +3,18 @@
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
 from .. import _knnkit
 from .._arrays import Array
 from .bits import PackedBits
+from .sparse import Sparse, canonical
 
-# A C-ordered array of uint8, float32 or float64; PackedBits; or a canonical CSR array.
-Rows: TypeAlias = Any
+Matrix: TypeAlias = Array | Sparse
+# A C-ordered array of uint8, float32 or float64; a canonical CSR array; or bits.
+Rows: TypeAlias = Matrix | PackedBits
 
 # How the core returns those: "dense", "bits" or "sparse", the shape, and flat read-only arrays.
 CoreRows: TypeAlias = tuple[str, tuple[int, int], Sequence[Array]]
@@ -21,7 +23,7 @@ CoreRows: TypeAlias = tuple[str, tuple[int, int], Sequence[Array]]
 _COPIED_VALUES = 1 << 21
 
 
-def is_sparse(data: object) -> bool:
+def is_sparse(data: object) -> TypeGuard[Sparse]:
     """Tell whether `data` is SciPy's, without importing SciPy."""
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(data)
@@ -39,12 +41,12 @@ def from_core(matrix: CoreRows) -> Rows:
     return arrays[0].reshape(shape)
 
 
-def dense(rows: Any) -> Any:
-    """Return sparse rows as an array, and any others as they are."""
-    return rows.toarray() if is_sparse(rows) else rows
+def dense(rows: Rows) -> Array:
+    """Return rows as an array, which is a copy only if they are sparse or bits."""
+    return rows.toarray() if is_sparse(rows) else np.asarray(rows)
 
 
-def blocks(array: Any) -> list[slice]:
+def blocks(array: Array) -> list[slice]:
     """Divide an array into runs of rows that are quick to copy."""
     step = _COPIED_VALUES * len(array) // (array.size + 1) + 1
     return [slice(start, start + step) for start in range(0, len(array), step)]
@@ -57,14 +59,14 @@ def row_blocks(rows: Rows, values: int) -> Iterator[tuple[int, Array]]:
         yield start, dense(rows[start : start + step])
 
 
-def _stacked(parts: Sequence[Any], dtype: np.dtype[Any]) -> Any:
+def _stacked(parts: Sequence[Array], dtype: np.dtype[Any]) -> Array:
     shape = (sum(map(len, parts)), *parts[0].shape[1:])
     _knnkit.ensure_room(math.prod(shape) * dtype.itemsize)
     rest = whole = np.empty(shape, dtype)
     for part in parts:
-        own, rest = rest[: len(part)], rest[len(part) :]
+        target, rest = rest[: len(part)], rest[len(part) :]
         for block in blocks(part):
-            own[block] = part[block]
+            target[block] = part[block]
     return whole
 
 
@@ -72,25 +74,35 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
     """Stack rows of one form."""
     if len(parts) == 1:
         return parts[0]
-    if isinstance(parts[0], PackedBits):
-        return PackedBits(concatenate([part.codes for part in parts]), parts[0].n_bits)
+    if bits := [part for part in parts if isinstance(part, PackedBits)]:
+        codes = _stacked([part.codes for part in bits], np.dtype(np.uint8))
+        return PackedBits(codes, bits[0].n_bits)
     if is_sparse(parts[0]):
         import scipy.sparse
 
         return scipy.sparse.vstack(parts, format="csr")
-    return _stacked(parts, np.result_type(*{part.dtype for part in parts}))
+    return _stacked([*map(dense, parts)], np.result_type(*{part.dtype for part in parts}))
 
 
-def to_floats(rows: Rows) -> Any:
+def to_floats(rows: Rows) -> Matrix:
     """Return a float64 copy, for a plugin to do with as it likes. Sparse rows stay sparse."""
     if is_sparse(rows):
         return rows.astype(np.float64)
-    return _stacked([np.asarray(rows)], np.dtype(np.float64))
+    return _stacked([dense(rows)], np.dtype(np.float64))
+
+
+def reordered(rows: Rows, order: tuple[int, ...] | None) -> Rows:
+    """Return rows with their columns in this order."""
+    if order is None or order == tuple(range(len(order))):
+        return rows
+    if isinstance(rows, PackedBits):
+        return PackedBits(np.packbits(rows.unpack()[:, order], axis=1), rows.n_bits)
+    return canonical(rows[:, order]) if is_sparse(rows) else rows.take(order, axis=1)
 
 
 def promoted(rows: Rows, dtype: np.dtype[Any]) -> Rows:
     """Return rows in the type `dtype` or, only if their values need it, in a wider one."""
-    if rows.dtype == dtype:
+    if isinstance(rows, PackedBits) or rows.dtype == dtype:
         return rows
     values = rows.data if is_sparse(rows) else rows
     with np.errstate(over="ignore", invalid="ignore"):

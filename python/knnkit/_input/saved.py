@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .accepts import Accepts
 from .categories import Vocabulary
-from .schema import Accepts, Schema
+from .schema import Schema
 from .times import Time
 
 Header = dict[str, Any]

@@ -1,11 +1,14 @@
 """SciPy's sparse formats as CSR arrays that mean what `toarray` says, bit for bit."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+# A SciPy sparse array. SciPy ships no types, and takes longer to import than knnkit.
+Sparse: TypeAlias = Any
 
-def as_csr(matrix: Any) -> Any:
+
+def as_csr(matrix: Sparse) -> Sparse:
     """Return a checked CSR array, which may share the matrix's memory and need not be canonical."""
     import scipy.sparse
 
@@ -16,7 +19,7 @@ def as_csr(matrix: Any) -> Any:
     return rows
 
 
-def canonical(rows: Any) -> Any:
+def canonical(rows: Sparse) -> Sparse:
     """Return a CSR array with each row's columns in order, and none twice."""
     if rows.has_canonical_format:
         return rows
@@ -27,7 +30,7 @@ def canonical(rows: Any) -> Any:
     return tidy
 
 
-def has_repeats(rows: Any) -> bool:
+def has_repeats(rows: Sparse) -> bool:
     """Tell whether a CSR array holds any cell twice, sooner than `canonical` could."""
     if rows.has_canonical_format:
         return False
@@ -37,7 +40,7 @@ def has_repeats(rows: Any) -> bool:
     return bool((cells[1:] == cells[:-1]).any())
 
 
-def _add_again(tidy: Any, entries: Any) -> None:
+def _add_again(tidy: Sparse, entries: Sparse) -> None:
     """Add repeated entries in stored order, as `toarray` does and `sum_duplicates` may not."""
     if tidy.dtype.kind != "f":
         return

@@ -14,8 +14,8 @@ from .bits import PackedBits
 from .columns import BOOLEANS, Categories
 from .frames import Frame, is_frame
 from .labels import Names
-from .rows import is_sparse
-from .sparse import as_csr
+from .rows import Rows, dense, is_sparse
+from .sparse import Sparse, as_csr
 from .times import Time
 
 
@@ -24,7 +24,7 @@ class Table:
     """Data, and how messages refer to it."""
 
     what: str
-    values: Any  # an array of numbers, PackedBits, or a CSR array
+    values: Rows  # but of any type of number, and in any order
     shape: tuple[int, int]
     names: Names | None = None
     from_strings: bool = False  # each row was a string, and each value is a code point
@@ -86,7 +86,7 @@ class Table:
 
     def listed(self, column: int) -> tuple[Array, list[object]]:
         """Return a column as places in a list of its values, in which None is a missing value."""
-        values = self.values[:, column]
+        values = dense(self.values)[:, column]
         if column in self.categories or values.dtype == np.bool_:
             return values.astype(np.intp), self.categories.get(column, BOOLEANS)
         distinct, places = np.unique(values, return_inverse=True)
@@ -113,7 +113,7 @@ class Table:
         places = list(enumerate(columns))
         return Table(
             self.what,
-            self.values[:, columns],
+            dense(self.values)[:, columns],
             (self.shape[0], len(columns)),
             self.names and tuple(self.names[old] for old in columns),
             categories={new: self.categories[old] for new, old in places if old in self.categories},
@@ -189,7 +189,7 @@ def _check_axes(shape: tuple[int, ...], what: str, single: bool) -> tuple[int, i
 def _from_array(array: Array, what: str, text: bool, single: bool) -> Table:
     if names := array.dtype.names:
         records = array.reshape(-1)
-        table = Table(what, None, (len(records), len(names)), names)
+        table = Table(what, records, (len(records), len(names)), names)
         return _from_columns(table, [records[name] for name in names], text)
     if array.ndim == 0 and not isinstance(array.item(), numbers.Number):
         raise TypeError(f"{what} must be an array of rows, not {type(array.item()).__name__}")
@@ -200,7 +200,9 @@ def _from_array(array: Array, what: str, text: bool, single: bool) -> Table:
         )
     shape = _check_axes(array.shape, what, single)
     table = Table(what, array.reshape(shape), shape)
-    return table if array.dtype.kind in "fiub" else _from_columns(table, table.values.T, text)
+    return (
+        table if array.dtype.kind in "fiub" else _from_columns(table, array.reshape(shape).T, text)
+    )
 
 
 def _from_columns(table: Table, arrays: Iterable[Array], text: bool) -> Table:
@@ -236,7 +238,7 @@ def _from_strings(items: list[Any], what: str) -> Table:
     return Table(what, codes.reshape(shape), shape, from_strings=True)
 
 
-def _from_sparse(matrix: Any, what: str, single: bool) -> Table:
+def _from_sparse(matrix: Sparse, what: str, single: bool) -> Table:
     shape = _check_axes(matrix.shape, what, single)
     if matrix.dtype.kind not in "fiub":
         raise columns.unsupported(what, matrix.dtype)

@@ -21,8 +21,8 @@ _ROW_CHECKS = (scale, concentration, irrelevant, conflicts, imbalance, ties)
 
 
 def diagnose(
-    X: Any,
-    y: Any = None,
+    X: object,
+    y: object = None,
     metric: Any = "euclidean",
     metric_params: Mapping[str, Any] | None = None,
     *,

@@ -6,6 +6,7 @@ import unicodedata
 import numpy as np
 
 from .._arrays import Array
+from .._input import dense
 from .._input.times import Time
 from .report import Finding, listed
 from .survey import Survey
@@ -106,10 +107,11 @@ def identifiers(survey: Survey) -> Finding | None:
     table = survey.table
     if not survey.has_columns or table.shape[0] < _FEWEST_ROWS or table.shape[1] == 1:
         return None
-    head = np.sort(table.values[:_SCREENED_ROWS], axis=0)
+    values = dense(table.values)
+    head = np.sort(values[:_SCREENED_ROWS], axis=0)
     differ = (head[1:] != head[:-1]).all(axis=0) & (head == np.rint(head)).all(axis=0)
     plain = set(np.flatnonzero(differ).tolist()) - {*table.categories, *table.times}
-    ids = [at for at in plain if _are_ids(table.values[:, at], str(survey.names[at]))]
+    ids = [at for at in plain if _are_ids(values[:, at], str(survey.names[at]))]
     texts = table.categories.keys() - survey.misread.keys()
     names = [at for at in texts if _are_names(*table.listed(at))]
     if not (columns := sorted(ids + names)):

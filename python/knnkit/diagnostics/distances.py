@@ -1,11 +1,9 @@
 """Checks on the distances: what decides them, and whether they tell rows apart."""
 
-from typing import Any
-
 import numpy as np
 
 from .._arrays import Floats, Ints
-from .._input import dense, is_sparse, to_floats
+from .._input import Matrix, dense, is_sparse, to_floats
 from ..index import pairwise_distances
 from .report import CannotCheck, Finding, listed
 from .study import Study, sample
@@ -59,7 +57,7 @@ def scale(study: Study) -> Finding | None:
     )
 
 
-def _steps(rows: Any) -> tuple[Floats, Floats]:
+def _steps(rows: Matrix) -> tuple[Floats, Floats]:
     """Return by how much each column differs between rows where it does, and its sum of squares.
 
     Unlike a standard deviation, that does not make a rare word or a one-hot column look narrow.
@@ -73,7 +71,7 @@ def _steps(rows: Any) -> tuple[Floats, Floats]:
     return np.sqrt(squares / differ.clip(1)), squares
 
 
-def _metric_feels(study: Study, rows: Any, wide: int, usual: int) -> bool:
+def _metric_feels(study: Study, rows: Matrix, wide: int, usual: int) -> bool:
     """Tell whether the metric and its parameters leave a wide column its weight."""
     size = min(_COMPARED_ROWS, _MEASURED_VALUES // study.dim + 10)
     rows = dense(rows[sample(rows.shape[0], size)])

@@ -1,11 +1,9 @@
 """Checks on the targets. They read every row, since a sample would miss what is rare."""
 
-from typing import Any
-
 import numpy as np
 
 from .._arrays import Ints
-from .._input import PackedBits, Table, is_sparse
+from .._input import Matrix, PackedBits, Rows, Table, is_sparse
 from ..estimators.seeds import seeds_of
 from ..estimators.targets import objects
 from .report import Finding, listed
@@ -45,7 +43,7 @@ def conflicts(study: Study) -> Finding | None:
     )
 
 
-def _duplicates(values: Any) -> tuple[Ints, Ints]:
+def _duplicates(values: Rows) -> tuple[Ints, Ints]:
     """Return the rows that equal another, by a 64-bit hash, and a number for each one's group."""
     values = values.codes if isinstance(values, PackedBits) else values
     if is_sparse(values) or values.shape[1] <= _SCREENED_COLUMNS:
@@ -55,7 +53,7 @@ def _duplicates(values: Any) -> tuple[Ints, Ints]:
     return suspects[rows], groups
 
 
-def _repeated(values: Any) -> tuple[Ints, Ints]:
+def _repeated(values: Matrix) -> tuple[Ints, Ints]:
     hashes = seeds_of(Table("X", values, values.shape), 0)
     _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
     rows = np.flatnonzero(sizes[groups] > 1)

@@ -24,7 +24,7 @@ _USEFUL = 0.002
 # With at most this many columns, the doubtful ones are also tried in searches of their own.
 _TRIED_IN_TURN = 16
 # The rows needed to call a column useless if nothing explains y. Fewer do, as more is explained.
-_ROWS_TO_CONVICT = 150
+_ROWS_TO_JUDGE = 150
 # If every suspect is below this p-value, ten times as many are needed.
 _BORDERLINE = 0.03
 
@@ -58,7 +58,7 @@ def irrelevant(study: Study) -> Finding | None:
     if association.together(ranks[:, suspect], targets) < _USEFUL or _gain(errors, left) < -1:
         return None
     is_borderline = p[suspect].max() < _BORDERLINE
-    if len(chosen) < _ROWS_TO_CONVICT * left.mean() * (10 if is_borderline else 1):
+    if len(chosen) < _ROWS_TO_JUDGE * left.mean() * (10 if is_borderline else 1):
         raise CannotCheck(f"{len(chosen):,} rows are too few to tell weak columns from useless")
     names = study.names(np.flatnonzero(suspect))
     if useful.any():

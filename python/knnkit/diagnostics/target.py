@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ class Target:
     classes: list[Array]  # each output's labels; empty for quantities
 
     @classmethod
-    def of(cls, y: Any, rows: int, task: str | None) -> "Target":
+    def of(cls, y: object, rows: int, task: str | None) -> "Target":
         """Read and check y. Without a task, its values decide."""
         outputs = targets.read(y, rows).reshape(rows, -1)
         if task is None:

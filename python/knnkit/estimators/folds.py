@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.utils import _safe_indexing, get_tags
 
 from .._arrays import Ints
-from .._input import dense
+from .._input import dense, is_sparse
 from . import sharing
 from .pipelines import transformed
 from .sharing import Params
@@ -116,7 +116,8 @@ class Trial:
                 return found
             X, y = parts[side]
             model = sharing.answering(candidate, X, found)
-            return self._attempt(self.scorer, model, X, dense(y), **options[side])
+            y = dense(y) if is_sparse(y) else y
+            return self._attempt(self.scorer, model, X, y, **options[side])
 
         def outcome(candidate: Any) -> Outcome:
             if isinstance(candidate, Exception):

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from .._input import Table, is_sparse
+from .._input import Table, dense, is_sparse
 from .metric import chosen
 
 # How far two fits of one step may differ by rounding, as when threads add in another order.
@@ -98,7 +98,8 @@ def _is_the_same_without_y(step: Any, X: Any, output: Any) -> bool:
         return bool(joblib.hash(output) == joblib.hash(blind))
     if a.shape != b.shape:
         return False
-    if is_sparse(a):
+    if is_sparse(a) and is_sparse(b):
         a, b = a.astype(np.float64), b.astype(np.float64)
         return not abs(a - b).max() > _NOISE * abs(a).max()
+    a, b = dense(a), dense(b)
     return np.allclose(a, b, _NOISE, _NOISE * np.nanmedian(np.abs(a, dtype=float)), equal_nan=True)

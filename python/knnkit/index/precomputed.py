@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, Ints
-from .._input import Accepts, Schema, Table, is_sparse
+from .._input import Accepts, Schema, Table, dense, is_sparse
 from .._threads import threads
 from .labels import Catalog
 from .merge import Scored, join, merge
@@ -103,7 +103,8 @@ def _matrix(distances: Any, what: str) -> Any:
             "explicit zeros; convert it to CSR"
         )
     table = Table.of(distances, what, text=False)
-    matrix = Schema.of(table, _ACCEPTS).rows(table)
+    rows = Schema.of(table, _ACCEPTS).rows(table)
+    matrix = rows if is_sparse(rows) else dense(rows)
     if (matrix.data if is_sparse(matrix) else matrix).min(initial=0) < 0:
         row = (matrix < 0).nonzero()[0][0]
         raise ValueError(

@@ -3,11 +3,13 @@
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .._input import dense, is_sparse
+from .._arrays import Array, Floats
+from .._input import Matrix, dense, is_sparse
 from .._knnkit import magnitude
 from .constants import Refusal, check_constants
 from .description import Metric
@@ -17,13 +19,16 @@ from .product import matmul
 from .routes import per_column
 from .whitening import check_flat, fit_mahalanobis, fit_seuclidean, whiten
 
+# One number for each column, or None for ones.
+Weights: TypeAlias = ArrayLike | None
+
 # A floor for a denominator, which makes 0 / 0 into 0 in one step fewer than `_ratio`.
 _TINY = 1e-300
 # Values whose sums may overflow, and a factor that leaves room for any number of them.
 _HUGE, _SHRINK = 2.0**900, 2.0**-124
 
 
-def _minkowski(p: float = 2, w: Any = None, scale: Any = None) -> dict[str, Any]:
+def _minkowski(p: float = 2, w: Weights = None, scale: Weights = None) -> dict[str, object]:
     if isinstance(p, bool) or not isinstance(p, numbers.Real) or not p > 0:
         raise ValueError(f"Minkowski's p must be a number above 0, not {p!r}")
     if w is not None and p == math.inf:
@@ -32,28 +37,28 @@ def _minkowski(p: float = 2, w: Any = None, scale: Any = None) -> dict[str, Any]
 
 
 def _of_order(name: str, p: float, *aliases: str) -> Metric:
-    def options(w: Any = None, scale: Any = None) -> dict[str, Any]:
+    def options(w: Weights = None, scale: Weights = None) -> dict[str, object]:
         return _minkowski(p, w, scale)
 
     return Metric.from_kernel(name, "minkowski", options, aliases=aliases, triangle=True)
 
 
-def _weights(w: Any, dim: int) -> Any:
+def _weights(w: Weights, dim: int) -> Array:
     if w is None:
-        return 1
+        return np.array(1)
     if not (w := per_column(w, "w", dim)).any():
         raise ValueError("w is 0 for every column")
     return w
 
 
-def _in_range(rows: Any) -> Any:
+def _in_range(rows: Floats) -> Array:
     """Scale each huge row down by a power of two, which is exact, so that it can be summed."""
     if magnitude(rows, 1) > _HUGE:
         rows[abs(rows).max(axis=1) > _HUGE] *= _SHRINK
     return rows
 
 
-def _centre(rows: Any, w: Any = None) -> Any:
+def _centre(rows: Matrix, w: Weights = None) -> Array:
     rows = _in_range(dense(rows))
     weights = np.ones(rows.shape[1]) if w is None else _weights(w, rows.shape[1])
     rows -= rows[:, [weights.argmax()]]  # so that a constant row becomes exactly zero
@@ -61,34 +66,35 @@ def _centre(rows: Any, w: Any = None) -> Any:
     return rows if w is None else rows * np.sqrt(weights)
 
 
-def _stretch(rows: Any, w: Any) -> Any:
+def _stretch(rows: Matrix, w: Weights) -> Matrix:
     roots = np.sqrt(_weights(w, rows.shape[1]))
     roots = np.ldexp(roots, -np.frexp(roots.max())[1])  # near 1, so that products stay in range
     return rows.multiply(roots) if is_sparse(rows) else rows * roots
 
 
-def _root_shares(rows: Any) -> Any:
+def _root_shares(rows: Matrix) -> Array:
     rows = _in_range(dense(rows))
     totals = matmul(rows, np.full((rows.shape[1], 1), 2.0))
     return np.sqrt(rows / np.where(totals == 0, 1, totals))
 
 
-def _ratio(top: Any, bottom: Any) -> Any:
+def _ratio(top: Floats, bottom: Floats) -> Array:
     """Divide, with 0 for 0 / 0."""
     return np.where(top, top / bottom, 0)
 
 
-def _halved(row: Any) -> Any:
+def _halved(row: Floats) -> Array:
     """Return half of a row, so that two can be added. Unlike ``row / 2``, it makes no new zeros."""
     return row - row * 0.5
 
 
-def _canberra(a: Any, b: Any, w: Any = None) -> Any:
+def _canberra(a: Floats, b: Floats, w: Weights = None) -> Array:
     a, b = _halved(a), _halved(b)
-    return (_weights(w, len(a)) * _ratio(abs(a - b), abs(a) + abs(b))).sum()
+    distance: Array = (_weights(w, len(a)) * _ratio(abs(a - b), abs(a) + abs(b))).sum()
+    return distance
 
 
-def _bray_curtis(a: Any, b: Any, w: Any = None) -> Any:
+def _bray_curtis(a: Floats, b: Floats, w: Weights = None) -> Array:
     w = _weights(w, len(a))
     # Divide by a power of two above the largest factor that a sum can have over a value.
     shrink = 2.0 ** -math.frexp(2 * len(a) * max(np.max(w), 1))[1]
@@ -96,20 +102,22 @@ def _bray_curtis(a: Any, b: Any, w: Any = None) -> Any:
     return _ratio((w * abs(a - b)).sum(), (w * abs(a + b)).sum())
 
 
-def _chi_squared(a: Any, b: Any) -> Any:
+def _chi_squared(a: Floats, b: Floats) -> Array:
     a, b = _halved(a), _halved(b)
-    return 2 * ((a - b) * _ratio(a - b, a + b)).sum()
+    half: Array = ((a - b) * _ratio(a - b, a + b)).sum()
+    return 2 * half
 
 
-def _weighted_hamming(a: Any, b: Any, w: Any) -> Any:
+def _weighted_hamming(a: Floats, b: Floats, w: Weights) -> Array:
     w = _weights(w, len(a))
-    return (w * (a != b)).sum() / w.sum()
+    share: Array = (w * (a != b)).sum() / w.sum()
+    return share
 
 
-def _boolean(name: str, fn: Callable[..., Any], *aliases: str, **options: bool) -> Metric:
+def _boolean(name: str, fn: Callable[..., Floats], *aliases: str, **options: bool) -> Metric:
     """Describe a formula over the columns that are true in both, a only, b only, and neither."""
 
-    def weighted(a: Any, b: Any, w: Any) -> Any:
+    def weighted(a: Floats, b: Floats, w: Weights) -> Array:
         a, b, w = a != 0, b != 0, _weights(w, len(a))
         return fn(*((w * columns).sum() for columns in (a & b, a & ~b, ~a & b, ~a & ~b)))
 
@@ -117,11 +125,11 @@ def _boolean(name: str, fn: Callable[..., Any], *aliases: str, **options: bool) 
     return Metric.from_counts(name, fn, aliases=aliases, variants=variants, **options)
 
 
-def _jaccard(both: Any, a: Any, b: Any, _: Any) -> Any:
+def _jaccard(both: Floats, a: Floats, b: Floats, _: Floats) -> Array:
     return (a + b) / np.maximum(both + (a + b), _TINY)
 
 
-def _jensen_shannon(a: Any, b: Any, base: float = math.e) -> Any:
+def _jensen_shannon(a: Floats, b: Floats, base: float = math.e) -> Array:
     a, b = (x * np.where(x.max() > _HUGE, _SHRINK, 1) for x in (a, b))  # for finite sums
     p, q = a / a.sum(), b / b.sum()
     log_mean = np.log((p + q) / 2)
@@ -133,7 +141,9 @@ def _jensen_shannon(a: Any, b: Any, base: float = math.e) -> Any:
     )
 
 
-def _nan_euclidean(a: Any, b: Any, squared: bool = False, missing_values: float = np.nan) -> Any:
+def _nan_euclidean(
+    a: Floats, b: Floats, squared: bool = False, missing_values: float = np.nan
+) -> Array:
     gaps = a - b
     shared = gaps == gaps
     if missing_values == missing_values:
@@ -143,7 +153,7 @@ def _nan_euclidean(a: Any, b: Any, squared: bool = False, missing_values: float 
     return total if squared else np.sqrt(total)
 
 
-def _no_negatives(rows: Any) -> Refusal:
+def _no_negatives(rows: Matrix) -> Refusal:
     least = dense(rows.min(axis=1)).ravel()
     row = int((least < 0).argmax())
     return (row, f"it holds {least[row]}; values must be 0 or more") if least[row] < 0 else None

@@ -161,8 +161,9 @@ class FittedMetric:
         count, schema = rows.shape[0], self._base_schema
         if count == 0:
             return schema.rows(Table.of(np.empty((0, schema.dim)), "", text=False))
-        stays_sparse = is_sparse(rows) and schema.layout == "sparse"
-        width = rows.nnz // count + 1 if stays_sparse else max(rows.shape[1], schema.dim)
+        width = max(rows.shape[1], schema.dim)
+        if is_sparse(rows) and schema.layout == "sparse":
+            width = rows.nnz // count + 1
         step = max(_TRANSFORM_VALUES // width, 1)
         parts = []
         for start in range(0, count, step):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays import Flags, Floats
-from .._input import Rows, is_sparse
+from .._input import Matrix, is_sparse
 from .._input.labels import Names, numbered
 from .._messages import unknown
 from .constants import check_constants
@@ -19,7 +19,7 @@ _HUGE = 1e290
 
 
 def _fit(
-    X: Rows,
+    X: Matrix,
     categorical: Flags,
     columns: Names | None,
     weights: ArrayLike | Mapping[object, float] | None = None,

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .. import _knnkit
 from .._arrays import Array, Flags, Floats
-from .._input import Rows, dense, row_blocks
+from .._input import Matrix, dense, row_blocks
 from .constants import REBUILD, Refusal, check_constants
 from .product import gram, matmul
 from .routes import per_column
@@ -39,7 +39,7 @@ class _Moments(NamedTuple):
     constants: Floats  # NaN for a column that varies
 
     @classmethod
-    def of(cls, X: Rows) -> "_Moments":
+    def of(cls, X: Matrix) -> "_Moments":
         first, count = dense(X[:1])[0], X.shape[0]
 
         def shifted() -> Iterator[Floats]:  # a constant column is then exactly zero
@@ -52,7 +52,7 @@ class _Moments(NamedTuple):
         spread = np.where(largest == 0, 1, unit * np.sqrt(squares / max(count - 1, 1)))
         return cls(first, mean * unit, spread, np.where(largest == 0, first, np.nan))
 
-    def correlations(self, X: Rows) -> Floats:
+    def correlations(self, X: Matrix) -> Floats:
         """Return the correlation matrix, with zeros for constant columns."""
         total = np.zeros((X.shape[1], X.shape[1]))
         for _, block in row_blocks(X, max(_BLOCK_VALUES, _GRAM_ROWS * X.shape[1])):
@@ -60,7 +60,7 @@ class _Moments(NamedTuple):
         return total / max(X.shape[0] - 1, 1)
 
 
-def fit_seuclidean(X: Rows, V: ArrayLike | None = None) -> dict[str, Floats]:
+def fit_seuclidean(X: Matrix, V: ArrayLike | None = None) -> dict[str, Floats]:
     """Find each column's standard deviation."""
     if V is None:
         moments = _Moments.of(X)
@@ -115,7 +115,7 @@ class _Factors(NamedTuple):
 
 
 def fit_mahalanobis(
-    X: Rows, source_dtype: DTypeLike, VI: ArrayLike | None = None, V: ArrayLike | None = None
+    X: Matrix, source_dtype: DTypeLike, VI: ArrayLike | None = None, V: ArrayLike | None = None
 ) -> dict[str, Floats]:
     """Find the matrix that whitens the rows. Directions without variance are ignored."""
     centre = np.median(dense(X[:101]), axis=0)
@@ -179,7 +179,7 @@ def _epsilons(values: Floats, source_dtype: DTypeLike) -> Floats:
     return np.where(is_exact | (given.kind in "biu"), 0, epsilons)
 
 
-def _rounding(X: Rows, source_dtype: DTypeLike, spread: Floats) -> tuple[Floats, Floats]:
+def _rounding(X: Matrix, source_dtype: DTypeLike, spread: Floats) -> tuple[Floats, Floats]:
     """Return the rows' rounding errors in standard deviations, as `_Factors.of` takes them.
 
     The shared error is that of a factor for the whole row, as when rows were divided by their sums.
@@ -192,7 +192,7 @@ def _rounding(X: Rows, source_dtype: DTypeLike, spread: Floats) -> tuple[Floats,
 
 
 def check_flat(
-    rows: Rows,
+    rows: Matrix,
     constants: Floats | None = None,
     mean: Floats | None = None,
     spread: Floats | None = None,
@@ -214,6 +214,6 @@ def check_flat(
     return None
 
 
-def whiten(rows: Rows, centre: Floats, whitening: Floats) -> Floats:
+def whiten(rows: Matrix, centre: Floats, whitening: Floats) -> Floats:
     """Return rows whose Euclidean distances are the Mahalanobis distances."""
     return matmul(dense(rows) - centre, whitening)

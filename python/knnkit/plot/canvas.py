@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import to_rgba_array
@@ -22,12 +23,14 @@ _LEGEND_CLASSES = 20
 _MARGIN = 0.06
 
 T = TypeVar("T")
+# Left, right, bottom and top.
+Extent = tuple[float, float, float, float]
 
 
 class Palette:
     """The colours of a model's classes, or of the range of some quantities."""
 
-    def __init__(self, model: Any, values: Sequence[Array]) -> None:
+    def __init__(self, model: object, values: Sequence[Array]) -> None:
         classes = objects(getattr(model, "classes_", np.empty(0))).tolist()
         self.scale = None
         if classes:
@@ -67,7 +70,7 @@ class Palette:
     def _look(self, code: int) -> tuple[Any, str]:
         return ("0.6", "*") if code < 0 else (self.table[code], _MARKERS[code % len(_MARKERS)])
 
-    def key(self, ax: Axes, handles: list[Any], name: Any = None) -> None:
+    def key(self, ax: Axes, handles: Sequence[Artist], name: object = None) -> None:
         """Add a colour bar or the classes, and a legend with further `handles`."""
         if self.scale:
             ax.figure.colorbar(self.scale, ax=ax).set_label(str(name or "target"), **PLAIN)
@@ -96,12 +99,14 @@ def name_axes(ax: Axes, names: Sequence[str] | None, suffix: str = "") -> None:
     ax.set_ylabel(up + suffix, **PLAIN)
 
 
-def over_plane(function: Callable[[Floats], T], points: Floats, resolution: int) -> tuple[T, Any]:
+def over_plane(
+    function: Callable[[Floats], T], points: Floats, resolution: int
+) -> tuple[T, Extent]:
     """Apply a function to the centres of a grid's cells around points. Also return its extent."""
     low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
     span = np.where(high > low, high - low, np.maximum(abs(high), 1))
 
-    def over(low: Floats, high: Floats) -> tuple[T, Any]:
+    def over(low: Floats, high: Floats) -> tuple[T, Extent]:
         across, up = np.linspace(low, high, 2 * resolution + 1)[1::2].T
         grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
         return function(grid), (low[0], high[0], low[1], high[1])

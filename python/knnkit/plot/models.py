@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, Floats
-from .._input import dense
+from .._input import Rows, dense
 from ..estimators.pipelines import last_step, transformed
 
 
@@ -29,6 +29,6 @@ def one_output(values: Array) -> Array:
     return values.ravel()
 
 
-def coordinates(rows: Any) -> Floats:
+def coordinates(rows: Rows) -> Floats:
     """Return rows as an array of float64."""
     return np.asarray(dense(rows), np.float64)

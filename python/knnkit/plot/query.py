@@ -1,18 +1,21 @@
 """One query and its neighbours."""
 
-import copy
 import warnings
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from .. import _knnkit
 from .._arrays import Array, Floats
 from .._input import Table, is_sparse
+from .._threads import threads
 from ..estimators.base import NeighborsBase
+from ..estimators.queries import Queries
 from ..estimators.supervised import Supervised
-from ..index import Index
+from ..index import Index, fitted
 from .canvas import PLAIN, Palette, axes, name_axes, over_plane
 from .models import coordinates, one_output, parts
 
@@ -78,7 +81,7 @@ def neighborhood(model: Any, x: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _verdict(model: Any, queries: Any) -> tuple[Array, str]:
+def _verdict(model: Any, queries: Queries) -> tuple[Array, str]:
     """Return the rows that take part, and the outcome in words."""
     if not isinstance(model, Supervised):
         search = model.kneighbors if hasattr(model, "kneighbors") else model.radius_neighbors
@@ -97,16 +100,16 @@ def _verdict(model: Any, queries: Any) -> tuple[Array, str]:
 
 def _draw_map(
     ax: Axes, index: Index, query: Table, points: Floats, inside: Array, limit: float
-) -> list[Any]:
+) -> list[Artist]:
     centre = coordinates(query.values)
     spokes = [(centre[0], point) for point in points[inside]]
     ax.add_collection(LineCollection(spokes, colors="0.6", linewidths=0.8))
 
+    schema, metric = fitted(index)
+
     def measure(grid: Floats) -> Floats:
-        twin = copy.deepcopy(index)  # it has what the metric learned, and may take more rows
-        first = twin.add(grid)[0]
-        found = twin.search(query, len(grid), allow=twin.ids >= first)
-        distances: Floats = found.distances[0, found.indices[0].argsort()]
+        source, targets = (metric.queries(schema, schema.table(x, "X")) for x in (query, grid))
+        distances: Floats = _knnkit.pairwise(metric.routine, source, targets, threads())[0]
         return distances
 
     distances, extent = over_plane(measure, np.vstack([points, centre]), _OUTLINE_RESOLUTION)
@@ -116,7 +119,7 @@ def _draw_map(
     return [*ax.plot(*centre.T, "k*", ms=13, zorder=4, label="query")]
 
 
-def _draw_ranking(ax: Axes, distances: Floats, rows: Array, limit: float) -> list[Any]:
+def _draw_ranking(ax: Axes, distances: Floats, rows: Array, limit: float) -> list[Artist]:
     places = np.arange(len(rows))
     ax.hlines(places, 0, distances, colors="0.8", linewidths=0.8)
     step = len(rows) // 25 + 1
