@@ -6,7 +6,7 @@ mod tree;
 
 use std::ops::Range;
 
-pub use pairwise::pairwise;
+pub use pairwise::{condensed, pairwise};
 
 use crate::collect::{Search, Sink, Store};
 use crate::costs::WORTH_A_THREAD;

@@ -77,7 +77,7 @@ mod _knnkit {
     #[pymodule_export]
     use super::routine::Routine;
     #[pymodule_export]
-    use super::search::{merge, pairwise};
+    use super::search::{condensed, merge, pairwise};
     #[pymodule_export]
     use super::snapshot::{Snapshot, ready_queries};
     #[pymodule_export]

@@ -171,3 +171,20 @@ pub fn pairwise<'py>(
     };
     Ok(distances.into_any())
 }
+
+/// The distance from each row to each later one.
+#[pyfunction]
+pub fn condensed<'py>(
+    py: Python<'py>,
+    routine: &Routine,
+    rows: Rows,
+    threads: usize,
+) -> PyResult<Bound<'py, PyAny>> {
+    let pairs = rows.len().saturating_mul(rows.len().saturating_sub(1)) / 2;
+    let (distances, ()) = filled(py, &[pairs], |out| {
+        run(py, routine.threads(threads), None, |job| {
+            algorithm::condensed(job, &routine.metric, &rows, out)
+        })
+    })?;
+    Ok(distances.into_any())
+}

@@ -101,9 +101,12 @@ def test_frames_match_by_position_unless_their_names_say_otherwise():
         cdist(ours, ours[["y", "x"]])
 
 
-def test_many_rows(rng):
-    rows = rng.random((1200, 2))
+@pytest.mark.parametrize("count", [2, 3, 31, 32, 33, 34, 64, 65, 66, 257, 258, 1200])
+def test_the_triangle_across_tiles(count, rng):
+    rows = rng.random((count, 2))
     assert_allclose(pdist(rows), scipys.pdist(rows))
+    uphill = knnkit.Metric.from_batch("uphill", lambda Q, X: np.exp(X[:, 0] - Q[:, :1]))
+    assert_allclose(pdist(rows, uphill), cdist(rows, rows, uphill)[np.triu_indices(count, 1)])
 
 
 @pytest.mark.parametrize(

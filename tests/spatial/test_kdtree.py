@@ -68,7 +68,7 @@ def test_query(name, box, p, k, bound):
 def test_query_ball_point(name, box, p, option, rng):
     trees = both(name, A, boxsize=box)
     for x in QUERIES:
-        for r in (0, 0.7, np.inf, rng.random(np.shape(x)[:-1])):
+        for r in (0, 0.0, 0.7, np.inf, rng.random(np.shape(x)[:-1])):
             assert_same(*(tree.query_ball_point(x, r, p, **option) for tree in trees))
 
 

@@ -186,11 +186,14 @@ class Queries:
     def _candidates(
         self, where: Ints, radii: Floats, k: int, policy: DistanceTies, width: Width
     ) -> Iterator[Block]:
-        """Yield the rows up to each query's k-th distance, or as many as the policy needs."""
+        """Yield the rows up to each query's k-th distance, or as many as the policy needs.
+
+        The search is exact, so that it finds at least the rows that set that distance.
+        """
         if not len(where):
             return
         if policy not in SHORTLISTS or isinstance(self.index, Precomputed):
-            yield from self.within(radii, width, where)
+            yield from self.within(radii, width, where, recall=1)
             return
         # One more than k shows that there was a tie, and one more again may be the query itself.
         duplicates, length = self.duplicates(), k + 2
@@ -198,7 +201,7 @@ class Queries:
         def listed(groups: int) -> int:
             return width(k) + min(groups * length, len(self.index)) + FEW_TIES
 
-        for found in self.within(radii, listed, where, duplicates.lowest):
+        for found in self.within(radii, listed, where, recall=1, allow=duplicates.lowest):
             seed = functools.partial(self.seeds, found.where)
             ballots = duplicates.expand(found.ballots, SHORTLISTS[policy], length, seed)
             if self.table is None:
@@ -206,33 +209,38 @@ class Queries:
             yield Block(found.where, ballots)
 
     def within(
-        self, radius: float | Floats, width: Width, where: Ints | None = None, allow: Any = None
+        self, radius: float | Floats, width: Width, where: Ints | None = None, **options: Any
     ) -> Iterator[Block]:
         """Yield the rows within a radius of each query, or of those that `where` names.
 
         The first batch is small enough for every row to be a neighbour. Later ones are sized by the
-        neighbours found so far, which predict them well because the queries are shuffled.
+        neighbours found so far, which predict them well because the queries are shuffled. `options`
+        go to `Index.search_radius`.
         """
         where = np.arange(self.count) if where is None else where
         size = safe = max(_SEARCHED // len(self.index), 1)
         if len(where) <= safe:
-            yield from _blocks(where, self._search_radius(where, radius, allow), width)
+            yield from _blocks(where, self._search_radius(where, radius, options), width)
             return
         order = np.random.default_rng(0).permutation(len(where))
         done = neighbors = 0
         while done < len(order):
             batch = np.sort(order[done : done + size])
             radii = radius[batch] if isinstance(radius, np.ndarray) else radius
-            found = self._search_radius(where[batch], radii, allow)
+            found = self._search_radius(where[batch], radii, options)
             done, neighbors = done + len(batch), neighbors + len(found.indices)
             size = max(min(_GROWTH * done, _SEARCHED * done // (neighbors + done)), safe)
             yield from _blocks(where[batch], found, width)
             del found
 
-    def _search_radius(self, where: Ints, radii: float | Floats, allow: Any) -> RaggedNeighbors:
-        if allow is not None:  # a row that stands for its duplicates must not leave itself out
-            return self.index.search_radius(self._rows(where), radii, allow=allow)
-        return self.ask(self.index.search_radius, where, radii)
+    def _search_radius(
+        self, where: Ints, radii: float | Floats, options: dict[str, Any]
+    ) -> RaggedNeighbors:
+        search: Callable[..., RaggedNeighbors]
+        search = functools.partial(self.index.search_radius, **options)
+        if "allow" in options:  # a row that stands for its duplicates must not leave itself out
+            return search(self._rows(where), radii)
+        return self.ask(search, where, radii)
 
 
 def _blocks(where: Ints, found: RaggedNeighbors, width: Width) -> Iterator[Block]:

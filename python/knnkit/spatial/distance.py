@@ -16,9 +16,6 @@ from ..index import pairwise_distances
 from ..metrics import Choice, Metric, learn, matmul
 from ..metrics.routes import per_column
 
-# Distances that `pdist` works out at once, few enough to stay in the cache until they are moved.
-_BLOCK = 1 << 19
-
 
 def cdist(
     XA: Any, XB: Any, metric: Any = "euclidean", *, out: Floats | None = None, **kwargs: Any
@@ -53,28 +50,23 @@ def cdist(
     if choice is None:
         A, B = _as_given(XA, "XA"), _as_given(XB, "XB")
         _check_widths(A.shape, B.shape)
-        out = _output(out, (len(A), len(B)))
-        return _called(metric, itertools.product(A, B), kwargs, out)
+        _check_out(out, shape := (len(A), len(B)))
+        return _into(out, _called(metric, itertools.product(A, B), kwargs, shape))
     first, second = (
         Table.of(X, what, text=choice.accepts.text) for X, what in ((XA, "XA"), (XB, "XB"))
     )
     shape = (first.shape[0], second.shape[0])
     if not first.from_strings:
         _check_widths(first.shape, second.shape)
-    if out is not None or 0 in shape:
-        out = _output(out, shape)
-        if 0 in shape:
-            return out
+    _check_out(out, shape)
+    if 0 in shape:
+        return _into(out, np.empty(shape))
     # As in SciPy, columns match by position whatever their names, unless the names say otherwise.
     if set(first.names or ()) != set(second.names or ()) and not choice.accepts.column_order:
         first = dataclasses.replace(first, names=None)
     choice = _for_values(choice, first, second)
     params = _pooled(choice, first, second)
-    distances = pairwise_distances(first, second, choice.metric, params)
-    if out is None:
-        return distances
-    out[...] = distances
-    return out
+    return _into(out, pairwise_distances(first, second, choice.metric, params))
 
 
 def pdist(X: Any, metric: Any = "euclidean", *, out: Floats | None = None, **kwargs: Any) -> Floats:
@@ -101,27 +93,17 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Floats | None = None, **kwa
     array([7., 1., 6.])
     """
     choice = _choice(metric, kwargs)
-    rows = _as_given(X, "X") if choice is None else Table.of(X, "X", text=choice.accepts.text)
-    out = _output(out, (rows.shape[0] * (rows.shape[0] - 1) // 2,))
-    if not isinstance(rows, Table):
-        return _called(metric, itertools.combinations(rows, 2), kwargs, out)
-    if choice is not None and len(out):
-        _check_observations(choice, *rows.shape)
-        _condensed(_for_values(choice, rows), rows, out)
-    return out
-
-
-def _condensed(choice: Choice, table: Table, out: Floats) -> None:
-    """Compare each block of rows with all the rows after its first, and close up the triangle."""
-    _, rows, fitted = learn(choice, table, own=False)
-    points, start, rest = fitted.points(rows), 0, out
-    while width := table.shape[0] - 1 - start:
-        height = max(min(len(rest), _BLOCK) // width, 1)
-        queries, later = points[start : start + height], points[start + 1 :]
-        block = _knnkit.pairwise(fitted.routine, queries, later, threads())
-        for at, distances in enumerate(block):
-            rest[: width - at], rest = distances[at:], rest[width - at :]
-        start += height
+    if choice is None:
+        given = _as_given(X, "X")
+        _check_out(out, shape := (math.comb(len(given), 2),))
+        return _into(out, _called(metric, itertools.combinations(given, 2), kwargs, shape))
+    table = Table.of(X, "X", text=choice.accepts.text)
+    _check_out(out, (math.comb(table.shape[0], 2),))
+    if table.shape[0] < 2:
+        return _into(out, np.empty(0))
+    _check_observations(choice, *table.shape)
+    _, rows, fitted = learn(_for_values(choice, table), table, own=False)
+    return _into(out, _knnkit.condensed(fitted.routine, fitted.points(rows), threads()))
 
 
 def _choice(metric: Any, kwargs: dict[str, Any]) -> Choice | None:
@@ -198,12 +180,17 @@ def _check_widths(first: tuple[int, ...], second: tuple[int, ...]) -> None:
         )
 
 
-def _output(out: Floats | None, shape: tuple[int, ...]) -> Floats:
+def _check_out(out: Floats | None, shape: tuple[int, ...]) -> None:
     if out is None:
-        _knnkit.ensure_room(8 * math.prod(shape))
-        return np.empty(shape)
+        return
     if out.shape != shape or out.dtype != np.float64 or not out.flags.c_contiguous:
         raise ValueError(f"out must be a C-contiguous array of float64 with shape {shape}")
+
+
+def _into(out: Floats | None, distances: Floats) -> Floats:
+    if out is None:
+        return distances
+    out[...] = distances
     return out
 
 
@@ -211,9 +198,9 @@ def _called(
     function: Callable[..., float],
     pairs: Iterable[tuple[Array, Array]],
     kwargs: dict[str, Any],
-    out: Floats,
+    shape: tuple[int, ...],
 ) -> Floats:
-    cells = out.reshape(-1)
+    distances = np.empty(math.prod(shape))
     for at, (a, b) in enumerate(pairs):
-        cells[at] = function(a, b, **kwargs)
-    return out
+        distances[at] = function(a, b, **kwargs)
+    return distances.reshape(shape)

@@ -1,5 +1,6 @@
 """SciPy's k-d trees, answered by an `Index` for each Minkowski order that is asked for."""
 
+import contextlib
 import itertools
 import math
 import operator
@@ -219,6 +220,12 @@ class cKDTree:
         >>> KDTree([[0], [1], [5]]).query_ball_point([1], r=1)
         [0, 1]
         """
+        # As in `query`, the index checks one point quicker than the code below.
+        is_point = type(x) is np.ndarray and x.ndim == 1 and isinstance(r, float)
+        if is_point and not (eps or return_length) and workers in (_EVERY_CORE, -1):
+            with contextlib.suppress(KeyError, TypeError, ValueError):
+                return sorted(self._indexes[p].search_radius(x, r).indices.tolist())
+
         points, shape = self._points(x)
         radii = _widened(r, eps)
         radii = np.broadcast_to(radii, shape).ravel() if radii.ndim else radii
@@ -279,9 +286,9 @@ class cKDTree:
         {(0, 1)}
         """
         _check_output(output_type, ("set", "ndarray"))
-        found = _within(self._index(p), self.data, _widened(r, eps))
+        index, radius = self._index(p), float(_widened(r, eps))
+        found = index.pairs(radius) if radius >= 0 else _nothing(self.n)
         first, second = _owners(found), found.indices
-        first, second = first[first < second], second[first < second]
         if output_type == "set":
             return set(zip(first.tolist(), second.tolist(), strict=True))
         return np.column_stack([first, second])
@@ -548,12 +555,14 @@ def _within(index: Index, points: Floats, radii: Array, k: int | None = None) ->
         return index.search_radius(points, radii, k)
     is_valid = np.broadcast_to(is_valid, len(points))
     if not is_valid.any():
-        return RaggedNeighbors(
-            np.zeros(len(points) + 1, np.int64), np.empty(0), np.empty(0, np.int64)
-        )
+        return _nothing(len(points))
     found = index.search_radius(points[is_valid], radii[is_valid], k)
     offsets = found.offsets[np.append(0, is_valid.cumsum())]
     return RaggedNeighbors(offsets, found.distances, found.indices)
+
+
+def _nothing(queries: int) -> RaggedNeighbors:
+    return RaggedNeighbors(np.zeros(queries + 1, np.int64), np.empty(0), np.empty(0, np.int64))
 
 
 def _owners(found: RaggedNeighbors) -> Ints:
