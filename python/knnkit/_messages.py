@@ -14,6 +14,7 @@ _SYNONYMS = {
     "ip": "inner_product",
     "edit": "levenshtein",
     "geodesic": "great_circle",
+    "pearson": "correlation",
     "taxicab": "manhattan",
 }
 # How alike two names must be, from 0 to 1, for one to pass as a misspelling of the other.

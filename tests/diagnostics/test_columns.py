@@ -78,6 +78,14 @@ def test_two_spellings_of_a_category(other):
     assert repr(other) in finding.problem
 
 
+def test_columns_are_matched_by_name(rng):
+    X = pd.DataFrame({"lon": rng.random(300), "lat": rng.random(300)})
+    assert knnkit.diagnose(X, X["lon"], "great_circle")["irrelevant"].columns == ["lat"]
+    w = pd.Series({"lat": 1e-4, "lon": 1})
+    assert not knnkit.diagnose(X * [1, 100], None, "euclidean", {"w": w})
+    assert "scale" in knnkit.diagnose(X * [1, 100], None, "euclidean", {"w": w.to_numpy()})
+
+
 def test_checks_wait_if_the_metric_needs_every_column():
     report = knnkit.diagnose([[np.nan, 1, np.nan], [2, 3, 4]], metric_params={"w": [1, 2, 3]})
     assert report["unusable"].columns == [0, 2]

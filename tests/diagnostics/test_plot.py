@@ -143,6 +143,13 @@ def test_a_search_over_a_reducing_pipeline_is_drawn_in_its_plane():
     assert len(large_points(plot.neighborhood(search, X.iloc[60]))) == search.best_k_
 
 
+def test_an_outline_is_drawn_where_a_column_never_varied():
+    model = knnkit.NearestNeighbors(n_neighbors=3, metric="gower").fit([[x, 1] for x in range(20)])
+    ax = plot.neighborhood(model, [10, 1])
+    (outline,) = (item for item in ax.collections if isinstance(item, ContourSet))
+    np.testing.assert_allclose(abs(outline.get_paths()[0].vertices[:, 0] - 10), 1, atol=0.01)
+
+
 def test_the_plane_stays_in_the_domain_of_the_metric(data):
     model = KNeighborsClassifier(30, metric="chi2").fit(*data)
     assert pixels(plot.decision_regions(model, *data, resolution=20))[0].min() >= 0

@@ -51,6 +51,8 @@ def test_bytes_are_letters():
 
 def test_strings_of_one_letter():
     assert knnkit.Index(list("abc"), "hamming").search(["c", "a"], 1).indices.tolist() == [[2], [0]]
+    index = knnkit.Index.empty(1, "hamming")
+    assert index.rows(index.add(["A", "C"])).tolist() == ["A", "C"]
 
 
 def test_strings_come_back_and_may_widen():

@@ -166,6 +166,20 @@ def test_ranks_survive_updates_and_saving():
             call([["S"], ["XXL"]])
 
 
+@pytest.mark.parametrize(
+    ("metric", "X"),
+    [
+        ("gower", ordered(["S", "XL", "M"]).assign(zip=pd.Categorical(["1", "2", "9"]))),
+        ("gower", ordered([1, 10, 100], [100, 1, 10]).assign(code=pd.Categorical([1, 2, 9]))),
+        ("great_circle", pd.DataFrame({"lon": [0, 10, 70], "lat": [60, 65, 0]})),
+    ],
+)
+def test_an_estimator_hands_over_its_rows_with_their_meaning(metric, X):
+    first = knnkit.NearestNeighbors(n_neighbors=2, metric=metric).fit(X)
+    second = knnkit.NearestNeighbors(n_neighbors=2, metric=metric).fit(first)
+    np.testing.assert_array_equal(second.kneighbors()[0], first.kneighbors()[0])
+
+
 def test_bins_go_by_rank():
     X = pd.DataFrame({"age": pd.cut([5, 15, 35], [0, 10, 20, 30, 40])})
     np.testing.assert_allclose(gower(X, X)[0], [0, 1 / 3, 1])
@@ -207,7 +221,8 @@ def test_dates_and_durations_are_numbers(make, column):
 
 def test_units_and_zones_do_not_matter():
     X = pd.DataFrame({"when": DATES[:3].astype("M8[s]")})
-    for Q in (X.astype("M8[ns]"), DATES[:3, None], [[day] for day in DATES[:3]]):
+    periods = X.assign(when=X["when"].dt.to_period("D"))
+    for Q in (X.astype("M8[ns]"), periods, DATES[:3, None], [[day] for day in DATES[:3]]):
         np.testing.assert_array_equal(gower(Q, X), gower(X, X))
     utc = X.assign(when=X["when"].dt.tz_localize("UTC"))
     tokyo = utc.assign(when=utc["when"].dt.tz_convert("Asia/Tokyo"))

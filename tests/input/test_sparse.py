@@ -1,5 +1,7 @@
 """Sparse input gives the dense answer, bit for bit."""
 
+import tracemalloc
+
 import knnkit
 import numpy as np
 import pytest
@@ -101,6 +103,18 @@ def test_the_index_has_its_own_copy(rng):
     X.data[:], X.indices[:] = 0, 0
     assert_table(index.search(Q), before)
     assert_table(index.search(sp.coo_array(Q.toarray()[2])), index.search(Q[[2]]))
+
+
+@pytest.mark.parametrize("metric", ["correlation", "hellinger"])
+def test_queries_that_a_transform_fills_in_are_taken_in_steps(metric, rng):
+    X = sp.random_array((800, 50_000), density=2e-4, format="csr", rng=rng)
+    index = knnkit.Index(X[:3], metric)
+    tracemalloc.start()
+    found = index.search(X, 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.indices[:3, 0].tolist() == [0, 1, 2]
+    assert peak < 256e6 < X.shape[0] * X.shape[1] * 8
 
 
 def test_bad_sparse_input(rng):

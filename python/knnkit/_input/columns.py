@@ -109,6 +109,8 @@ def has_huge_integers(array: Array) -> bool:
 def of_objects(items: list[Any], place: Callable[[int], str]) -> Column | Times:
     """Read objects as numbers, if that is what they are. `place` names a row."""
     kinds = set(map(type, items))
+    if periods := {kind for kind in kinds if kind.__name__ == "Period"}:  # pandas' months and such
+        return of_objects([x.to_timestamp() if type(x) in periods else x for x in items], place)
     given = [kind for kind in kinds if not _marks_missing(kind)]
 
     def all_are(family: type | UnionType) -> bool:

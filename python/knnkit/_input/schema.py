@@ -14,6 +14,7 @@ from . import categories, labels, text, times
 from .accepts import Accepts, Order
 from .bits import PackedBits
 from .categories import Vocabulary
+from .columns import Declared
 from .labels import Names
 from .rows import Matrix, Rows, dense, is_sparse, reordered
 from .sparse import Sparse, canonical, has_repeats
@@ -295,6 +296,17 @@ class Schema:
             remedy = "the stored rows are bits; pass booleans, or build the index from integers"
             check_binary(rows, table.place, remedy)
         return PackedBits(np.packbits(rows != 0, axis=1), self.dim)
+
+    def redeclared(self, table: Table) -> Table:
+        """Return a table of `original` rows, with what their columns' names and types had said."""
+        if not (self.order or (self.accepts.mixed and self.vocabularies)):
+            return table
+        values, listed = dense(table.values).astype(np.float64), table.categories.copy()
+        for at, known in self.vocabularies.items():
+            values[:, at], items = table.listed(at)
+            listed[at] = Declared(items, [*known.categories] if known.ordered else None)
+        names = self.names if self.order else None
+        return dataclasses.replace(table, values=values, names=names, categories=listed)
 
     def original(self, rows: Rows) -> Matrix:
         """Return stored rows as the user would know them."""

@@ -44,7 +44,7 @@ def alone(ranks: Floats, targets: Floats) -> Floats:
             edges = np.linspace(-(3**0.5), 3**0.5, int(np.sqrt(count) / 2) + 1)[1:-1]
             bins = np.unique(edges.searchsorted(column), return_inverse=True)[1]
         sizes = np.bincount(bins)
-        explained = max((np.bincount(bins, own) ** 2 / sizes).sum() for own in targets.T)
+        explained = max((np.bincount(bins, y) ** 2 / sizes).sum() for y in targets.T)
         p[at] = special.chdtrc(max(len(sizes) - 1, 1), explained) * targets.shape[1]
     return p
 
@@ -80,9 +80,9 @@ def locally(ranks: Floats, targets: Floats) -> Floats:
     """
     sums = np.zeros(ranks.shape)
     near = neighbors(ranks).T
-    apart = np.array([((targets - targets[own]) ** 2).sum(axis=1) for own in near])
-    for own, surprise in zip(near, apart - apart.mean(axis=0), strict=True):
-        sums += abs(ranks - ranks[own]) * surprise[:, None]
+    apart = np.array([((targets - targets[rows]) ** 2).sum(axis=1) for rows in near])
+    for rows, excess in zip(near, apart - apart.mean(axis=0), strict=True):
+        sums += abs(ranks - ranks[rows]) * excess[:, None]
     # Most pairs are counted from both ends, which doubles the variance.
     z = sums.sum(axis=0) / np.sqrt(2 * (sums**2).sum(axis=0) + 1e-9)
     return _p_value(z.clip(0), 1)

@@ -77,7 +77,7 @@ def _metric_feels(study: Study, rows: Matrix, wide: int, usual: int) -> bool:
     rows = dense(rows[sample(rows.shape[0], size)])
 
     def distances(queries: Floats, stored: Floats) -> Floats:
-        found = pairwise_distances(queries, stored, study.choice.metric, study.choice.params)
+        found = pairwise_distances(queries, stored, study.choice.metric, study.params)
         return np.nan_to_num(found, posinf=0)
 
     def effect(column: int) -> float:
@@ -143,5 +143,5 @@ def ties(study: Study) -> Finding | None:
 
 def _tied_votes(labels: Ints) -> float:
     """Return the share of queries whose neighbours' labels have no single most frequent one."""
-    totals = (np.unique(own, return_counts=True)[1] for own in labels)
-    return float(np.mean([(own == own.max()).sum() > 1 for own in totals]))
+    totals = (np.unique(votes, return_counts=True)[1] for votes in labels)
+    return float(np.mean([(counts == counts.max()).sum() > 1 for counts in totals]))

@@ -35,11 +35,13 @@ class Study:
     def __init__(
         self, survey: Survey, target: Target | None, choice: Choice, scale: str | None, k: int
     ) -> None:
-        table, self._names = survey.usable()
+        table, names = survey.usable()
         self.target = target
         self.choice, self.scale, self.k = choice, scale, k
         self.count, self.dim = table.shape
         self.schema = Schema.of(table, choice.accepts)
+        self.params = choice.aligned(table.names, self.dim)
+        self._names = [names[at] for at in self.schema.order or range(self.dim)]
         self.rows = self.schema.rows(table, own=bool(self.schema.vocabularies))
         self.searched = sample(self.count, self._affordable())
         self.queries = sample(len(self.searched), _QUERIES)

@@ -17,7 +17,7 @@ from .._arrays import Array, Ints
 from .._description import Description
 from .._input import PackedBits, Schema, Table
 from .._messages import whole_number
-from ..index import Precomputed
+from ..index import Index, Precomputed, fitted
 from .metric import chosen, effective, is_precomputed
 from .neighborhood import Neighborhood, no_labels
 from .queries import Queries
@@ -149,6 +149,8 @@ def _held_rows(X: Any) -> Any:
     stored = X._queries(None).with_themselves().table
     if X.center_ is not None:
         raise ValueError(f"X is a {type(X).__name__} that holds only scaled rows; pass the rows")
+    if stored and isinstance(X.index_, Index):
+        return fitted(X.index_)[0].redeclared(stored)
     return stored
 
 

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from .._arrays import Array, Floats
 from .._input import Matrix, dense, is_sparse
 from .._knnkit import magnitude
-from .constants import Refusal, check_constants
-from .description import Metric
+from .constants import check_constants
+from .description import Metric, Refusal
 from .gower import GOWER
 from .places import GREAT_CIRCLE, HAVERSINE
 from .product import matmul

@@ -1,14 +1,10 @@
 """Refusing added rows that vary in a column for which a metric could learn no unit."""
 
-from typing import TypeAlias
-
 import numpy as np
 
 from .._arrays import Floats
 from .._input import Rows, row_blocks
-
-# What a metric's checks return: None, or a row's number and what is wrong with it.
-Refusal: TypeAlias = tuple[int, str] | None
+from .description import Refusal
 
 REBUILD = "build the index from more rows at once"
 # Values that are compared at once.

@@ -10,6 +10,8 @@ from . import pointers, routes
 from .parameters import own_copy
 
 Property = bool | Callable[..., bool]
+# What a check returns: None, or the number of a row and what is wrong with it.
+Refusal = tuple[int, str] | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -76,8 +78,8 @@ class Metric(Description):
     allow_negative: Property = False
     categorical: bool = False
     tolerance: float = 2e-6
-    check: Callable[[Any], tuple[int, str] | None] | None = None
-    check_added: Callable[..., tuple[int, str] | None] | None = None
+    check: Callable[[Any], Refusal] | None = None
+    check_added: Callable[..., Refusal] | None = None
     binary: bool = False
     column_order: Callable[[tuple[str, ...]], Sequence[int] | None] | None = None
     variants: Mapping[str, "Metric"] = dataclasses.field(default_factory=dict)

@@ -12,6 +12,7 @@ from .._knnkit import Routine, simd_level
 from .._messages import blame
 from . import routes
 from .choice import Choice, fit_keywords
+from .description import Refusal
 from .parameters import lent, own_copy
 
 # Values that a transform gets at once: bounds its temporaries, and the wait for Ctrl-C.
@@ -19,7 +20,7 @@ _TRANSFORM_VALUES = 1 << 21
 # Saved beside what a transform learned, so that loading need not call it on invented rows.
 _BASE_FORM = "base rows"
 
-Check = Callable[[Rows], tuple[int, str] | None]
+Check = Callable[[Rows], Refusal]
 
 
 def _read_only(rows: Rows) -> Any:

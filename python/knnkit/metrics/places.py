@@ -7,8 +7,7 @@ import re
 import numpy as np
 
 from .._input import Rows, dense
-from .constants import Refusal
-from .description import Metric
+from .description import Metric, Refusal
 
 # The Earth's mean radius in kilometres.
 _EARTH = 6371.0088

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import _knnkit
 from .._arrays import Array, Flags, Floats
 from .._input import Matrix, dense, row_blocks
-from .constants import REBUILD, Refusal, check_constants
+from .constants import REBUILD, check_constants
+from .description import Refusal
 from .product import gram, matmul
 from .routes import per_column
 
@@ -85,8 +86,8 @@ class _Factors(NamedTuple):
     ) -> "_Factors":
         """Factorise. `noise` is each column's variance from rounding; `shared`, a common error."""
         dim = len(matrix)
-        own = dim * _EPSILON * max(abs(matrix).sum(axis=0).max(), 1)
-        found = _knnkit.cholesky(matrix, np.full(dim, own) + noise, np.zeros(dim) + shared)
+        arithmetic = dim * _EPSILON * max(abs(matrix).sum(axis=0).max(), 1)
+        found = _knnkit.cholesky(matrix, np.full(dim, arithmetic) + noise, np.zeros(dim) + shared)
         return cls(found[0].reshape(dim, dim), found[1].reshape(dim, dim), found[2], found[3])
 
     @property
@@ -125,8 +126,8 @@ def fit_mahalanobis(
         return {"centre": centre, "whitening": (factors.root() * spread).T}
     if V is not None:
         matrix, spread, noise = _standardised(V, X.shape[1])
-        own, shared = _rounding(X, source_dtype, spread)
-        factors = _checked(matrix, _Factors.of(matrix, noise + own, shared))
+        independent, shared = _rounding(X, source_dtype, spread)
+        factors = _checked(matrix, _Factors.of(matrix, noise + independent, shared))
         return {"centre": centre, "whitening": (factors.inverse_root() / spread).T}
     moments = _Moments.of(X)
     factors = _Factors.of(moments.correlations(X), *_rounding(X, source_dtype, moments.spread))

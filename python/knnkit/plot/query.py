@@ -51,7 +51,7 @@ def neighborhood(model: Any, x: Any, *, ax: Axes | None = None) -> Axes:
         queries = last._queries(transform(_one_row(x)))
     if len(queries) != 1 or queries.table is None:
         raise ValueError(f"neighborhood draws one query, but x has {len(queries)} rows; select one")
-    chosen, title = _verdict(last, queries)
+    chosen, title = _outcome(last, queries)
     index, query = last.index_, queries.table
     sample = index.rows([0]) if isinstance(index, Index) else None
     is_map = sample is not None and sample.shape[1:] == (2,) and sample.dtype.kind in "fiu"
@@ -74,14 +74,15 @@ def neighborhood(model: Any, x: Any, *, ax: Axes | None = None) -> Axes:
     else:
         points = np.column_stack([distances, np.arange(len(rows))])
         handles = _draw_ranking(ax, distances, rows, limit)
-    for own, style in (~inside, {"s": 25, "alpha": 0.45}), (inside, {"s": 70, "edgecolors": "k"}):
-        palette.scatter(ax, points[own], None if labels is None else labels[own], **style)
+    faint, bold = {"s": 25, "alpha": 0.45}, {"s": 70, "edgecolors": "k"}
+    for shown, style in (~inside, faint), (inside, bold):
+        palette.scatter(ax, points[shown], None if labels is None else labels[shown], **style)
     ax.set_title(title, **PLAIN)
     palette.key(ax, handles)
     return ax
 
 
-def _verdict(model: Any, queries: Queries) -> tuple[Array, str]:
+def _outcome(model: Any, queries: Queries) -> tuple[Array, str]:
     """Return the rows that take part, and the outcome in words."""
     if not isinstance(model, Supervised):
         search = model.kneighbors if hasattr(model, "kneighbors") else model.radius_neighbors
