@@ -221,9 +221,7 @@ class KNNImputer(TransformerMixin, Estimator):
                     nearest = Neighbors(found.distances[served], found.indices[served])
                     yield column, batch[served], _first_allowed(nearest, allow, k)
                 if len(short):
-                    nearest = queries.ask(
-                        functools.partial(index.search, allow=allow), short, wanted
-                    )
+                    nearest = queries.ask(index.search, short, wanted, allow=allow)
                     yield column, short, _first_allowed(nearest, allow, k)
 
     def _estimate(self, column: int, donors: Ballots, weights: Weights) -> Floats:

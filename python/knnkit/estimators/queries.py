@@ -85,14 +85,13 @@ class Queries:
         values = table.values[where]
         return dataclasses.replace(table, values=values, shape=values.shape)
 
-    def ask(self, search: Callable[..., T], where: Ints, *request: Any) -> T:
+    def ask(self, search: Callable[..., T], where: Ints, *request: Any, **options: Any) -> T:
         """Call a search method of the index on the queries that `where` names, ascending."""
         if len(where) == self.count:
-            return search(self.table, *request)
+            return search(self.table, *request, **options)
+        exclude = where if self.table is None else None
         try:
-            return search(
-                self._rows(where), *request, exclude=where if self.table is None else None
-            )
+            return search(self._rows(where), *request, exclude=exclude, **options)
         except (ValueError, TypeError):
             if self.table is not None:  # have a bad value reported by its row in the whole table
                 self.index.count_radius(self.table, 0)
@@ -236,11 +235,9 @@ class Queries:
     def _search_radius(
         self, where: Ints, radii: float | Floats, options: dict[str, Any]
     ) -> RaggedNeighbors:
-        search: Callable[..., RaggedNeighbors]
-        search = functools.partial(self.index.search_radius, **options)
         if "allow" in options:  # a row that stands for its duplicates must not leave itself out
-            return search(self._rows(where), radii)
-        return self.ask(search, where, radii)
+            return self.index.search_radius(self._rows(where), radii, **options)
+        return self.ask(self.index.search_radius, where, radii, **options)
 
 
 def _blocks(where: Ints, found: RaggedNeighbors, width: Width) -> Iterator[Block]:
