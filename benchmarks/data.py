@@ -88,10 +88,18 @@ def glosses() -> list[str]:
     return [line.split("|", 1)[1].strip() for line in _synsets()]
 
 
+def _head_words() -> list[str]:
+    return [line.split()[4].split("(")[0].replace("_", " ") for line in _synsets()]
+
+
+def distinct_head_words() -> list[str]:
+    """Every word that the glosses define, once."""
+    return list(dict.fromkeys(_head_words()))
+
+
 def head_words(count: int) -> list[str]:
     """Some of the words that the glosses define."""
-    words = [line.split()[4].split("(")[0].replace("_", " ") for line in _synsets()]
-    return list(np.random.default_rng(6).choice(words, count, replace=False))
+    return list(np.random.default_rng(6).choice(_head_words(), count, replace=False))
 
 
 def gloss_topics() -> Split:

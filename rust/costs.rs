@@ -58,6 +58,8 @@ pub fn tree_break_even(len: usize, dim: usize, value_bytes: usize) -> f64 {
 pub const PAIRS_PER_SCORE: f64 = 32.0;
 /// Scoring one row takes about as long as this many pairs do in bytes, which is what shorts add.
 pub const BYTE_PAIRS_PER_SCORE: f64 = 128.0;
+/// Scoring one row that a lower bound has let through takes as long as this many pairs of a block.
+pub const BLOCK_PAIRS_PER_SCORE: usize = 8;
 /// A finer filter packs rows as it goes, which fewer queries than this do not repay.
 pub const WORTH_PACKING: usize = 6;
 

@@ -31,6 +31,8 @@ def distances(queries, rows, metric="euclidean", **params):
             case "nan_euclidean":
                 mean = np.nansum((a - b) ** 2, -1) / (~np.isnan(a - b)).sum(-1)
                 return np.nan_to_num(np.sqrt(mean * A.shape[1]), nan=np.inf)
+            case "levenshtein" | "dtw":
+                return aligned(A, B, metric)
             case "gower":
                 return gower(A, B, **params)
             case "seuclidean" if not params:
@@ -44,6 +46,19 @@ def distances(queries, rows, metric="euclidean", **params):
             case _ if metric in BOOLEAN:
                 return boolean(A != 0, B != 0, metric)
         return cdist(A, B, {"manhattan": "cityblock"}.get(metric, metric), **params)
+
+
+def aligned(A, B, metric):
+    """The tables of edit distance or time warping, for all pairs of rows at once."""
+    is_edit = metric == "levenshtein"
+    line = [float(j) if is_edit or j == 0 else np.inf for j in range(B.shape[1] + 1)]
+    for i, a in enumerate(A.T[:, :, None]):
+        above, line = line, [i + 1.0 if is_edit else np.inf]
+        for j, b in enumerate(B.T):
+            beside = np.minimum(above[j + 1], line[j])
+            edit = np.minimum(beside + 1, above[j] + (a != b))
+            line.append(edit if is_edit else (a - b) ** 2 + np.minimum(beside, above[j]))
+    return line[-1] if is_edit else np.sqrt(line[-1])
 
 
 def boolean(A, B, metric):
@@ -87,3 +102,18 @@ def nearest(matrix, k, permitted=None, keys=None):
     """The k nearest of each query, as two tables."""
     answers = select(matrix, k, permitted=permitted, keys=keys)
     return np.array([d for d, _ in answers]), np.array([rows for _, rows in answers])
+
+
+def time_warping(a, b, window=None):
+    """The plain dynamic programme, for series of shape (steps,) or (steps, channels)."""
+    a, b = (np.asarray(x, float).reshape(len(x), -1 if len(x) else 0).tolist() for x in (a, b))
+    costs = {(-1, -1): 0.0}
+    for i, x in enumerate(a):
+        for j, y in enumerate(b):
+            if window is None or abs(i - j) <= window:
+                before = [costs.get(at, np.inf) for at in ((i - 1, j - 1), (i - 1, j), (i, j - 1))]
+                square = 0.0
+                for one, other in zip(x, y, strict=True):
+                    square += (one - other) * (one - other)
+                costs[i, j] = square + min(before)
+    return np.sqrt(costs.get((len(a) - 1, len(b) - 1), np.inf))

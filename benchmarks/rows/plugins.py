@@ -1,8 +1,6 @@
 """Metrics that a user writes, and built-in ones that are written the same way."""
 
-import runpy
 from functools import partial
-from pathlib import Path
 
 import contenders as c
 import data
@@ -10,7 +8,6 @@ import numpy as np
 from harness import Row
 
 K = 10
-SERIES = Path(__file__).parents[2] / "docs/examples/knnkit-series/knnkit_series.py"
 
 
 def histograms(rows=50_000, dim=32, queries=500):
@@ -113,9 +110,26 @@ def walks(standardised):
     return data.hold_out(rows, 60)
 
 
+def dtw(a, b, window=10, cutoff=np.inf):
+    """Match the steps in order, at most `window` apart, so that the squared gaps sum to least."""
+    steps = len(a)
+    # costs[j + 1] is the cheapest path that ends by matching the current step of a with b[j].
+    costs = np.full(steps + 1, np.inf)
+    costs[0] = cheapest = 0.0
+    for i in range(steps):
+        # Every path only gets dearer, and has still to match the last steps.
+        if np.sqrt(cheapest + (a[-1] - b[-1]) ** 2) > cutoff:
+            return np.inf
+        first, stop = max(i - window, 0), min(i + window + 1, steps)
+        diagonal, costs[first], cheapest = costs[first], np.inf, np.inf
+        for j in range(first, stop):
+            cost = (a[i] - b[j]) ** 2 + min(diagonal, costs[j], costs[j + 1])
+            diagonal, costs[j + 1], cheapest = costs[j + 1], cost, min(cheapest, cost)
+    return np.sqrt(costs[steps])
+
+
 def warping(with_cutoff):
     def build(X, Q):
-        dtw = runpy.run_path(SERIES)["dtw"]
         compiled = jitted(dtw)
         function = dtw if with_cutoff else lambda a, b: compiled(a, b, 10, np.inf)
         return plugin("compiled", function)(X, Q)

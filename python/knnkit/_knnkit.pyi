@@ -74,12 +74,23 @@ class Routine:
         whole: float | None,
     ) -> Routine: ...
     @staticmethod
+    def levenshtein(name: str, normalize: bool = False) -> Routine: ...
+    @staticmethod
+    def dtw(name: str, window: int | None = None) -> Routine: ...
+    def with_lower_bound(self, bound: Routine, tolerance: float) -> Routine: ...
+    @staticmethod
     def formula(name: str, tolerance: float, steps: _Steps, dim: int) -> Routine: ...
     @staticmethod
     def counts(name: str, tolerance: float, steps: _Steps, dim: int) -> Routine: ...
     @staticmethod
     def compiled(
-        name: str, tolerance: float, address: int, owner: object, params: _Floats, narrow: bool
+        name: str,
+        tolerance: float,
+        address: int,
+        abi: int,
+        owner: object,
+        params: _Floats,
+        narrow: bool,
     ) -> Routine: ...
     @staticmethod
     def callback(

@@ -87,7 +87,7 @@ class ShardedIndex(Searchable):
         client, rows = client or _current_client(), _by_rows(X)
         if not len(rows):
             raise ValueError(f"X is empty: it has no rows (shape {rows.shape})")
-        chunks, learns = _chunks(client, rows), any(c.variant.fit for c in settings.choices)
+        chunks, learns = _chunks(client, rows), settings.choice.learns
         if sample is not None:
             teachers = _chunks(client, rows[:: max(len(rows) // whole_number(sample, "sample"), 1)])
         else:
@@ -109,7 +109,9 @@ class ShardedIndex(Searchable):
         self._backend: _Cluster = _Cluster(client, rows, form, shards)
 
     def __repr__(self) -> str:
-        rows = f"{len(self):,} rows of {self._backend.form.schema.dim:,} columns"
+        schema = self._backend.form.schema
+        kind = "sequences" if schema.layout == "sequences" else f"rows of {schema.dim:,} columns"
+        rows = f"{len(self):,} {kind}"
         return f"<ShardedIndex: {rows} in {len(self._backend.shards):,} shards>"
 
 
@@ -125,8 +127,8 @@ class _Form:
 
 def _learn(settings: Settings, *chunks: Any) -> _Form:
     try:
-        table = Table.of(concatenate(chunks), "X", text=settings.choice.accepts.text)
-        schema, _, metric = learn(settings.choice, table, own=True)
+        table = settings.choice.accepts.table(concatenate(chunks), "X")
+        schema, _, metric = learn(settings.choice, table, own=True, bounded=True)
     except MemoryError as error:
         raise MemoryError(
             f"one worker cannot hold the rows that {settings.choice.metric.label} learns from; "
@@ -151,7 +153,7 @@ class _Cluster:
         schema = self.form.schema
         if not isinstance(Q, dask.array.Array):
             queries = schema.table(Q, "Q")
-        elif Q.ndim == 1 and not schema.from_strings:
+        elif _is_one_row(Q, schema):
             queries = schema.table(Q.compute(), "Q")
         else:
             queries = _by_rows(Q)
@@ -238,6 +240,11 @@ class _Shard:
 
     def __sizeof__(self) -> int:  # what Dask weighs before it moves or spills a shard
         return self.size
+
+
+def _is_one_row(queries: Any, schema: Schema) -> bool:
+    holds_rows = schema.from_strings or (schema.layout == "sequences" and queries.dtype == object)
+    return bool(queries.ndim == 1 + schema.channel_axis) and not holds_rows
 
 
 def _read(state: State, chunk: Any, what: str, first: int) -> Table:

@@ -12,11 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import plugins
+from ._arrays import Floats
 from ._description import Description
-from ._input import Schema, Table, dense
+from ._input import Rows, Schema, Table, dense
+from ._knnkit import pairwise
 from .estimators import KNeighborsClassifier
 from .index import EXACT, Index, UnsuitableAlgorithm, pairwise_distances
 from .metrics import Choice, FittedMetric, Metric
+from .metrics.bounds import BoundedPoints
 from .ties import DistanceTies, VoteTies
 from .weightings import Weighting
 
@@ -53,7 +56,7 @@ def check_metric(
     metric : Metric or str
     X : array_like, optional
         Rows like those that it is meant for; the first 300 are used. By default, 8 columns of
-        numbers between 0 and 1, some of them 0.
+        numbers between 0 and 1, some of them 0; or short series of small integers.
     metric_params : dict, optional
 
     Examples
@@ -66,14 +69,16 @@ def check_metric(
     accepts = choice.accepts
     if X is None:
         X = _sample() > 0.5 if accepts.binary else _sample()
-    table = Table.of(X, "X", text=accepts.text).part(0, _MOST_ROWS)
+        if accepts.sequences == "always":
+            X = [(4 * row).round()[: 5 + at % 4] for at, row in enumerate(X)]
+    table = accepts.table(X, "X").part(0, _MOST_ROWS)
 
     def distances(rows: Any) -> Any:
         return pairwise_distances(rows, None, metric, metric_params)
 
     with _expecting(metric, "give a distance for each pair of rows"):
         matrix, schema = distances(table), Schema.of(table, accepts)
-        fitted = FittedMetric(choice, schema, schema.rows(table, own=True))
+        fitted = FittedMetric(choice, schema, rows := schema.rows(table, own=True))
     tolerance = fitted.metric.tolerance
     slack = tolerance * np.median(abs(matrix[np.isfinite(matrix)]).tolist() or 0)
     if not fitted.allow_negative:
@@ -82,6 +87,11 @@ def check_metric(
     if fitted.triangle:
         with _expecting(metric, "be symmetric and obey the triangle inequality, as it declares"):
             _check_triangle(matrix, tolerance)
+
+    if fitted.is_bounded:
+        with _expecting(metric, "be at least its lower bound"):
+            bounds = _bounds(fitted, rows)
+            _refute(bounds > matrix + tolerance * abs(matrix), "the bound is greater")
 
     index = Index(table, metric, metric_params, "brute")
     with _expecting(metric, "give a pair the same distance in any block (BLAS products do not)"):
@@ -121,6 +131,14 @@ def _refute(faults: Any, problem: str) -> None:
     if faults.any():
         first, second = np.argwhere(faults)[0]
         raise AssertionError(f"between rows {first} and {second}, {problem}")
+
+
+def _bounds(fitted: FittedMetric, rows: Rows) -> Floats:
+    """Return the lower bound for each pair, or minus infinity where it says nothing."""
+    bounded = fitted.points(rows)
+    assert isinstance(bounded, BoundedPoints)
+    bounds: Floats = pairwise(fitted.indexed.routine, bounded.points, bounded.points, 1)
+    return np.where(bounded.unbounded | bounded.unbounded.T, -np.inf, bounds)
 
 
 def _check_triangle(matrix: Any, tolerance: float) -> None:

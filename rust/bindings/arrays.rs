@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use pyo3::{Borrowed, intern};
 
-use crate::storage::{self, Archive, Buffer, Columns, Layout, Rows, Values};
+use crate::storage::{self, Archive, Buffer, Columns, Layout, Originals, Rows, Values};
 
 /// The values of a C-ordered, aligned array, which it keeps alive.
 ///
@@ -131,7 +131,8 @@ pub fn dense_rows(array: &Bound<PyUntypedArray>) -> Option<Rows> {
     Rows::dense(values(array)?, *array.shape().last()?).ok()
 }
 
-/// From a 2-D array, `PackedBits`, or a CSR matrix in canonical form.
+/// From a 2-D array, `PackedBits`, `Sequences`, a CSR matrix in canonical form, or
+/// `BoundedPoints`.
 impl FromPyObject<'_, '_> for Rows {
     type Error = PyErr;
 
@@ -140,7 +141,20 @@ impl FromPyObject<'_, '_> for Rows {
         if let Ok(array) = object.cast::<PyUntypedArray>() {
             return dense_rows(&array).ok_or_else(unexpected);
         }
+        if let Some(rows) = object.getattr_opt(intern!(py, "originals"))? {
+            let (rows, unbounded) = (rows.extract()?, object.getattr("unbounded")?.extract()?);
+            let points: Rows = object.getattr("points")?.extract()?;
+            return Ok(points.bounding(Originals { rows, unbounded })?);
+        }
         let (_, dim): (usize, usize) = object.getattr(intern!(py, "shape"))?.extract()?;
+        if let Some(offsets) = object.getattr_opt(intern!(py, "offsets"))? {
+            let values = values(&object.getattr("data")?).ok_or_else(unexpected)?;
+            return Ok(Rows::sequences(
+                Buffer::new(offsets.extract::<Array<i64>>()?),
+                values,
+                dim,
+            )?);
+        }
         Ok(match object.getattr_opt(intern!(py, "codes"))? {
             Some(codes) => Rows::bits(Buffer::new(codes.extract::<Array<u8>>()?), dim),
             None => Rows::sparse(
@@ -153,8 +167,8 @@ impl FromPyObject<'_, '_> for Rows {
     }
 }
 
-/// As the name of their layout, their shape, and flat read-only arrays: the values, and for sparse
-/// rows their columns and starts.
+/// As the name of their layout, their shape, and flat read-only arrays: the values, for sparse
+/// rows their columns, and for those and sequences their starts.
 impl<'py> IntoPyObject<'py> for Rows {
     type Target = PyAny;
     type Output = Bound<'py, PyAny>;
@@ -174,6 +188,10 @@ impl<'py> IntoPyObject<'py> for Rows {
                 });
                 arrays.push(i64::wrap(starts));
                 "sparse"
+            }
+            Layout::Sequences { starts } => {
+                arrays.push(i64::wrap(starts));
+                "sequences"
             }
         };
         let arrays =

@@ -13,7 +13,8 @@ use crate::memory;
 use crate::metric::formula::{Formula, Node};
 use crate::metric::gower::{Column, Gower};
 use crate::metric::{
-    self, Block, BlockFunction, Compiled, Counts, Kind, Metric, Native, Picked, Scratch, Sphere,
+    self, Block, BlockFunction, Bounded, Compiled, Counts, Gathered, Kind, Levenshtein, Metric,
+    Native, Picked, Scratch, Sphere, TimeWarping,
 };
 use crate::simd::Level;
 use crate::storage::Rows;
@@ -109,6 +110,26 @@ impl Routine {
     }
 
     #[staticmethod]
+    #[pyo3(signature = (name, normalize = false))]
+    fn levenshtein(name: String, normalize: bool) -> PyResult<Self> {
+        Self::new(name, f64::EPSILON, Levenshtein { normalize })
+    }
+
+    #[staticmethod]
+    #[pyo3(signature = (name, window = None))]
+    fn dtw(name: String, window: Option<usize>) -> PyResult<Self> {
+        Self::new(name, 1e-9, TimeWarping { window: window.unwrap_or(usize::MAX) })
+    }
+
+    /// This metric, searched by way of a `bound` that never exceeds it by more than `tolerance`.
+    fn with_lower_bound(&self, bound: &Self, tolerance: f64) -> PyResult<Self> {
+        let routine =
+            Bounded { metric: self.metric.clone(), bound: bound.metric.clone(), tolerance };
+        let calls_python = self.calls_python || bound.calls_python;
+        Ok(Self { calls_python, ..Self::new(self.metric.name.clone(), tolerance, routine)? })
+    }
+
+    #[staticmethod]
     fn formula(name: String, tolerance: f64, steps: Steps, dim: usize) -> PyResult<Self> {
         Self::new(name, tolerance, Formula::new(nodes(steps)?, dim)?)
     }
@@ -123,6 +144,7 @@ impl Routine {
         name: String,
         tolerance: f64,
         address: usize,
+        abi: u8,
         owner: Py<PyAny>,
         params: Array<f64>,
         narrow: bool,
@@ -138,10 +160,10 @@ impl Routine {
                 Ok(())
             })
         };
-        // SAFETY: zero becomes `None`. That any other address is a block function, which `owner`
-        // keeps loaded, is the promise that a plugin's author makes by passing it.
+        // SAFETY: that the address is such a block function, which `owner` keeps loaded, is the
+        // promise that a plugin's author makes by passing it.
         let compiled = unsafe {
-            std::mem::transmute::<usize, Option<BlockFunction>>(address).map(|function| {
+            BlockFunction::at(address, abi).map(|function| {
                 Compiled::new(name.clone(), function, params.to_vec(), narrow, Box::new(explain))
             })
         };
@@ -158,9 +180,15 @@ impl Routine {
 /// A Python function from two blocks of rows to their distances.
 struct Callback(Py<PyAny>);
 
-/// A fresh `float64` array or, for sparse rows, the arguments of a CSR matrix.
+/// A fresh `float64` array, the arguments of a CSR matrix, or sequences' values and offsets.
 fn block_of<'py>(py: Python<'py>, Picked { rows, picks }: Picked) -> PyResult<Bound<'py, PyAny>> {
     let shape = (picks.len(), rows.dim());
+    if rows.is_sequences() {
+        let Gathered { values, offsets } = Gathered::new(Picked { rows, picks })?;
+        return Ok((values.into_pyarray(py), offsets.into_pyarray(py))
+            .into_pyobject(py)?
+            .into_any());
+    }
     if !rows.is_sparse() {
         let mut values = memory::zeroed(shape.0 * shape.1)?;
         rows.load(picks, shape.1, &mut values);

@@ -22,6 +22,8 @@ pub struct Store {
     pub order: Vec<u32>,
     /// Rows that have no point in the space, and so no slot.
     pub blanks: Vec<u32>,
+    /// Rows of which the metric's lower bound says nothing, and which have no slot either.
+    pub unbounded: Vec<u32>,
     pub duplicates: Option<Duplicates>,
     /// Where filters work, if the algorithm has any.
     pub space: Option<Space>,
@@ -34,7 +36,16 @@ impl Store {
             Some(subset) => memory::collect(subset.iter().copied())?,
             None => memory::collect(0..rows.len() as u32)?,
         };
-        Ok(Self { rows, metric, subset, order, blanks: Vec::new(), duplicates: None, space: None })
+        Ok(Self {
+            rows,
+            metric,
+            subset,
+            order,
+            blanks: Vec::new(),
+            unbounded: Vec::new(),
+            duplicates: None,
+            space: None,
+        })
     }
 
     /// Takes the slots from blank rows and, if `deduplicate`, from all but the first of identical
@@ -43,7 +54,10 @@ impl Store {
         if deduplicate.unwrap_or_else(|| Duplicates::abound(&self.rows, &self.order)) {
             self.duplicates = Some(Duplicates::extract(job, &self.rows, &mut self.order)?);
         }
-        if self.geometry().is_some_and(|geometry| geometry.shape == Shape::Direction) {
+        if self.is_bounded() {
+            self.unbounded =
+                self.order.extract_if(.., |&mut row| self.rows.is_unbounded(row)).collect();
+        } else if self.geometry().is_some_and(|geometry| geometry.shape == Shape::Direction) {
             self.blanks = self.order.extract_if(.., |&mut row| self.rows.is_blank(row)).collect();
         }
         Ok(())
@@ -57,6 +71,12 @@ impl Store {
 
     pub fn level(&self) -> Level {
         self.metric.level
+    }
+
+    /// Whether its rows are the points of a lower bound.
+    #[inline]
+    pub fn is_bounded(&self) -> bool {
+        self.rows.originals().is_some()
     }
 
     pub fn geometry(&self) -> Option<&Geometry> {

@@ -1,10 +1,12 @@
-//! Metrics written as native functions, called through version 1 of the block ABI.
+//! Metrics written as native functions, called through the block ABI.
 
 use std::ffi::c_void;
+use std::mem::transmute;
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::{Block, Picked, Routine, Scratch};
+use super::{Block, Gathered, Picked, Routine, Scratch};
 use crate::error::{Result, ensure};
 use crate::memory::Aligned;
 use crate::pool::blocks;
@@ -14,8 +16,9 @@ use crate::storage::Rows;
 /// Calls shrink until they take less than this, so that Ctrl-C is noticed.
 const LONGEST_CALL: Duration = Duration::from_millis(20);
 
-/// Fills `out[query * n_rows + row]`, and returns how many distances it wrote.
-pub type BlockFunction = unsafe extern "C" fn(
+/// Version 1, for rows of one length. Like version 2, it fills `out[query * n_rows + row]`, and
+/// returns how many distances it wrote.
+type OfRows = unsafe extern "C" fn(
     queries: *const c_void,
     n_queries: i64,
     rows: *const c_void,
@@ -27,6 +30,45 @@ pub type BlockFunction = unsafe extern "C" fn(
     cutoffs: *const f64,
     out: *mut f64,
 ) -> i64;
+
+/// Version 2, for sequences.
+type OfSequences = unsafe extern "C" fn(
+    queries: *const f64,
+    query_offsets: *const i64,
+    n_queries: i64,
+    rows: *const f64,
+    row_offsets: *const i64,
+    n_rows: i64,
+    channels: i64,
+    params: *const f64,
+    n_params: i64,
+    cutoffs: *const f64,
+    out: *mut f64,
+) -> i64;
+
+#[derive(Clone, Copy)]
+pub enum BlockFunction {
+    Rows(OfRows),
+    Sequences(OfSequences),
+}
+
+impl BlockFunction {
+    /// `None` for a null address, or an unknown version.
+    ///
+    /// # Safety
+    ///
+    /// Any other address must be that of a function which follows this version of the ABI.
+    pub unsafe fn at(address: usize, abi: u8) -> Option<Self> {
+        // SAFETY: zero becomes `None`, and the caller vouches for the rest.
+        unsafe {
+            match abi {
+                1 => transmute::<usize, Option<OfRows>>(address).map(Self::Rows),
+                2 => transmute::<usize, Option<OfSequences>>(address).map(Self::Sequences),
+                _ => None,
+            }
+        }
+    }
+}
 
 /// Called when the function fails on a block, with whether that was `f32`. It may know a better error.
 type Explain = Box<dyn Fn(&Block, bool) -> Result + Send + Sync>;
@@ -77,39 +119,87 @@ fn gather<'a>(side: Picked, narrow: bool, scratch: &'a mut Aligned<f64>) -> Resu
 
 impl Routine for Compiled {
     fn score(&self, _: Level, block: &Block, out: &mut [f64], scratch: &mut Scratch) -> Result {
+        let takes_sequences = matches!(self.function, BlockFunction::Sequences(_));
+        let suits = |side: Picked| side.rows.is_sequences() == takes_sequences;
+        ensure!(
+            suits(block.queries) && suits(block.rows),
+            "metric '{}' takes other rows",
+            self.name
+        );
         let narrow = self.narrow && block.queries.rows.is_narrow() && block.rows.rows.is_narrow();
-        let (dim, itemsize) = (block.rows.rows.dim(), if narrow { 4 } else { 8 });
-        let queries = gather(block.queries, narrow, &mut scratch.queries)?;
-        let rows = gather(block.rows, narrow, &mut scratch.rows)?;
-        let (n_queries, n_rows) = (block.queries.picks.len(), block.rows.picks.len());
-        let cutoffs = scratch.registers.scratch(n_queries)?;
-        cutoffs.fill(f64::INFINITY);
-        cutoffs[..block.cutoffs.len()].copy_from_slice(block.cutoffs);
-        // A function that fails inside numba or cffi returns 0 and leaves the output alone.
-        out.fill(f64::NAN);
-
-        let pairs = self.pairs_per_call.load(Relaxed);
-        for some_queries in blocks(0..n_queries, (pairs / n_rows).max(1)) {
-            for some_rows in blocks(0..n_rows, pairs) {
-                let expected = some_queries.len() * some_rows.len();
-                let out = &mut out[some_queries.start * n_rows + some_rows.start..][..expected];
-                let started = Instant::now();
-                // SAFETY: each pointer covers what the ABI says it does; `new`'s caller vouches
-                // for the function.
-                let written = unsafe {
-                    (self.function)(
+        let (dim, params) = (block.rows.rows.dim(), &self.params);
+        let cutoffs = scratch.registers.scratch(block.queries.picks.len())?;
+        cutoffs.iter_mut().enumerate().for_each(|(q, cutoff)| *cutoff = block.cutoff(q));
+        match self.function {
+            BlockFunction::Rows(function) => {
+                let itemsize = if narrow { 4 } else { 8 };
+                let queries = gather(block.queries, narrow, &mut scratch.queries)?;
+                let rows = gather(block.rows, narrow, &mut scratch.rows)?;
+                // SAFETY: each pointer covers what the ABI says it does; `new`'s caller vouches for
+                // the function.
+                self.in_parts(block, narrow, out, |some_queries, some_rows, out| unsafe {
+                    function(
                         queries[some_queries.start * dim * itemsize..].as_ptr().cast(),
                         some_queries.len() as i64,
                         rows[some_rows.start * dim * itemsize..].as_ptr().cast(),
                         some_rows.len() as i64,
                         dim as i64,
                         itemsize as i64,
-                        self.params.as_ptr(),
-                        self.params.len() as i64,
-                        cutoffs[some_queries.start..].as_ptr(),
+                        params.as_ptr(),
+                        params.len() as i64,
+                        cutoffs[some_queries].as_ptr(),
                         out.as_mut_ptr(),
                     )
-                };
+                })
+            }
+            BlockFunction::Sequences(function) => {
+                let (queries, rows) = (Gathered::new(block.queries)?, Gathered::new(block.rows)?);
+                // SAFETY: as above.
+                self.in_parts(block, false, out, |some_queries, some_rows, out| unsafe {
+                    function(
+                        queries.values.as_ptr(),
+                        queries.offsets[some_queries.start..].as_ptr(),
+                        some_queries.len() as i64,
+                        rows.values.as_ptr(),
+                        rows.offsets[some_rows.start..].as_ptr(),
+                        some_rows.len() as i64,
+                        dim as i64,
+                        params.as_ptr(),
+                        params.len() as i64,
+                        cutoffs[some_queries].as_ptr(),
+                        out.as_mut_ptr(),
+                    )
+                })
+            }
+        }
+    }
+
+    /// Few rows, so that cutoffs are fresh.
+    fn block_shape(&self, rows: &Rows) -> (usize, usize) {
+        let weight = rows.weight();
+        (((1 << 15) / weight).clamp(4, 64), 64)
+    }
+}
+
+impl Compiled {
+    /// Has `call` score the block in parts that take little time each, and checks what it reports.
+    fn in_parts(
+        &self,
+        block: &Block,
+        narrow: bool,
+        out: &mut [f64],
+        call: impl Fn(Range<usize>, Range<usize>, &mut [f64]) -> i64,
+    ) -> Result {
+        let (n_queries, n_rows) = (block.queries.picks.len(), block.rows.picks.len());
+        // A function that fails inside numba or cffi returns 0 and leaves the output alone.
+        out.fill(f64::NAN);
+        let pairs = self.pairs_per_call.load(Relaxed);
+        for some_queries in blocks(0..n_queries, (pairs / n_rows).max(1)) {
+            for some_rows in blocks(0..n_rows, pairs) {
+                let expected = some_queries.len() * some_rows.len();
+                let out = &mut out[some_queries.start * n_rows + some_rows.start..][..expected];
+                let started = Instant::now();
+                let written = call(some_queries.clone(), some_rows, out);
                 if written != expected as i64 {
                     (self.explain)(block, narrow)?;
                 }
@@ -128,11 +218,5 @@ impl Routine for Compiled {
             }
         }
         Ok(())
-    }
-
-    /// Few rows, so that cutoffs are fresh.
-    fn block_shape(&self, rows: &Rows) -> (usize, usize) {
-        let weight = rows.weight();
-        (((1 << 15) / weight).clamp(4, 64), 64)
     }
 }

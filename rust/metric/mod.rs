@@ -1,5 +1,6 @@
 //! Metrics. Each has one reference routine, which gives every distance that a user sees.
 
+mod bounded;
 mod by_column;
 mod compiled;
 mod counts;
@@ -7,18 +8,25 @@ mod fold;
 pub mod formula;
 mod geometry;
 pub mod gower;
+mod levenshtein;
 mod native;
 mod space;
+mod warping;
 
+pub use bounded::Bounded;
 pub use compiled::{BlockFunction, Compiled};
 pub use counts::Counts;
 pub use fold::squared_length;
 pub use geometry::{Geometry, Norm, Shape, Sphere};
+pub use levenshtein::Levenshtein;
 pub use native::{Kind, Native};
 pub use space::{BoundMap, Space, largest, magnitude, total};
+pub use warping::TimeWarping;
+
+use std::ops::Range;
 
 use crate::error::{Result, ensure};
-use crate::memory::Aligned;
+use crate::memory::{self, Aligned};
 use crate::pool::Job;
 use crate::simd::*;
 use crate::storage::Rows;
@@ -33,7 +41,38 @@ pub struct Picked<'a> {
     pub picks: &'a [u32],
 }
 
+/// A copy of some sequences, end to end.
+pub struct Gathered {
+    pub values: Vec<f64>,
+    /// Where each starts in `values`, and where the last ends.
+    pub offsets: Vec<i64>,
+}
+
+impl Gathered {
+    #[inline(always)]
+    pub fn new(Picked { rows, picks }: Picked) -> Result<Self> {
+        let (mut values, mut offsets) = (Vec::new(), Vec::with_capacity(picks.len() + 1));
+        memory::reserve(&mut values, picks.iter().map(|&row| rows.entries(row)).sum())?;
+        offsets.push(0);
+        for &row in picks {
+            rows.append_to(row, &mut values);
+            offsets.push(values.len() as i64);
+        }
+        Ok(Self { values, offsets })
+    }
+
+    #[inline(always)]
+    fn get(&self, place: usize) -> &[f64] {
+        &self.values[self.offsets[place] as usize..self.offsets[place + 1] as usize]
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &[f64]> {
+        (0..self.offsets.len() - 1).map(|place| self.get(place))
+    }
+}
+
 /// Every pair of some queries and some rows.
+#[derive(Clone, Copy)]
 pub struct Block<'a> {
     pub queries: Picked<'a>,
     pub rows: Picked<'a>,
@@ -50,6 +89,18 @@ impl<'a> Block<'a> {
     ) -> Self {
         let picked = |(rows, picks)| Picked { rows, picks };
         Self { queries: picked(queries), rows: picked(rows), cutoffs: &[], job }
+    }
+
+    /// The cutoff of the query at this place.
+    #[inline(always)]
+    fn cutoff(&self, q: usize) -> f64 {
+        self.cutoffs.get(q).copied().unwrap_or(f64::INFINITY)
+    }
+
+    /// The pairs of the queries at these places.
+    fn of_queries(&self, places: Range<usize>) -> Self {
+        let queries = Picked { picks: &self.queries.picks[places.clone()], ..self.queries };
+        Self { queries, cutoffs: self.cutoffs.get(places).unwrap_or(&[]), ..*self }
     }
 }
 
@@ -79,6 +130,11 @@ pub trait Routine: Send + Sync {
         None
     }
 
+    /// The metric that never exceeds this one, if searches run on that one's points.
+    fn lower_bound(&self) -> Option<&Metric> {
+        None
+    }
+
     /// The distance as a formula over bit counts, if it is one.
     fn counts(&self) -> Option<&Counts> {
         None
@@ -94,6 +150,11 @@ pub struct Metric {
 }
 
 impl Metric {
+    /// The metric between the points that algorithms index.
+    pub fn indexed(&self) -> &Self {
+        self.routine.lower_bound().unwrap_or(self)
+    }
+
     /// Scores a block, and refuses NaN.
     pub fn score(&self, block: &Block, out: &mut [f64], scratch: &mut Scratch) -> Result {
         if out.is_empty() {

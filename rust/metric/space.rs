@@ -62,6 +62,12 @@ impl BoundMap {
         ceiling: f64::INFINITY,
     };
 
+    /// The map for a metric that this one only bounds from below, or not at all.
+    pub fn of_lower_bound(self, is_unbounded: bool) -> Self {
+        let slack = if is_unbounded { f64::INFINITY } else { self.slack };
+        Self { slack, ceiling: f64::NEG_INFINITY, ..self }
+    }
+
     /// A span in the units of bounds.
     #[inline(always)]
     pub fn convert(&self, span: f64) -> f64 {

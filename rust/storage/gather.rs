@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::rows::{Layout, Value, to_f64, with_columns, with_values};
-use super::{Columns, Rows, Values};
+use super::{Columns, Originals, Rows, Values};
 use crate::error::Result;
 use crate::memory;
 use crate::pool::Job;
@@ -33,9 +33,20 @@ impl Rows {
         let len = runs.iter().map(|(_, run)| run.len()).sum();
         let layout = match &self.layout {
             Layout::Sparse { .. } => sparse_layout(job, self.dim(), runs, &spans)?,
+            Layout::Sequences { .. } => Layout::Sequences { starts: starts(runs)?.into() },
             fixed => fixed.clone(),
         };
-        Self::new(len, self.dim(), values, layout)
+        let gathered = Self::new(len, self.dim(), values, layout)?;
+        let Some(own) = self.originals() else { return Ok(gathered) };
+        let part = |of: fn(&Originals) -> &Rows| {
+            let runs =
+                runs.iter().filter_map(|(rows, run)| Some((of(rows.originals()?), run.clone())));
+            of(own).gather(job, &runs.collect::<Vec<_>>())
+        };
+        gathered.bounding(Originals {
+            rows: part(|all| &all.rows)?,
+            unbounded: part(|all| &all.unbounded)?,
+        })
     }
 }
 
@@ -51,7 +62,8 @@ fn values_like<T: Value>(_: &[T], job: &Job, spans: &[Run<Rows>]) -> Result<Valu
     Ok(T::values(values.into()))
 }
 
-fn sparse_layout(job: &Job, dim: usize, runs: &[Run<Rows>], spans: &[Run<Rows>]) -> Result<Layout> {
+/// Where each row will start, and where the last will end.
+fn starts(runs: &[Run<Rows>]) -> Result<Vec<i64>> {
     let mut starts = vec![0];
     for (rows, run) in runs {
         memory::reserve(&mut starts, run.len())?;
@@ -59,6 +71,10 @@ fn sparse_layout(job: &Job, dim: usize, runs: &[Run<Rows>], spans: &[Run<Rows>])
             starts.push(starts[starts.len() - 1] + rows.entries(row as u32) as i64);
         }
     }
+    Ok(starts)
+}
+
+fn sparse_layout(job: &Job, dim: usize, runs: &[Run<Rows>], spans: &[Run<Rows>]) -> Result<Layout> {
     macro_rules! columns {
         ($type:ty) => {
             concatenate(job, spans, |rows, span, out: &mut [$type]| {
@@ -73,7 +89,7 @@ fn sparse_layout(job: &Job, dim: usize, runs: &[Run<Rows>], spans: &[Run<Rows>])
     }
     let narrow = dim <= i32::MAX as usize;
     let columns = if narrow { Columns::I32(columns!(i32)) } else { Columns::I64(columns!(i64)) };
-    Ok(Layout::Sparse { starts: starts.into(), columns })
+    Ok(Layout::Sparse { starts: starts(runs)?.into(), columns })
 }
 
 /// Joins spans of values, of which `copy` writes any part.

@@ -13,5 +13,5 @@ pub use buffer::{Array, Buffer, Element};
 pub use gather::Run;
 pub use ids::Ids;
 pub use labels::{Label, Labels, LabelsBuilder, Lookup};
-pub use rows::{Columns, Layout, Rows, Stored, Values, sample};
+pub use rows::{Columns, Layout, Originals, Rows, Stored, Values, sample};
 pub use tombstones::Tombstones;

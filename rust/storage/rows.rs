@@ -1,6 +1,7 @@
-//! Rows of data as the caller holds them: dense, packed bits or sparse.
+//! Rows of data as the caller holds them: dense, packed bits, sparse or sequences.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
@@ -94,6 +95,18 @@ pub enum Layout {
         starts: Buffer<i64>,
         columns: Columns,
     },
+    /// Rows of any length: steps one after another, each with a value for each of `dim` channels.
+    Sequences {
+        starts: Buffer<i64>,
+    },
+}
+
+/// What goes with the points of a lower bound.
+pub struct Originals {
+    /// What the metric itself compares.
+    pub rows: Rows,
+    /// One byte for each row, which is not zero if its point bounds nothing.
+    pub unbounded: Rows,
 }
 
 /// A matrix, one row per point.
@@ -103,12 +116,13 @@ pub struct Rows {
     dim: usize,
     pub(super) values: Values,
     pub(super) layout: Layout,
+    pub(super) originals: Option<Arc<Originals>>,
 }
 
 impl Rows {
     pub(super) fn new(len: usize, dim: usize, values: Values, layout: Layout) -> Result<Self> {
         ensure!(len < u32::MAX as usize, "{len} rows are more than the limit of 2^32 - 2");
-        Ok(Self { len, dim, values, layout })
+        Ok(Self { len, dim, values, layout, originals: None })
     }
 
     pub fn dense(values: Values, dim: usize) -> Result<Self> {
@@ -145,6 +159,33 @@ impl Rows {
         Self::new(starts.len() - 1, dim, values, Layout::Sparse { starts, columns })
     }
 
+    /// Row `i` is `values[starts[i]..starts[i + 1]]`.
+    pub fn sequences(starts: Buffer<i64>, values: Values, dim: usize) -> Result<Self> {
+        let total = with_values!(&values, values => values.len());
+        let in_place = |&at: &i64| at as usize <= total && (at as usize).is_multiple_of(dim);
+        let fits =
+            dim > 0 && !starts.is_empty() && starts.is_sorted() && starts.iter().all(in_place);
+        ensure!(fits, "the sequences have offsets out of place");
+        Self::new(starts.len() - 1, dim, values, Layout::Sequences { starts })
+    }
+
+    /// These rows as the points of a lower bound.
+    pub fn bounding(self, originals: Originals) -> Result<Self> {
+        let Originals { rows, unbounded } = &originals;
+        ensure!(rows.len == self.len && unbounded.len == self.len, "expected a point for each row");
+        Ok(Self { originals: Some(originals.into()), ..self })
+    }
+
+    pub fn originals(&self) -> Option<&Originals> {
+        self.originals.as_deref()
+    }
+
+    /// Whether this is a lower bound's point that bounds nothing.
+    #[inline]
+    pub fn is_unbounded(&self, row: u32) -> bool {
+        self.originals().is_some_and(|originals| originals.unbounded.bytes(row) != [0])
+    }
+
     /// Some consecutive rows, without a copy.
     pub fn slice(&self, rows: Range<usize>) -> Self {
         let (values, layout) = match &self.layout {
@@ -152,12 +193,21 @@ impl Rows {
                 let starts = starts.slice(rows.start..rows.end + 1);
                 (self.values.clone(), Layout::Sparse { starts, columns: columns.clone() })
             }
+            Layout::Sequences { starts } => {
+                let starts = starts.slice(rows.start..rows.end + 1);
+                (self.values.clone(), Layout::Sequences { starts })
+            }
             fixed => {
                 let span = self.spans(rows.clone());
                 (with_values!(&self.values, all => Value::values(all.slice(span))), fixed.clone())
             }
         };
-        Self { len: rows.len(), dim: self.dim, values, layout }
+        let originals = self.originals().map(|all| {
+            let (rows, unbounded) =
+                (all.rows.slice(rows.clone()), all.unbounded.slice(rows.clone()));
+            Arc::new(Originals { rows, unbounded })
+        });
+        Self { len: rows.len(), dim: self.dim, values, layout, originals }
     }
 
     pub fn parts(&self) -> (&Values, &Layout) {
@@ -167,7 +217,11 @@ impl Rows {
     /// Whether the other rows have the width and layout of these.
     pub fn is_like(&self, other: &Self) -> bool {
         let layout = |rows: &Self| std::mem::discriminant(&rows.layout);
-        self.dim == other.dim && layout(self) == layout(other)
+        let originals_are_alike = match (self.originals(), other.originals()) {
+            (Some(own), Some(other)) => own.rows.is_like(&other.rows),
+            (own, other) => own.is_none() && other.is_none(),
+        };
+        self.dim == other.dim && layout(self) == layout(other) && originals_are_alike
     }
 
     pub fn len(&self) -> usize {
@@ -188,6 +242,10 @@ impl Rows {
 
     pub fn is_sparse(&self) -> bool {
         matches!(self.layout, Layout::Sparse { .. })
+    }
+
+    pub fn is_sequences(&self) -> bool {
+        matches!(self.layout, Layout::Sequences { .. })
     }
 
     /// Whether every value is exact in `f32`.
@@ -213,7 +271,9 @@ impl Rows {
         match &self.layout {
             Layout::Dense => start * self.dim..end * self.dim,
             Layout::Bits => start * self.dim.div_ceil(8)..end * self.dim.div_ceil(8),
-            Layout::Sparse { starts, .. } => starts[start] as usize..starts[end] as usize,
+            Layout::Sparse { starts, .. } | Layout::Sequences { starts } => {
+                starts[start] as usize..starts[end] as usize
+            }
         }
     }
 
@@ -242,6 +302,28 @@ impl Rows {
         with_values!(&self.values, values => bytemuck::cast_slice(&values[self.span(row as usize)]))
     }
 
+    /// A row's values, if they are bytes.
+    #[inline(always)]
+    pub fn byte_values(&self, row: u32) -> Option<&[u8]> {
+        u8::slice(&self.values).map(|values| &values[self.span(row as usize)])
+    }
+
+    /// Calls `visit` with some of the values that a row stores.
+    #[inline(always)]
+    pub fn for_values(&self, row: u32, some: Range<usize>, mut visit: impl FnMut(f64)) {
+        with_values!(&self.values, values => {
+            values[self.span(row as usize)][some].iter().for_each(|&value| visit(to_f64(value)));
+        });
+    }
+
+    /// Appends the values that a row stores.
+    #[inline(always)]
+    pub fn append_to(&self, row: u32, out: &mut Vec<f64>) {
+        with_values!(&self.values, values => {
+            out.extend(values[self.span(row as usize)].iter().map(|&value| to_f64(value)));
+        });
+    }
+
     /// Asks for rows to be brought into the cache.
     #[inline(always)]
     pub fn prefetch(&self, picks: impl Iterator<Item = u32>) {
@@ -259,6 +341,9 @@ impl Rows {
 
     /// Everything stored for a row. Rows with equal contents are equal.
     pub fn contents(&self, row: u32) -> (&[u8], &[u8]) {
+        if let Some(originals) = self.originals() {
+            return originals.rows.contents(row);
+        }
         let columns = match &self.layout {
             Layout::Sparse { columns, .. } => {
                 with_columns!(columns, columns => bytemuck::cast_slice(&columns[self.span(row as usize)]))
@@ -339,6 +424,9 @@ impl Rows {
         let mut items = Vec::new();
         if self.is_sparse() {
             self.for_entries(row, |column, value| items.push(format!("{column}: {value}")));
+        } else if self.is_sequences() {
+            let shown = 0..self.entries(row).min(SHOWN + 1);
+            self.for_values(row, shown, |value| items.push(format!("{value:?}")));
         } else {
             let mut values = vec![0.0; self.dim];
             self.load(&[row], self.dim, &mut values);

@@ -294,7 +294,10 @@ def test_a_fault_reaches_the_caller_with_the_metrics_name(metric, error, problem
 @pytest.mark.parametrize(
     ("function", "options", "problem"),
     [
-        (block, {"abi": 2}, "ABI 2; this knnkit has ABI 1"),
+        (block, {"abi": 3}, "ABI 3; this knnkit has 1 and 2"),
+        (block, {"abi": 2}, "takes 10 arguments, and one of block ABI 2 takes 11"),
+        (block, {"sequences": True}, "cannot take sequences"),
+        (block, {"lower_bound": abs}, "use a name or a Metric"),
         (capsule(b"knnkit.block.v7"), {}, "ABI 7"),
         (ctypes.CFUNCTYPE(COUNT, POINTER, POINTER)(ADDRESS), {}, "takes 2 arguments"),
         (cffi.FFI().cast("float(*)(float*, float*)", ADDRESS), {}, "takes 2 arguments"),

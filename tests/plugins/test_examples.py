@@ -50,8 +50,8 @@ knnkit.show_config()
 assert not {"numba", "scipy", "sklearn"} & set(sys.modules)
 """
     report = python("-c", script, folder=root, site=root / "site")
-    assert "plugin 'edit' of knnkit-edit 1.0.0:\n  metric: edit\n" in report
-    assert "plugin 'series' of knnkit-series 1.0.0:\n  metric: lorentzian, dtw\n" in report
+    assert "plugin 'edit' of knnkit-edit 1.0.0:\n  metric: typos\n" in report
+    assert "plugin 'series' of knnkit-series 1.0.0:\n  metric: lorentzian, frechet\n" in report
 
 
 def test_a_native_metric_travels_by_its_package_and_name(root):
@@ -60,7 +60,7 @@ import pickle, knnkit, numpy as np
 from sklearn.model_selection import cross_val_score
 X = np.random.default_rng(0).integers(0, 3, (60, 6))
 model = knnkit.KNeighborsClassifier(
-    4, metric=knnkit.plugins.metrics()["edit"], weights="recency",
+    4, metric=knnkit.plugins.metrics()["typos"], weights="recency",
     distance_ties="newest", vote_ties="closest_on_average",
 )
 scores = [cross_val_score(model, X, X[:, 0], cv=2, n_jobs=n, error_score="raise") for n in (1, 2)]
@@ -77,4 +77,4 @@ except ValueError as error:
     print(error)
 """
     assert python("-c", load, folder=root, site=root / "site") == "(1,)\n"
-    assert "metric 'edit' comes from knnkit-edit 1.0.0" in python("-c", load, folder=root)
+    assert "metric 'typos' comes from knnkit-edit 1.0.0" in python("-c", load, folder=root)

@@ -177,6 +177,17 @@ def test_a_built_in_name_stands_and_the_rival_still_pickles_as_itself(install):
     assert pickle.loads(pickle.dumps(rival)) is rival
 
 
+def test_a_name_that_knnkit_added_later_yields_to_a_plugin(install, tmp_path):
+    knnkit.Index([[0]], "dtw").save(tmp_path / "built-in")
+    plugins._searched = False
+    install("earlier", source_of("dtw"))
+    with warnings.catch_warnings(action="error"):
+        assert distance("dtw") == distance(plugins.metrics()["dtw"]) == 7
+    knnkit.Index([[0]], "dtw").save(tmp_path / "plugin")
+    for name, expected in (("built-in", 1), ("plugin", 7)):
+        assert knnkit.Index.load(tmp_path / name).search([1], 1).distances == expected
+
+
 def test_a_package_installed_later_is_found(install):
     assert "mine" not in plugins.metrics()
     install("late", source_of("mine"))

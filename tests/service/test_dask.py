@@ -53,6 +53,28 @@ def test_every_shard_has_what_one_index_would_learn(client, rng, metric):
     assert_as_one_index(X, X[::20] + 1, (80, 3), metric)
 
 
+@pytest.mark.parametrize("kind", ["strings", "series", "table", "channels"])
+def test_sequences(client, rng, kind):
+    series = [rng.integers(97, 100, length) for length in rng.integers(1, 7, 90)]
+    X = {
+        "strings": np.array(["".join(map(chr, row)) for row in series]),
+        "series": np.fromiter(series, object),
+        "table": rng.random((90, 5)),
+        "channels": rng.random((90, 5, 2)),
+    }[kind]
+    metric = "levenshtein" if kind == "strings" else "dtw"
+    rows, matrix = da.from_array(X, 40), knnkit.pairwise_distances(X[:9], X, metric)
+    sharded = ShardedIndex(rows, metric)
+    assert_every_search(sharded, X[:9], matrix, 7)
+    assert_table(sharded.search(rows[:9], 3), knnkit.Index(X, metric).search(X[:9], 3))
+    assert_table(sharded.search(None, 3), knnkit.Index(X, metric).search(None, 3))
+
+
+def test_a_lower_bound(client, grid):
+    metric = knnkit.Metric.from_formula("mine", lambda a, b: abs(a - b).sum(), lower_bound="l2")
+    assert_as_one_index(grid[0], grid[1][:20], (120, 4), metric, algorithm="kd_tree")
+
+
 def test_learning_from_a_sample(client, rng):
     X = rng.normal(size=(240, 3)) * np.arange(1, 241)[:, None]
     sharded = ShardedIndex(da.from_array(X, (80, 3)), "seuclidean", sample=24)

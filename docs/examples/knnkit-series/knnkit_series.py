@@ -9,22 +9,24 @@ def lorentzian(a, b):
     return np.sum(np.log1p(abs(a - b)))
 
 
-def dtw(a, b, window=10, cutoff=np.inf):
-    """Match the steps in order, at most `window` apart, so that the squared gaps sum to least."""
-    steps = len(a)
-    # costs[j + 1] is the cheapest path that ends by matching the current step of a with b[j].
-    costs = np.full(steps + 1, np.inf)
-    costs[0] = cheapest = 0.0
-    for i in range(steps):
-        # Every path only gets dearer, and has still to match the last steps.
-        if np.sqrt(cheapest + (a[-1] - b[-1]) ** 2) > cutoff:
+def frechet(a, b, cutoff=np.inf):
+    """Match the steps of two series in order, so that the largest gap is least."""
+    # gaps[j + 1] is that of the best path that ends by matching the current step of a with b[j].
+    gaps = np.full(len(b) + 1, np.inf)
+    gaps[0] = 0.0
+    for value in a:
+        diagonal, gaps[0] = gaps[0], np.inf
+        for j in range(len(b)):
+            gap = max(abs(value - b[j]), min(diagonal, gaps[j], gaps[j + 1]))
+            diagonal, gaps[j + 1] = gaps[j + 1], gap
+        if gaps.min() > cutoff:  # a path's largest gap only grows
             return np.inf
-        first, stop = max(i - window, 0), min(i + window + 1, steps)
-        diagonal, costs[first], cheapest = costs[first], np.inf, np.inf
-        for j in range(first, stop):
-            cost = (a[i] - b[j]) ** 2 + min(diagonal, costs[j], costs[j + 1])
-            diagonal, costs[j + 1], cheapest = costs[j + 1], cost, min(cheapest, cost)
-    return np.sqrt(costs[steps])
+    return gaps[-1]
+
+
+def landmarks(series):
+    """Return four values of each series. None can differ by more than the Fréchet distance."""
+    return [(x[0], x[-1], x.min(), x.max()) if len(x) else (0, 0, 0, 0) for x in series]
 
 
 def recency(distances, indices, half_life=100):
@@ -41,7 +43,14 @@ def knnkit_metrics():
     return [
         knnkit.Metric.from_formula("lorentzian", lorentzian, triangle=True),
         # knnkit compiles a plain function on first use, so loading this plugin imports no numba.
-        knnkit.Metric.from_compiled("dtw", dtw),
+        knnkit.Metric.from_compiled(
+            "frechet",
+            frechet,
+            sequences=True,
+            lower_bound=knnkit.Metric.from_transform(
+                "landmarks", landmarks, "chebyshev", sequences=True
+            ),
+        ),
     ]
 
 

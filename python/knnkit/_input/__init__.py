@@ -17,6 +17,7 @@ from .rows import (
     to_floats,
 )
 from .schema import Schema
+from .sequences import Sequences
 from .table import Table
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "PackedBits",
     "Rows",
     "Schema",
+    "Sequences",
     "Table",
     "concatenate",
     "dense",

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from . import labels, text
+from . import labels, ragged, text
 from .categories import Vocabulary
 from .columns import Declared, HugeIntegers, has_huge_integers
 from .labels import Names
@@ -29,6 +29,27 @@ class Accepts(NamedTuple):
     categorical: object = None  # for such a metric, the columns that the user calls categories
     binary: bool = False  # whether it takes only 0 and 1
     column_order: Callable[[Names], Sequence[int] | None] | None = None
+    sequences: Literal["never", "if needed", "always"] = "never"
+
+    def table(self, data: object, what: str) -> Table:
+        """Read rows, before there is a schema."""
+        if self._reads_sequences(data, what):
+            return ragged.read(data, what)
+        return Table.of(data, what, text=self.text)
+
+    def first_rows(self, data: object, what: str, dim: int) -> Table:
+        """Read rows, or one row, of which only the number of columns or channels is known."""
+        if not self._reads_sequences([data] if isinstance(data, str | bytes) else data, what):
+            return Table.first_rows(data, what, dim, text=self.text)
+        table = ragged.read(data, what, row_axes=1 if dim == 1 else 2)
+        if table.shape[1] != dim:
+            raise ValueError(f"{what} has {table.shape[1]} channels, but the index has dim={dim}")
+        return table
+
+    def _reads_sequences(self, data: object, what: str) -> bool:
+        if self.sequences == "if needed":
+            return ragged.needs_sequences(data, what)
+        return self.sequences == "always"
 
     def order(self, names: Names | None) -> Order | None:
         """Return the order in which it wants these columns, if their names tell it."""

@@ -53,6 +53,10 @@ class Frame(abc.ABC):
     def vectors(self) -> Array | None:
         """Return the cells of its only column, if they are vectors."""
 
+    @abc.abstractmethod
+    def cells(self, number: int) -> Array:
+        """Return a column as NumPy would hold it."""
+
     def sparse(self) -> "csc_array | None":
         """Return it as a sparse matrix, if it holds numbers, mostly in sparse columns."""
         return None
@@ -126,8 +130,11 @@ class _Pandas(Frame):
     def vectors(self) -> Array | None:
         if len(self.types) != 1 or self.types[0].type not in (np.object_, list):
             return None
-        cells = np.asarray(self.frame.iloc[:, 0])
+        cells = self.cells(0)
         return cells if columns.holds_vectors(cells) else None
+
+    def cells(self, number: int) -> Array:
+        return np.asarray(self.frame.iloc[:, number])
 
     def sparse(self) -> "csc_array | None":
         if 2 * self.kinds.count("O") <= len(self.kinds):
@@ -227,7 +234,10 @@ class _Columnar(Frame):
     def vectors(self) -> Array | None:
         if self.types not in (["List"], ["Array"]):
             return None
-        return np.asarray(self.frame.get_column(self.names[0]).to_numpy())
+        return self.cells(0)
+
+    def cells(self, number: int) -> Array:
+        return np.asarray(self.frame.get_column(self.names[number]).to_numpy())
 
     def column(self, number: int) -> Column | Times:
         return self._from_narwhals(self.frame.get_column(self.names[number]), number)

@@ -1,4 +1,4 @@
-"""Rows in the three forms that the core reads. All have `shape`, `copy()` and row indexing."""
+"""Rows in the four forms that the core reads. All have `shape`, `copy()` and row indexing."""
 
 import math
 import sys
@@ -10,13 +10,14 @@ import numpy as np
 from .. import _knnkit
 from .._arrays import Array
 from .bits import PackedBits
+from .sequences import Sequences
 from .sparse import Sparse, canonical
 
 Matrix: TypeAlias = Array | Sparse
-# A C-ordered array of uint8, float32 or float64; a canonical CSR array; or bits.
-Rows: TypeAlias = Matrix | PackedBits
+# A C-ordered array of uint8, float32 or float64; a canonical CSR array; bits; or sequences.
+Rows: TypeAlias = Matrix | PackedBits | Sequences
 
-# How the core returns those: "dense", "bits" or "sparse", the shape, and flat read-only arrays.
+# How the core returns those: the name of the layout, the shape, and flat read-only arrays.
 CoreRows: TypeAlias = tuple[str, tuple[int, int], Sequence[Array]]
 
 # Values that are copied at once: bounds the temporaries, and the wait for Ctrl-C.
@@ -36,6 +37,8 @@ def from_core(matrix: CoreRows) -> Rows:
         import scipy.sparse
 
         return scipy.sparse.csr_array(tuple(arrays), shape)
+    if layout == "sequences":
+        return Sequences(arrays[0], arrays[1], shape[1])
     if layout == "bits":
         return PackedBits(arrays[0].reshape(shape[0], (shape[1] + 7) // 8), shape[1])
     return arrays[0].reshape(shape)
@@ -77,6 +80,8 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
     if bits := [part for part in parts if isinstance(part, PackedBits)]:
         codes = _stacked([part.codes for part in bits], np.dtype(np.uint8))
         return PackedBits(codes, bits[0].n_bits)
+    if sequences := [part for part in parts if isinstance(part, Sequences)]:
+        return Sequences.joined(sequences)
     if is_sparse(parts[0]):
         import scipy.sparse
 
@@ -97,14 +102,14 @@ def reordered(rows: Rows, order: tuple[int, ...] | None) -> Rows:
         return rows
     if isinstance(rows, PackedBits):
         return PackedBits(np.packbits(rows.unpack()[:, order], axis=1), rows.n_bits)
-    return canonical(rows[:, order]) if is_sparse(rows) else rows.take(order, axis=1)
+    return canonical(rows[:, order]) if is_sparse(rows) else dense(rows).take(order, axis=1)
 
 
 def promoted(rows: Rows, dtype: np.dtype[Any]) -> Rows:
     """Return rows in the type `dtype` or, only if their values need it, in a wider one."""
     if isinstance(rows, PackedBits) or rows.dtype == dtype:
         return rows
-    values = rows.data if is_sparse(rows) else rows
+    values = rows if isinstance(rows, np.ndarray) else rows.data
     with np.errstate(over="ignore", invalid="ignore"):
         fits = np.can_cast(rows.dtype, dtype) or np.array_equal(values.astype(dtype), values, True)
     return rows.astype(dtype) if fits else rows

@@ -18,6 +18,7 @@ def describe(schema: Schema) -> Header:
     return {
         **{name: getattr(schema, name) for name in ("dim", "layout", "dtype", "names")},
         "from_strings": schema.from_strings,
+        "channel_axis": schema.channel_axis,
         "categories": [
             {
                 "column": column,
@@ -46,7 +47,7 @@ def restore(header: Header, accepts: Accepts) -> Schema:
         for saved in header["categories"]
     }
     times = {column: Time(kind) for column, kind in header["times"]}
-    _require(layout in ("dense", "bits", "sparse"), "its layout is unknown")
+    _require(layout in ("dense", "bits", "sparse", "sequences"), "its layout is unknown")
     _require(names is None or len(names) == dim, "its names do not match its columns")
     _require(order is None or sorted(order) == list(range(dim)), "its columns are misplaced")
     _require(
@@ -56,7 +57,8 @@ def restore(header: Header, accepts: Accepts) -> Schema:
         ends = [-1, *vocabulary.codes, vocabulary.issued]
         _require(all(map(operator.lt, ends, ends[1:])), "its categories' codes are out of order")
     dtype, from_strings = np.dtype(header["dtype"]).name, header["from_strings"]
-    return Schema(accepts, dim, layout, dtype, names, from_strings, vocabularies, times, order)
+    form = dim, layout, dtype, names, from_strings, vocabularies, times, order
+    return Schema(accepts, *form, channel_axis=bool(header.get("channel_axis")))
 
 
 def _migrated(header: Header) -> Header:

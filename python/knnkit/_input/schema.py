@@ -10,13 +10,14 @@ import numpy as np
 from .. import _knnkit
 from .._arrays import Array, Flags
 from .._cached import cached_property
-from . import categories, labels, text, times
+from . import categories, labels, ragged, text, times
 from .accepts import Accepts, Order
 from .bits import PackedBits
 from .categories import Vocabulary
 from .columns import Declared
 from .labels import Names
-from .rows import Matrix, Rows, dense, is_sparse, reordered
+from .rows import Matrix, Rows, dense, is_sparse, reordered, to_floats
+from .sequences import Sequences
 from .sparse import Sparse, canonical, has_repeats
 from .table import Table
 from .times import Time
@@ -24,7 +25,7 @@ from .values import Place, check_binary, check_finite, stored
 
 # Values of queries that are converted at once: bounds the memory that a search adds.
 _QUERY_VALUES = 1 << 23
-# Assumed for a sparse row that is not at hand.
+# Assumed for a sparse row or a sequence that is not at hand.
 _USUAL_ENTRIES = 128
 # Unused categories are looked for each time that this share of the rows has been removed.
 _REMOVED_SHARE = 0.25
@@ -38,7 +39,7 @@ class Schema:
 
     accepts: Accepts
     dim: int
-    layout: str  # "dense", "bits" or "sparse"
+    layout: str  # "dense", "bits", "sparse" or "sequences", whose channels `dim` counts
     dtype: str  # of the rows as they were given
     names: Names | None = None
     from_strings: bool = False
@@ -46,6 +47,7 @@ class Schema:
     times: dict[int, Time] = dataclasses.field(default_factory=dict)
     order: Order | None = None  # which given column each stored one is, if they were reordered
     removed: int = 0  # rows removed since unused categories were last forgotten
+    channel_axis: bool = False  # whether a series is (steps, channels), rather than (steps,)
 
     @classmethod
     def of(cls, table: Table, accepts: Accepts) -> "Schema":
@@ -53,6 +55,9 @@ class Schema:
         values, names, dim = table.values, table.names, table.shape[1]
         if dim == 0:
             raise ValueError(f"{table.what} has no columns (shape {table.shape}); it needs one")
+        if isinstance(values, Sequences):
+            form = "sequences", values.dtype.name, None, table.from_strings
+            return cls(accepts, dim, *form, channel_axis=table.channel_axis)
         if table.labels:
             labels.check_order(table.labels, labels.numbered(dim), table.what)
         text.check_split(table)
@@ -90,6 +95,9 @@ class Schema:
 
     def table(self, data: object, what: str, *, single: bool = True) -> Table:
         """Read more rows or queries. With `single`, 1-D input is one row."""
+        if self.layout == "sequences":
+            row_axes = 1 + self.channel_axis if single else None
+            return self.conforming(ragged.read(data, what, row_axes=row_axes))
         single &= self.dim > 1 or not self.from_strings  # else characters are whole strings
         strings = self.from_strings or not (self.vocabularies or self.times)
         table = Table.of(data, what, text=self.accepts.text, strings=strings, single=single)
@@ -97,6 +105,8 @@ class Schema:
 
     def conforming(self, table: Table) -> Table:
         """Return the table, if its columns are the rows'."""
+        if self.layout == "sequences" or isinstance(table.values, Sequences):
+            return self._conforming_sequences(ragged.read(table, table.what))
         if table.names != self.names and table.names and not self.accepts.order(table.names):
             labels.check_names(table.names, self.names or labels.numbered(self.dim), table.what)
         elif table.labels and table.labels != self.names:
@@ -108,6 +118,24 @@ class Schema:
             raise TypeError(
                 f"{table.what} holds strings, but the stored rows are numbers or categories"
             )
+        return table
+
+    def _conforming_sequences(self, table: Table) -> Table:
+        def kind(of: Table | Schema, channels: int) -> str:
+            return "strings" if of.from_strings else f"series of {channels} channel(s)"
+
+        if self.layout != "sequences":
+            raise ValueError(
+                f"{table.what} holds sequences, but the stored rows are a table of {self.dim} "
+                f"columns; describe {self.accepts.label} with sequences=True"
+            )
+        assert isinstance(table.values, Sequences)
+        if not table.values.data.size:  # such rows show neither their kind nor their channels
+            values = dataclasses.replace(table.values, channels=self.dim)
+            return dataclasses.replace(table, values=values, shape=values.shape)
+        given, stored = kind(table, table.shape[1]), kind(self, self.dim)
+        if given != stored:
+            raise ValueError(f"{table.what} holds {given}, but the stored rows are {stored}")
         return table
 
     def _wrong_width(self, table: Table) -> str:
@@ -174,7 +202,9 @@ class Schema:
     def step(self, queries: Table | None) -> int:
         """Return how many queries, or stored rows, to convert at once."""
         width = self.dim
-        if self.layout == "sparse" and queries is None:
+        if queries and isinstance(queries.values, Sequences):
+            width = queries.values.data.size // (queries.shape[0] + 1)
+        elif self.layout in ("sparse", "sequences") and queries is None:
             width = _USUAL_ENTRIES
         elif self.layout == "sparse" and queries and is_sparse(queries.values):
             width = queries.values.nnz // (queries.shape[0] + 1)
@@ -182,6 +212,8 @@ class Schema:
 
     def rows(self, table: Table, *, own: bool = False) -> Rows:
         """Convert and check a table. With `own`, copy the rows and learn their categories."""
+        if isinstance(table.values, Sequences):
+            return self._sequences(table.values, table, own)
         if self.is_plain and table.is_plain:
             return self._checked(np.asarray(table.values), table.place, copy=own)
         if table.times != self.times:
@@ -200,6 +232,7 @@ class Schema:
                 return values.copy() if own else values
             values = values.unpack()
         elif not isinstance(values, np.ndarray):
+            assert not isinstance(values, Sequences)
             if self.layout == "sparse":
                 return self._sparse(values, table, own)
             _knnkit.ensure_room(math.prod(table.shape) * values.dtype.itemsize)
@@ -266,6 +299,15 @@ class Schema:
         )
         return categories.as_numbers(table, column, f"{self.accepts.label} needs numbers", remedy)
 
+    def _sequences(self, given: Sequences, table: Table, own: bool) -> Sequences:
+        def place(entry: int) -> str:
+            row = given.offsets.searchsorted(entry, "right") - 1
+            step = (entry - given.offsets[row]) // self.dim
+            return f"row {table.first + row}, step {step} of {table.what}"
+
+        data = self._checked(given.data, place, copy=own)
+        return Sequences(data, np.array(given.offsets), self.dim)
+
     def _sparse(self, matrix: Sparse, table: Table, own: bool) -> Sparse:
         if self.accepts.ordered or has_repeats(matrix):
             matrix = canonical(matrix)
@@ -308,8 +350,20 @@ class Schema:
         names = self.names if self.order else None
         return dataclasses.replace(table, values=values, names=names, categories=listed)
 
+    def for_plugin(self, rows: Rows) -> Matrix | list[str] | list[Array]:
+        """Return a float64 copy that a plugin may change. Sequences are a list of their rows."""
+        if not isinstance(rows, Sequences):
+            return to_floats(rows)
+        if self.from_strings:
+            return rows.strings()
+        return rows.astype(np.float64).arrays(self.channel_axis)
+
     def original(self, rows: Rows) -> Matrix:
         """Return stored rows as the user would know them."""
+        if isinstance(rows, Sequences):
+            as_given = dataclasses.replace(rows, data=self._as_given(rows.data))
+            listed = rows.strings() if self.from_strings else as_given.arrays(self.channel_axis)
+            return np.fromiter(listed, object, len(rows))
         if self.order:
             rows = reordered(rows, tuple(np.argsort(self.order)))
         if isinstance(rows, PackedBits):
@@ -317,14 +371,19 @@ class Schema:
         if self.from_strings:
             return np.ascontiguousarray(rows, np.uint32).view(f"U{self.dim}")[:, 0]
         if self.vocabularies or self.times:
+            rows = dense(rows)
             table = rows.astype(object)
             for column, vocabulary in self.vocabularies.items():
                 table[:, column] = vocabulary.decode(rows[:, column])
             for column, kind in self.times.items():
                 table[:, column] = [times.to_object(float(x), kind) for x in rows[:, column]]
             return table
-        if np.dtype(self.dtype).kind in "biu" and self.layout == "dense":
-            with np.errstate(invalid="ignore"):
-                whole = rows.astype(self.dtype)
-            return whole if np.array_equal(whole, rows) else rows
-        return rows
+        return self._as_given(rows) if isinstance(rows, np.ndarray) else rows
+
+    def _as_given(self, values: Array) -> Array:
+        """Return values as the integers or booleans that they were given as, if they all fit."""
+        if np.dtype(self.dtype).kind not in "biu":
+            return values
+        with np.errstate(invalid="ignore"):
+            whole = values.astype(self.dtype)
+        return whole if np.array_equal(whole, values) else values

@@ -15,6 +15,7 @@ from .columns import BOOLEANS, Categories
 from .frames import Frame, is_frame
 from .labels import Names
 from .rows import Rows, dense, is_sparse
+from .sequences import code_points
 from .sparse import Sparse, as_csr
 from .times import Time
 
@@ -33,6 +34,7 @@ class Table:
     times: dict[int, Time] = dataclasses.field(default_factory=dict)  # held as microseconds
     # A Series' labels that are not text. They may be column names, or only a run of row numbers.
     labels: Names | None = None
+    channel_axis: bool = False  # each row was a series of shape (steps, channels)
 
     @classmethod
     def of(
@@ -167,7 +169,8 @@ def _check_lengths(rows: Iterable[Any], what: str) -> None:
         if length != lengths[0]:
             raise ValueError(
                 f"{what} is ragged: row {row} has length {length}, and row 0 has length "
-                f"{lengths[0]}; pad or trim the rows to one length"
+                f"{lengths[0]}; pad or trim the rows to one length, or use a metric for sequences, "
+                "such as 'levenshtein', 'dtw' or your own with sequences=True"
             ) from None
 
 
@@ -195,8 +198,8 @@ def _from_array(array: Array, what: str, text: bool, single: bool) -> Table:
         raise TypeError(f"{what} must be an array of rows, not {type(array.item()).__name__}")
     if array.ndim == 1 and array.size and not single and isinstance(array[0], str | bytes):
         raise TypeError(
-            f"{what} holds text (row 0 is {array.item(0)!r}); compare equal-length strings with "
-            "metric='hamming', or turn the text into vectors first"
+            f"{what} holds text (row 0 is {array.item(0)!r}); compare strings with "
+            "metric='levenshtein' or 'hamming', or turn the text into vectors first"
         )
     shape = _check_axes(array.shape, what, single)
     table = Table(what, array.reshape(shape), shape)
@@ -222,20 +225,22 @@ def _is_one_row(items: list[Any]) -> bool:
     return len(items) > 1 and all(isinstance(item, str) and len(item) == 1 for item in items)
 
 
-def _from_strings(items: list[Any], what: str) -> Table:
+def as_strings(items: list[Any], what: str) -> list[str]:
+    """Return rows that must all be text. A byte stands for the code point of its number."""
     if not all(issubclass(kind, str) for kind in set(map(type, items))):
         items = [item.decode("latin-1") if isinstance(item, bytes) else item for item in items]
         for row, item in enumerate(items):
             if not isinstance(item, str):
                 raise ValueError(f"row {row} of {what} is {item!r}, not a string; drop that row")
+    return items
+
+
+def _from_strings(items: list[Any], what: str) -> Table:
+    items = as_strings(items, what)
     if len(set(map(len, items))) > 1:
         _check_lengths(items, what)
-    shape, joined = (len(items), len(items[0])), "".join(items)
-    if joined.isascii():
-        codes: Array = np.frombuffer(joined.encode(), np.uint8)
-    else:  # every code point is exact in float32
-        codes = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), "<u4").astype(np.float32)
-    return Table(what, codes.reshape(shape), shape, from_strings=True)
+    shape = len(items), len(items[0])
+    return Table(what, code_points("".join(items)).reshape(shape), shape, from_strings=True)
 
 
 def _from_sparse(matrix: Sparse, what: str, single: bool) -> Table:

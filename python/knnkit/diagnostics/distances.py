@@ -28,6 +28,8 @@ def scale(study: Study) -> Finding | None:
     # Categories and bits have no units, and a metric with a domain cannot take scaled rows.
     if study.scale or metric.categorical or metric.check or study.schema.accepts.bits != "never":
         return None
+    if study.schema.layout == "sequences":
+        raise CannotCheck("sequences have no columns")
     size = _MEASURED_ROWS if is_sparse(study.rows) else _MEASURED_VALUES // study.dim + 20
     rows = to_floats(study.rows[sample(study.count, min(size, _MEASURED_ROWS))])
     steps, squares = _steps(rows)
@@ -95,6 +97,8 @@ def concentration(study: Study) -> Finding | None:
     if study.count < _FEWEST_ROWS:
         raise CannotCheck(f"it needs at least {_FEWEST_ROWS} rows")
     nearest, others = study.nearest.distances, np.zeros(len(study.index), np.bool_)
+    if study.schema.layout == "sequences":
+        raise CannotCheck("sequences have no dimensions to reduce")
     if study.choice.declares("allow_negative", study.choice.params) or nearest.min() < 0:
         raise CannotCheck("this metric's distances can be negative")
     others[sample(len(others), _COMPARED_ROWS, seed=1)] = True

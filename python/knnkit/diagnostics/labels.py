@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._arrays import Ints
-from .._input import Matrix, PackedBits, Rows, Table, is_sparse
+from .._input import Matrix, PackedBits, Rows, Table
 from ..estimators.seeds import seeds_of
 from ..estimators.targets import objects
 from .report import Finding, listed
@@ -46,7 +46,7 @@ def conflicts(study: Study) -> Finding | None:
 def _duplicates(values: Rows) -> tuple[Ints, Ints]:
     """Return the rows that equal another, by a 64-bit hash, and a number for each one's group."""
     values = values.codes if isinstance(values, PackedBits) else values
-    if is_sparse(values) or values.shape[1] <= _SCREENED_COLUMNS:
+    if not isinstance(values, np.ndarray) or values.shape[1] <= _SCREENED_COLUMNS:
         return _repeated(values)
     suspects = _repeated(values[:, :: -(-values.shape[1] // _SCREENED_COLUMNS)])[0]
     rows, groups = _repeated(values[suspects]) if len(suspects) else (suspects, suspects)

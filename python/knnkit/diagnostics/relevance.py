@@ -33,6 +33,8 @@ def irrelevant(study: Study) -> Finding | None:
     """Find columns that go neither with the target nor with a column that does."""
     if study.target is None:
         return None
+    if study.schema.layout == "sequences":
+        raise CannotCheck("sequences have no columns")
     if study.count < _FEWEST_ROWS:
         raise CannotCheck(f"it needs at least {_FEWEST_ROWS} rows")
     if (size := min(_ROWS, _VALUES // study.dim)) < min(study.count, 2 * _FEWEST_ROWS):

@@ -38,7 +38,7 @@ class Survey:
     def _read(self, X: object) -> Table:
         """Read X, with zeros in place of a frame's unreadable columns."""
         try:
-            return Table.of(X, "X", text=self.accepts.text)
+            return self.accepts.table(X, "X")
         except TypeError:
             if not is_frame(X):
                 raise

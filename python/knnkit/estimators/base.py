@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._arrays import Array, Ints
 from .._description import Description
-from .._input import PackedBits, Schema, Table
+from .._input import PackedBits, Schema, Sequences, Table
 from .._messages import whole_number
 from ..index import Index, Precomputed, fitted
 from .metric import chosen, effective, is_precomputed
@@ -85,7 +85,8 @@ class Estimator(Versioned):
 
     def _check_columns(self, X: Any, table: Table) -> None:
         neighborhood = self._neighborhood
-        if neighborhood.center is None and (table.from_strings or isinstance(X, PackedBits)):
+        is_special = table.from_strings or isinstance(table.values, PackedBits | Sequences)
+        if neighborhood.center is None and is_special:
             return  # the index has better words for these
         if isinstance(neighborhood.index, Precomputed):  # bad values come first, as in scikit-learn
             Schema.of(table, neighborhood.accepts).rows(table)

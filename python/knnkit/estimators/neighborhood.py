@@ -12,7 +12,7 @@ from .. import plugins, voting
 from .._arrays import Array, Flags, Floats, Ints
 from .._cached import cached_property
 from .._description import Description
-from .._input import Accepts, Table, is_sparse
+from .._input import Accepts, Sequences, Table, is_sparse
 from .._messages import seed_of, unknown
 from ..index import APPROXIMATE, EXACT, Index, Precomputed, UnsuitableAlgorithm
 from ..metrics import Choice
@@ -118,14 +118,16 @@ class Neighborhood:
                 raise
             warnings.warn(f"{error}; using brute force", UserWarning, stacklevel=4)
             index = build(algorithm="brute")
-        form = (table.shape[1], table.names, choice.accepts)
+        is_sequences = isinstance(table.values, Sequences)
+        accepts = choice.accepts._replace(sequences="always" if is_sequences else "never")
+        form = (table.shape[1], table.names, accepts)
         return cls(index, *form, seed, _can_be_negative(choice), scale, center, spread)
 
     def read(self, X: Any) -> Table:
         """Read queries as they are given."""
         if isinstance(self.index, Precomputed) and _may_lose_zeros(X):
             self.index.read(X)
-        return Table.of(X, "X", text=self.accepts.text).filled()
+        return self.accepts.table(X, "X").filled()
 
     def queries(self, table: Table | None) -> Queries:
         """Scale rows to search for. None stands for the training rows, each without itself."""
@@ -200,7 +202,9 @@ class Neighborhood:
         state = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         state["index"] = self.index.matrix if isinstance(self.index, Precomputed) else self.index
         state["keys"] = None if self.keys is None else np.asarray(self.keys)
-        state["accepts"] = {name: getattr(self.accepts, name) for name in ("label", "nan", "text")}
+        state["accepts"] = {
+            name: getattr(self.accepts, name) for name in ("label", "nan", "text", "sequences")
+        }
         return state
 
     @classmethod
@@ -212,7 +216,7 @@ class Neighborhood:
 
 
 def _training_table(X: Any, accepts: Accepts) -> Table:
-    table = Table.of(X, "X", text=accepts.text).filled()
+    table = accepts.table(X, "X").filled()
     if not table.shape[1]:
         raise ValueError(
             f"X has no columns: 0 feature(s) (shape={table.shape}) while a minimum of 1 is "

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import voting
 from .._arrays import Array, Flags, Floats, Ints, Seeds
-from .._input import Table, is_sparse
+from .._input import Accepts, Table, is_sparse
 from ..index import Index, Neighbors, Precomputed, RaggedNeighbors
 from ..ties import DistanceTies
 from ..voting import Ballots
@@ -70,7 +70,10 @@ class Queries:
         """Return stored rows as queries."""
         index = self.index
         values = index.matrix[rows] if isinstance(index, Precomputed) else index.rows(rows)
-        return Table.of(values, "X", text=True)
+        is_sequences = values.ndim == 1 and values.dtype == object
+        return Accepts("", text=True, sequences="always" if is_sequences else "never").table(
+            values, "X"
+        )
 
     def with_themselves(self) -> "Queries":
         """Return the stored rows as queries that do not leave themselves out."""

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 
 from .._arrays import Floats
-from .._input import Accepts, Schema, Table, dense, is_sparse, to_floats
+from .._input import Accepts, Schema, Sequences, Table, dense, is_sparse, to_floats
 from .._messages import unknown
 from ..metrics import Choice, routes
 
@@ -51,6 +51,8 @@ def _learn(scale: Any, table: Table, choice: Choice) -> tuple[Any, Floats]:
     if not isinstance(scale, str) or scale not in _SCALERS:
         raise ValueError(unknown("scale", scale, _SCALERS))
     metric, accepts = choice.metric, choice.accepts
+    if isinstance(table.values, Sequences):
+        raise ValueError(f"scale={scale!r} needs columns, and X holds sequences; scale them first")
     if reason := _fixed_meaning(choice):
         raise ValueError(
             f"{metric.label} {reason}, which scale={scale!r} would spoil; use scale=None"

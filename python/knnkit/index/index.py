@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays import Ints
-from .._input import Schema, Table
+from .._input import Schema
 from .._messages import whole_number
 from .._threads import threads
 from ..metrics import FittedMetric, Metric
@@ -32,7 +32,7 @@ class Index(Readable):
     Parameters
     ----------
     X : array_like
-        Rows: an array, a data frame, a sparse matrix, `PackedBits`, or equal-length strings.
+        Rows: an array, a data frame, a sparse matrix, `PackedBits`, strings, or series.
         Row i gets the id i.
     metric : str, Metric or callable
         A name from `knnkit.plugins.metrics`, a description, or a function of two rows.
@@ -77,7 +77,7 @@ class Index(Readable):
         progress: bool = False,
     ) -> None:
         settings = Settings.of(metric, metric_params, algorithm, n_jobs, recall, random_state)
-        table = Table.of(X, "X", text=settings.choice.accepts.text).filled()
+        table = settings.choice.accepts.table(X, "X").filled()
         with bar(progress, "build", table.shape[0], "row") as report:
             self._begin(State.first(settings, table, keys, groups, report))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import _knnkit, plugins
 from .._arrays import Floats
-from .._input import Rows, Table
+from .._input import Rows
 from .._threads import threads
 from ..metrics import Choice, learn
 
@@ -41,8 +41,7 @@ def pairwise_distances(
     [[5.0, 1.0]]
     """
     choice = Choice.of(metric, metric_params, plugins.find_metric)
-    what, text = "A" if B is None else "B", choice.accepts.text
-    table = Table.of(A if B is None else B, what, text=text).filled()
+    table = (choice.accepts.table(A, "A") if B is None else choice.accepts.table(B, "B")).filled()
     schema, rows, fitted = learn(choice, table, own=False)
     points, cores = fitted.points(rows), threads(n_jobs)
     queries = table if B is None else schema.table(A, "A")

@@ -28,8 +28,8 @@ FORMAT_VERSION = 2
 Header = dict[str, Any]
 Arrays = dict[str, Array]
 
-# The arrays of a sparse matrix.
-_SPARSE = ("data", "indices", "indptr")
+# The arrays of the layouts that have several.
+_PARTS = {"sparse": ("data", "indices", "indptr"), "sequences": ("data", "offsets")}
 
 
 def describe(state: State | Blank) -> tuple[Header, Arrays]:
@@ -45,10 +45,10 @@ def describe(state: State | Blank) -> tuple[Header, Arrays]:
     }
     if isinstance(state, Blank):
         return header, arrays
-    segments, stored = [], []
+    segments, stored, saves_points = [], [], not state.metric.is_bounded
     for number, (rows, points, others) in enumerate(state.snapshot.save(state.threads)):
         prefix = f"segment.{number}."
-        matrices = {"rows": rows} | ({"points": points} if points else {})
+        matrices = {"rows": rows} | ({"points": points} if points and saves_points else {})
         segments.append({name: _put(m, prefix + name, arrays) for name, m in matrices.items()})
         arrays |= {prefix + name: array for name, array in others.items()}
         stored.append(rows)
@@ -75,8 +75,8 @@ def _identity(metric: Metric) -> Header:
 def _put(matrix: CoreRows, name: str, arrays: Arrays) -> Header:
     """Move a matrix to `arrays`, and return what else there is to know about it."""
     layout, shape, parts = matrix
-    if layout == "sparse":
-        arrays |= {f"{name}.{part}": array for part, array in zip(_SPARSE, parts, strict=True)}
+    if layout in _PARTS:
+        arrays |= {f"{name}.{part}": a for part, a in zip(_PARTS[layout], parts, strict=True)}
     else:
         arrays[name] = parts[0].reshape(shape[0], -1)
     return {"layout": layout, "shape": list(shape)}
@@ -85,10 +85,11 @@ def _put(matrix: CoreRows, name: str, arrays: Arrays) -> Header:
 def _get(described: Header, name: str, arrays: Arrays, may_be_nan: bool, cores: int) -> Rows:
     """Undo `_put`."""
     layout, (count, dim) = described["layout"], described["shape"]
-    names = [f"{name}.{part}" for part in _SPARSE] if layout == "sparse" else [name]
+    names = [f"{name}.{part}" for part in _PARTS[layout]] if layout in _PARTS else [name]
     parts = [arrays[name] for name in names]
     width = (dim + 7) // 8 if layout == "bits" else dim
-    _require(layout == "sparse" or parts[0].shape == (count, width), "its rows are misshapen")
+    _require(layout in _PARTS or parts[0].shape == (count, width), "its rows are misshapen")
+    _require(layout != "sequences" or len(parts[1]) == count + 1, "its rows are misshapen")
     is_finite = not parts[0].size or math.isfinite(_knnkit.magnitude(parts[0], cores))
     _require(is_finite or may_be_nan, "its rows are not finite")
     return from_core((layout, (count, dim), parts))
@@ -105,10 +106,14 @@ def restore(
         if header["version"] == 1:
             header, arrays = migration.from_version_1(header, arrays)
         pairs = zip(header["metrics"], itertools.chain(given, itertools.repeat(None)), strict=False)
+        _require(bool(header["metrics"]), "it names no metric")
         found = iter([_metric(*pair) for pair in pairs])
         params = unpack(header["params"], arrays)
         options = header["algorithm"], n_jobs, header["recall"], header["seed"]
-        settings = Settings.of(None, params, *options, find=lambda _: next(found))
+        # A lower bound is not among the saved metrics, and is asked for after them.
+        settings = Settings.of(
+            None, params, *options, find=lambda name: next(found, None) or plugins.find_metric(name)
+        )
         dim = whole_number(header["dim"], "dim")
         if "segments" not in header:
             return Blank(settings, dim)
@@ -166,7 +171,7 @@ def _restore_rows(settings: Settings, header: Header, arrays: Arrays, mapped: bo
         rows = matrix(described["rows"], prefix + "rows", schema)
         if state.metric.base and "points" in described:
             points = matrix(described["points"], prefix + "points", of_points)
-        elif state.metric.base:
+        elif state.metric.transforms:
             points = state.metric.points(rows)
         own = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
         for name, expected in ("keys.", state.has_keys), ("groups.", state.has_groups):

@@ -59,9 +59,10 @@ class State:
         self.allow_negative, self.has_keys, self.has_groups = metric.allow_negative, False, False
         self.dtype: np.dtype[Any] | None = None  # the widest of the stored rows
         # The width of arrays that are points as they stand, or 0 if none are.
-        is_plain = schema.is_plain and not (metric.base or metric.metric.check)
+        is_plain = schema.is_plain and not (metric.transforms or metric.metric.check)
         self._plain_dim = schema.dim if is_plain else 0
-        asked = metric.metric.label, metric.triangle, settings.algorithm, settings.seed
+        label = ("the lower bound of " if metric.is_bounded else "") + metric.metric.label
+        asked = label, metric.indexed.triangle, settings.algorithm, settings.seed
         self.hold(_knnkit.Snapshot(metric.routine, *asked))
 
     @classmethod
@@ -75,7 +76,7 @@ class State:
         cls, settings: Settings, table: Table, keys: object, groups: object, progress: Progress
     ) -> Self:
         """Make the state of an index's first rows, which its metric learns from."""
-        schema, rows, metric = learn(settings.choice, table, own=True)
+        schema, rows, metric = learn(settings.choice, table, own=True, bounded=True)
         state = cls(settings, schema, metric)
         # An algorithm that is asked for by name is built at once, so that its errors come now.
         state._add(rows, keys, groups, False, settings.algorithm != "auto", progress)
@@ -176,7 +177,7 @@ class State:
             groups = [groups] * count
         added = Added(
             rows,
-            self.metric.points(rows) if self.metric.base else None,
+            self.metric.points(rows) if self.metric.transforms else None,
             None if keys is None else labels.one_for_each(keys, count, "key"),
             None if groups is None else labels.one_for_each(groups, count, "group"),
         )
@@ -245,7 +246,7 @@ class Blank:
 
     def table(self, X: object, what: str = "X") -> Table:
         """Read rows of the right width."""
-        return Table.first_rows(X, what, self.dim, text=self.settings.choice.accepts.text)
+        return self.settings.choice.accepts.first_rows(X, what, self.dim)
 
     def read(self, Q: object) -> tuple[int, int]:
         """Return the number of queries, which is all that it needs of them."""

@@ -67,6 +67,8 @@ class Readable(Searchable):
     def __repr__(self) -> str:
         algorithm, reason = self._decision()
         rows = f"{len(self):,} rows of {self.dim:,} columns"
+        if isinstance(self._backend, State) and self._backend.schema.layout == "sequences":
+            rows = f"{len(self):,} sequences"
         metric = self._backend.settings.choice.metric.label
         return f"<{type(self).__name__}: {rows}, {metric}, algorithm {algorithm!r} ({reason})>"
 
@@ -109,6 +111,7 @@ class Readable(Searchable):
         -------
         ndarray or sparse array
             A row for each id. Bits come back as booleans, and strings and categories as given.
+            Sequences come in an array of objects.
 
         Examples
         --------

@@ -17,6 +17,7 @@ from .gower import GOWER
 from .places import GREAT_CIRCLE, HAVERSINE
 from .product import matmul
 from .routes import per_column
+from .sequences import DTW, LEVENSHTEIN
 from .whitening import check_flat, fit_mahalanobis, fit_seuclidean, whiten
 
 # One number for each column, or None for ones.
@@ -221,6 +222,8 @@ METRICS = [
     Metric.from_formula("jensenshannon", _jensen_shannon, aliases=("js",)),
     Metric.from_formula("nan_euclidean", _nan_euclidean, allow_nan=True),
     GOWER,
+    LEVENSHTEIN,
+    DTW,
     _boolean("jaccard", _jaccard, "jacc", "ja", "j", triangle=True),
     # On counts, the name has two definitions, and Jaccard's is neither.
     _boolean("tanimoto", _jaccard, triangle=True, binary=True),

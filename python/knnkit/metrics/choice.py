@@ -28,6 +28,7 @@ class Choice:
     params: Mapping[str, Any]
     base: "Choice | None"
     labels: Any = None  # the parameter ``y``, which only `fit` sees, and which is not saved
+    bound: "Choice | None" = None  # its lower bound, with the user's parameters that this names
 
     @classmethod
     def of(cls, metric: Any, params: Any, find: Callable[[Any], Metric]) -> "Choice":
@@ -35,7 +36,8 @@ class Choice:
         metric = find(metric)
         if params is not None and not isinstance(params, Mapping):
             raise TypeError(f"metric_params must be a dict, not {type(params).__name__}")
-        if not params and metric in ORIGINS and not isinstance(metric.route, routes.Transform):
+        builds_on_others = isinstance(metric.route, routes.Transform) or metric.lower_bound
+        if not params and metric in ORIGINS and not builds_on_others:
             return _plain(metric)
         params = {
             k: v for k, v in (params or {}).items() if v is not None or k not in metric.variants
@@ -54,13 +56,29 @@ class Choice:
             known = {*metric.variants, *(name for taker in takers for name in taker.defaults)}
             raise ValueError(f"{metric.label}: {unknown('parameter', name, known)}")
         kept = {name: _kept(value) for name, value in params.items()}
-        return cls(metric, variant, kept, base, own_copy(labels))
+        bound = None
+        if variant.lower_bound is not None:
+            with blame(metric.label):
+                lower = find(variant.lower_bound)
+                named = _named_by(lower, {**kept, "y": labels} if labels is not None else kept)
+                bound = dataclasses.replace(cls.of(lower, named, find), bound=None)
+        return cls(metric, variant, kept, base, own_copy(labels), bound)
+
+    def given(self, params: Mapping[str, Any]) -> "Choice":
+        """Return the choice with those of these parameters that it names, in place of its own."""
+        return dataclasses.replace(self, params={**self.params, **_named_by(self.variant, params)})
 
     @property
     def takes_labels(self) -> bool:
         """Whether its `fit`, or that of a metric which it builds on, has a parameter ``y``."""
         is_own = "y" in fit_keywords(self.variant).defaults
         return is_own or (self.base is not None and self.base.takes_labels)
+
+    @property
+    def learns(self) -> bool:
+        """Whether it, or a metric that it builds on, has a `fit`."""
+        parts = (self.base, self.bound)
+        return self.variant.fit is not None or any(part and part.learns for part in parts)
 
     def aligned(self, names: tuple[str, ...] | None, dim: int) -> dict[str, Any]:
         """Return the parameters, with each Series or frame as an array in the columns' order."""
@@ -90,7 +108,7 @@ class Choice:
 
         That is not assumed of a script's function, which may read variables that have changed.
         """
-        learns = self.variant.fit or self.base or self.variant.categorical
+        learns = self.variant.fit or self.base or self.bound or self.variant.categorical
         return self.metric in ORIGINS and not (learns or self.params)
 
     @cached_property
@@ -103,7 +121,12 @@ class Choice:
             metric.categorical,
             binary=metric.binary,
             column_order=metric.column_order,
+            sequences="always" if metric.sequences else metric.route.takes_sequences,
         )
+        if metric.categorical and accepts.sequences == "if needed":
+            accepts = accepts._replace(sequences="never")  # its strings are rows of one length
+        if accepts.sequences == "always":
+            accepts = accepts._replace(nan_remedy="drop that step, or fill it in")
         if "categorical" in fit_keywords(metric).defaults:
             declared = self.params.get("categorical")
             accepts = accepts._replace(mixed=metric.categorical, categorical=declared)
@@ -124,6 +147,11 @@ def _plain(metric: Metric) -> Choice:
 def fit_keywords(metric: Metric) -> Keywords:
     """Return the parameters of a metric's `fit`."""
     return Keywords.of(metric.fit, 1) if metric.fit else Keywords({}, False)
+
+
+def _named_by(metric: Metric, params: Mapping[str, Any]) -> dict[str, Any]:
+    names = {*metric.variants, *metric.route.keywords.defaults, *fit_keywords(metric).defaults}
+    return {name: value for name, value in params.items() if name in names}
 
 
 def _kept(value: object) -> object:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._arrays import Floats
-from .._input import Rows, row_blocks
+from .._input import Rows, Sequences, row_blocks
 from .description import Refusal
 
 REBUILD = "build the index from more rows at once"
@@ -18,6 +18,7 @@ def check_constants(rows: Rows, constants: Floats | None = None) -> Refusal:
     """
     if constants is None or not (columns := np.flatnonzero(constants == constants)).size:
         return None
+    assert not isinstance(rows, Sequences)
     for start, block in row_blocks(rows[:, columns], _BLOCK_VALUES):
         differs = (block != constants[columns]) & (block == block)
         if differs.any():

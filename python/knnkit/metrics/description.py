@@ -40,8 +40,15 @@ class Metric(Description):
         Whether distances can be negative. These three may be functions of the parameters.
     categorical : bool
         Whether columns may hold text. Each category then reaches the metric as a number.
+    sequences : bool
+        Whether rows are always sequences, even where they have one length. Without it, a Python or
+        numba function gets sequences if the first rows are strings, ragged, or have channels.
+    lower_bound : str or Metric, optional
+        A cheaper metric that never exceeds this one. Searches run on it, with its filters and
+        trees, and score only the rows that it cannot rule out. It gets those of this metric's
+        parameters that it names, learned ones included.
     tolerance : float
-        The relative error in its distances that the ball tree allows for.
+        The relative error in its distances that the ball tree and a lower bound allow for.
     check : callable, optional
         ``check(rows)`` returns None, or the number of a row that the metric cannot take and why.
     check_added : callable, optional
@@ -77,6 +84,8 @@ class Metric(Description):
     allow_nan: Property = False
     allow_negative: Property = False
     categorical: bool = False
+    sequences: bool = False
+    lower_bound: "str | Metric | None" = None
     tolerance: float = 2e-6
     check: Callable[[Any], Refusal] | None = None
     check_added: Callable[..., Refusal] | None = None
@@ -95,6 +104,15 @@ class Metric(Description):
         object.__setattr__(self, "variants", dict(self.variants))
         if not isinstance(self.version, str | int):
             raise TypeError(f"{self.label} has version {self.version!r}; use a string or integer")
+        if not isinstance(self.lower_bound, str | Metric | None):
+            raise TypeError(
+                f"{self.label} has lower_bound {self.lower_bound!r}; use a name or a Metric"
+            )
+        if self.sequences and self.route.takes_sequences == "never":
+            raise TypeError(
+                f"{self.label} cannot take sequences; write it with Metric.from_compiled, "
+                "from_batch, from_callable or from_transform"
+            )
         if not 0 <= self.tolerance < 1:
             raise ValueError(f"{self.label} has tolerance {self.tolerance}; it must be in [0, 1)")
 
@@ -107,7 +125,7 @@ class Metric(Description):
     def parts(self) -> tuple[object, ...]:
         """The metrics that it builds on, or their names."""
         base = self.route.base if isinstance(self.route, routes.Transform) else None
-        return (base, *self.variants.values())
+        return (base, self.lower_bound, *self.variants.values())
 
     @property
     def takes_scale(self) -> bool:
@@ -192,16 +210,17 @@ class Metric(Description):
         params : dict, optional
             A block function's parameters in order, with their defaults; None makes one required.
         abi : int
-            The version of the block ABI that the function follows.
+            The version of the block ABI that the function follows: 1 for rows of one length, and 2
+            for sequences.
         **options
             See `Metric`.
         """
         if not pointers.is_pointer(fn):
             return cls(name, routes.Numba(fn), **options)
         with blame(f"{cls.kind} {name!r}"):
-            pointers.check_abi(abi)
-            pointers.address_of(fn)
-        return cls(name, routes.Block(fn, own_copy(dict(params or {}))), **options)
+            abi = pointers.abi_of(fn, abi)
+            pointers.address_of(fn, abi)
+        return cls(name, routes.Block(fn, own_copy(dict(params or {})), abi), **options)
 
     @classmethod
     def from_batch(cls, name: str, fn: Callable[..., Any], **options: Any) -> Self:
@@ -249,7 +268,7 @@ class Metric(Description):
         name : str
         kernel : str
             ``"minkowski"``, ``"sqeuclidean"``, ``"cosine"``, ``"inner_product"``, ``"hamming"``,
-            ``"hamming_count"``, ``"haversine"`` or ``"gower"``.
+            ``"hamming_count"``, ``"haversine"``, ``"gower"``, ``"levenshtein"`` or ``"dtw"``.
         fn : callable, optional
             ``fn(**params)`` returns the options of the first two kernels, which sum
             ``weights * abs(scale * (a - b)) ** p``: a dict with any of those three names.

@@ -24,6 +24,7 @@ from numba.np.numpy_support import as_dtype, carray
 
 from .._arrays import Array
 from .._cached import cached_property
+from .._input import Sequences
 from .._messages import blame
 from . import numba_lanes
 from .numba_lanes import LANES
@@ -44,6 +45,10 @@ _C_KERNEL = ctypes.CFUNCTYPE(
 _BLOCK = _COUNT(
     _POINTER, _COUNT, _POINTER, _COUNT, _COUNT, _COUNT, _POINTER, _COUNT, _DOUBLES, _DOUBLES
 )
+_OFFSETS = types.CPointer(_COUNT)
+_SEQUENCE_BLOCK = _COUNT(
+    *(_DOUBLES, _OFFSETS, _COUNT) * 2, _COUNT, _POINTER, _COUNT, _DOUBLES, _DOUBLES
+)
 # The block's parameters start with the address and the lanes of two kernels: float32, float64.
 _HEADER = 4
 
@@ -56,17 +61,33 @@ _Fields = tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]
 _PAIR_SOURCE = """
 def pair(query, row, arrays, cutoff):
     arrays = carray(arrays, 1, record)[0]
-    return function(carray(query, dim, dtype){copy}, {row}{copy}, {arguments})
+    return function({query}{copy}, {row}{copy}, {arguments})
 """
+# A kernel gets a sequence as the number of its values, followed by the values.
+_SEQUENCE = "carray({0}, 1 + int(carray({0}, 1, dtype)[0]), dtype)[1:]"
+
+
+class RowForm(NamedTuple):
+    """The rows that a function gets."""
+
+    dim: int
+    sequence_axes: int | None = None  # 1 or 2 for sequences, whose channels `dim` counts
+    check_bounds: bool = False
+
+    def source(self, pointer: str) -> str:
+        """Return the code that makes a row of a pointer."""
+        if self.sequence_axes is None:
+            return f"carray({pointer}, dim, dtype)"
+        return _SEQUENCE.format(pointer) + (".reshape(-1, dim)" if self.sequence_axes == 2 else "")
 
 
 class NumbaBlock:
     """A function with its parameters, ready for `Routine.compiled`, which must keep it alive."""
 
     def __init__(
-        self, label: str, function: Any, params: Mapping[str, Any], dim: int, narrow: bool
+        self, label: str, function: Any, params: Mapping[str, Any], form: RowForm, narrow: bool
     ) -> None:
-        self._label, self._function = label, function
+        self._label, self._form, self.abi = label, form, 2 if form.sequence_axes else 1
         self._params = {name: _as_argument(value) for name, value in params.items()}
         arrays = {k: v for k, v in self._params.items() if isinstance(v, np.ndarray)}
         constants = _Constants({k: v for k, v in self._params.items() if k not in arrays})
@@ -74,21 +95,21 @@ class NumbaBlock:
         values = np.array([(*arrays.values(), 0)], _record(fields))
 
         declared = {getattr(s.args[0], "dtype", None) for s in _signatures(function)}
-        self.narrow = narrow and (not declared or types.float32 in declared)
+        self.narrow = narrow and self.abi == 1 and (not declared or types.float32 in declared)
         self._compilations = [
-            _compilation(function, dtype, dim, fields, constants)
+            _compilation(function, dtype, form, fields, constants)
             for dtype in (types.float32 if self.narrow else types.float64, types.float64)
         ]
         self._kernels = [self._fastest(compilation, values) for compilation in self._compilations]
         header = np.array([kernel[:2] for kernel in self._kernels], np.int64)
         self.params = np.frombuffer(header.tobytes() + values.tobytes()).copy()
-        self.address: int = _block().address
+        self.address: int = (_block if self.abi == 1 else _sequence_block)().address
 
     def _fastest(self, compilation: "_Compilation", arrays: Array) -> "_Kernel":
         """Return the kernel over tiles if there is one, and it agrees with the plain function."""
         tiled = compilation.tiled
         plain = functools.partial(compilation.call, self._params)
-        if tiled and _agrees(tiled, plain, arrays, compilation.dim, compilation.dtype.name):
+        if tiled and _agrees(tiled, plain, arrays, self._form.dim, compilation.dtype.name):
             return tiled
         return compilation.scalar
 
@@ -96,6 +117,11 @@ class NumbaBlock:
         """Raise what the function raised on this block, which cannot cross a native call."""
         compilation = self._compilations[0 if narrow else 1]
         dtype = compilation.dtype.name
+        if self.abi == 2:
+            has_axis = self._form.sequence_axes == 2
+            queries, rows = (
+                Sequences(x[0], x[1], self._form.dim).arrays(has_axis) for x in (queries, rows)
+            )
         with blame(self._label):
             for query, row in itertools.product(queries, rows):
                 compilation.call(self._params, query.astype(dtype), row.astype(dtype), np.inf)
@@ -191,7 +217,7 @@ class _Compilation:
 
     function: Any
     dtype: Any
-    dim: int
+    form: RowForm
     fields: _Fields
     constants: _Constants
 
@@ -240,7 +266,7 @@ class _Compilation:
 
     @cached_property
     def _plain(self) -> Any:
-        row = types.Array(self.dtype, 1, "C")
+        row = types.Array(self.dtype, self.form.sequence_axes or 1, "C")
         return self._jitted(numba.njit, [row, row], False, fastmath=False, boundscheck=True)
 
     def call(self, params: Mapping[str, Any], query: Array, row: Array, cutoff: float) -> float:
@@ -279,8 +305,9 @@ class _Compilation:
         pair, sizes = self._untiled, (self.dtype.bitwidth // 8, _record(self.fields).itemsize)
         # The function may need contiguous rows, and numba's internals may have changed.
         with contextlib.suppress(Exception):
-            if self.dim <= _WIDEST_TILE and not numba_lanes.calls_out(pair):
-                found = numba_lanes.vectorise(self._pair(tiled=True), self.dim, *sizes)
+            dim, is_sequence = self.form.dim, self.form.sequence_axes
+            if dim <= _WIDEST_TILE and not is_sequence and not numba_lanes.calls_out(pair):
+                found = numba_lanes.vectorise(self._pair(tiled=True), dim, *sizes)
                 return _Kernel(found[0], LANES, found[1]) if found else None
         return None
 
@@ -297,17 +324,22 @@ class _Compilation:
             namespace[f"type_{name}"] = declared = as_dtype(kind.dtype)
             convert = copy if declared == items[name] else f".astype(type_{name})"
             arguments.append(f"arrays[{name!r}]{view}{convert}")
-        rows = [types.Array(self.dtype, 1, layout) for layout in ("C", "A" if tiled else "C")]
+        axes, checks = (
+            self.form.sequence_axes or 1,
+            {"boundscheck": True} if self.form.check_bounds else {},
+        )
+        rows = [types.Array(self.dtype, axes, layout) for layout in ("C", "A" if tiled else "C")]
         namespace |= {
-            "function": self._jitted(_internal, rows, not copies, forceinline=True),
+            "function": self._jitted(_internal, rows, not copies, forceinline=True, **checks),
             "carray": carray,
             "dtype": np.dtype(self.dtype.name),
-            "dim": self.dim,
+            "dim": self.form.dim,
             "record": _record(self.fields),
             "flag": np.bool_,
         }
-        view = f"carray(row, (dim, {LANES}), dtype)[:, 0]" if tiled else "carray(row, dim, dtype)"
-        exec(_PAIR_SOURCE.format(row=view, copy=copy, arguments=", ".join(arguments)), namespace)
+        view = f"carray(row, (dim, {LANES}), dtype)[:, 0]" if tiled else self.form.source("row")
+        parts = {"query": self.form.source("query"), "row": view, "arguments": ", ".join(arguments)}
+        exec(_PAIR_SOURCE.format(**parts, copy=copy), namespace)
         return _internal(_PAIR)(namespace["pair"])
 
 
@@ -378,3 +410,52 @@ def _block() -> Any:
         return _scan(header[2], header[3], arrays, wide_Q, wide_X, cutoffs, out)
 
     return numba.cfunc(_BLOCK)(block)
+
+
+@_internal  # type: ignore[untyped-decorator]
+def _prefixed(values: Any, offsets: Any, count: int) -> Any:
+    """Return the sequences, each after its number of values, and the byte where each starts."""
+    packed, places = np.empty(offsets[count] - offsets[0] + count), np.empty(count, np.intp)
+    for at in range(count):
+        start, length = offsets[at] - offsets[0] + at, offsets[at + 1] - offsets[at]
+        packed[start], places[at] = length, start * packed.itemsize
+        for value in range(length):
+            packed[start + 1 + value] = values[offsets[at] + value]
+    return packed, places
+
+
+@_internal  # type: ignore[untyped-decorator]
+def _scan_sequences(
+    kernel: int, arrays: int, queries: Any, rows: Any, cutoffs: Any, out: Any
+) -> Any:
+    for query in range(len(queries[1])):
+        for row in range(len(rows[1])):
+            a, b = queries[0].ctypes.data + queries[1][query], rows[0].ctypes.data + rows[1][row]
+            if _call(kernel, a, b, arrays, cutoffs[query], out[query, row:].ctypes.data):  # type: ignore[call-arg]
+                return 0
+    return out.size
+
+
+@functools.cache
+def _sequence_block() -> Any:
+    def block(
+        queries: Any,
+        query_offsets: Any,
+        n_queries: int,
+        rows: Any,
+        row_offsets: Any,
+        n_rows: int,
+        channels: int,
+        params: Any,
+        n_params: int,
+        cutoffs: Any,
+        out: Any,
+    ) -> Any:
+        header = carray(params, _HEADER, np.int64)
+        Q, X = _prefixed(queries, query_offsets, n_queries), _prefixed(rows, row_offsets, n_rows)
+        distances = carray(out, (n_queries, n_rows))
+        return _scan_sequences(
+            header[2], header.ctypes.data + header.nbytes, Q, X, cutoffs, distances
+        )
+
+    return numba.cfunc(_SEQUENCE_BLOCK)(block)

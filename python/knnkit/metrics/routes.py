@@ -7,14 +7,14 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._cached import cached_property
 from .._description import Keywords
-from .._input import PackedBits, Schema
+from .._input import PackedBits, Schema, Sequences
 from .._knnkit import Routine, pairwise
 from .._messages import blame
 from . import pointers, tracer
@@ -23,6 +23,8 @@ from .tape import Untraceable
 
 # The most columns that are not 0 in the random rows which a formula is tried on, if sparse or bits.
 _TRIAL_COLUMNS = 1024
+
+Takes = Literal["never", "if needed", "always"]
 
 
 class Context(NamedTuple):
@@ -60,6 +62,11 @@ class Route:
         """The function's parameters."""
         return Keywords.of(self.function, self.data_arguments)
 
+    @property
+    def takes_sequences(self) -> Takes:
+        """When the rows that it gets are sequences."""
+        return "never"
+
     def bound(self, params: Mapping[str, Any]) -> functools.partial[Any]:
         """Return the function with its parameters in place."""
         return functools.partial(self.function, **lent(self.keywords.pick(params)))
@@ -83,9 +90,21 @@ class Kernel(Direct):
     kernel: str
     data_arguments = 0
 
+    @property
+    def takes_sequences(self) -> Takes:
+        return "always" if self.kernel in ("levenshtein", "dtw") else "never"
+
     def routine(self, context: Context) -> Routine:
         with blame(context.label):
             options = dict(self.bound(context.params)())
+            if self.kernel == "levenshtein":
+                if context.dim > 1:
+                    raise ValueError(f"it compares one channel, and the rows have {context.dim}")
+                return Routine.levenshtein(context.name, **options)
+            if self.kernel == "dtw":
+                if context.schema.from_strings:
+                    raise TypeError("it compares series of numbers; use 'levenshtein' for strings")
+                return Routine.dtw(context.name, **options)
             for name in ("scale", "weights"):
                 if options.get(name) is not None:
                     options[name] = per_column(options[name], name, context.dim)
@@ -174,13 +193,21 @@ def _verify(
 class Batch(Direct):
     """A Python function from two blocks of rows to their distances."""
 
+    @property
+    def takes_sequences(self) -> Takes:
+        return "if needed"
+
     def routine(self, context: Context) -> Routine:
-        function, label = self.bound(context.params), context.label
+        function, label, schema = self.bound(context.params), context.label, context.schema
 
         def score(queries: Any, rows: Any) -> NDArray[np.float64]:
-            if isinstance(rows, tuple):
+            if schema.layout == "sequences":
+                queries, rows = (
+                    schema.for_plugin(Sequences(x[0], x[1], schema.dim)) for x in (queries, rows)
+                )
+            elif isinstance(rows, tuple):
                 queries, rows = _csr(*queries), _csr(*rows)
-            shape = (queries.shape[0], rows.shape[0])
+            shape = tuple(len(x) if isinstance(x, list) else x.shape[0] for x in (queries, rows))
             with blame(label):
                 result = self.distances(function, queries, rows)
                 if np.iscomplexobj(result):
@@ -202,8 +229,11 @@ class Pairs(Batch):
     """A Python function of two rows, as scikit-learn takes."""
 
     def distances(self, function: Callable[..., Any], queries: Any, rows: Any) -> Any:
-        rows = list(rows)  # each is used many times, so the function gets copies to work in
-        distances = np.array([[function(q.copy(), row.copy()) for row in rows] for q in queries])
+        rows = list(rows)
+        if isinstance(rows[0], str):
+            distances = np.array([[function(query, row) for row in rows] for query in queries])
+        else:  # each is used many times, so the function gets copies to work in
+            distances = np.array([[function(q.copy(), r.copy()) for r in rows] for q in queries])
         if distances.dtype == object or distances[0, 0].size != 1:
             raise TypeError(f"it returned {distances[0, 0]!r}; a distance is one number")
         return distances.reshape(distances.shape[:2])
@@ -214,6 +244,11 @@ class Block(Direct):
     """A native function over the block ABI, which gets its parameters as one array."""
 
     params: Mapping[str, Any]
+    abi: int = 1
+
+    @property
+    def takes_sequences(self) -> Takes:
+        return "always" if self.abi == 2 else "never"
 
     @cached_property
     def keywords(self) -> Keywords:
@@ -224,14 +259,18 @@ class Block(Direct):
         with blame(context.label):
             values = [np.ravel(context.params.get(k, v)) for k, v in self.params.items()]
             flat = np.concatenate([np.empty(0), *values], dtype=np.float64)
-        address = pointers.address_of(self.function)
+        address = pointers.address_of(self.function, self.abi)
         return Routine.compiled(
-            context.name, context.tolerance, address, self.function, flat, context.narrow
+            context.name, context.tolerance, address, self.abi, self.function, flat, context.narrow
         )
 
 
 class Numba(Direct):
     """A function of two rows that numba compiles into a block function."""
+
+    @property
+    def takes_sequences(self) -> Takes:
+        return "if needed"
 
     @cached_property
     def keywords(self) -> Keywords:
@@ -241,11 +280,21 @@ class Numba(Direct):
     def routine(self, context: Context) -> Routine:
         params = {**self.keywords.defaults, **self.keywords.pick(context.params)}
         with blame(context.label):
-            from .numba_block import NumbaBlock
+            from .numba_block import NumbaBlock, RowForm
 
-            block = NumbaBlock(context.label, self.function, params, context.dim, context.narrow)
+            schema = context.schema
+            axes = 1 + schema.channel_axis if schema.layout == "sequences" else None
+            # A function that was written for rows of one length would read beyond the shorter.
+            form = RowForm(context.dim, axes, bool(axes) and schema.accepts.sequences != "always")
+            block = NumbaBlock(context.label, self.function, params, form, context.narrow)
         return Routine.compiled(
-            context.name, context.tolerance, block.address, block, block.params, block.narrow
+            context.name,
+            context.tolerance,
+            block.address,
+            block.abi,
+            block,
+            block.params,
+            block.narrow,
         )
 
 
@@ -256,3 +305,7 @@ class Transform(Route):
     base: Any  # a Metric, or the name of one
     base_params: Mapping[str, Any]
     data_arguments = 1
+
+    @property
+    def takes_sequences(self) -> Takes:
+        return "if needed"

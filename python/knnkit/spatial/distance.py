@@ -52,9 +52,7 @@ def cdist(
         _check_widths(A.shape, B.shape)
         _check_out(out, shape := (len(A), len(B)))
         return _into(out, _called(metric, itertools.product(A, B), kwargs, shape))
-    first, second = (
-        Table.of(X, what, text=choice.accepts.text) for X, what in ((XA, "XA"), (XB, "XB"))
-    )
+    first, second = (choice.accepts.table(X, what) for X, what in ((XA, "XA"), (XB, "XB")))
     shape = (first.shape[0], second.shape[0])
     if not first.from_strings:
         _check_widths(first.shape, second.shape)
@@ -97,7 +95,7 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Floats | None = None, **kwa
         given = _as_given(X, "X")
         _check_out(out, shape := (math.comb(len(given), 2),))
         return _into(out, _called(metric, itertools.combinations(given, 2), kwargs, shape))
-    table = Table.of(X, "X", text=choice.accepts.text)
+    table = choice.accepts.table(X, "X")
     _check_out(out, (math.comb(table.shape[0], 2),))
     if table.shape[0] < 2:
         return _into(out, np.empty(0))

@@ -22,11 +22,13 @@ const TRIAL_SLOTS: usize = 2048;
 impl Scan {
     pub fn new(job: &Job, store: &mut Store) -> Result<Self> {
         if store.rows.is_sparse() {
-            let filter: Arc<dyn Filter> =
-                match store.geometry().filter(|geometry| Inverted::serves(geometry)) {
-                    Some(geometry) => Arc::new(Inverted::build(job, store, geometry)?),
-                    None => Arc::new(Unfiltered),
-                };
+            let filter: Arc<dyn Filter> = match store
+                .geometry()
+                .filter(|geometry| Inverted::serves(geometry) && !store.is_bounded())
+            {
+                Some(geometry) => Arc::new(Inverted::build(job, store, geometry)?),
+                None => Arc::new(Unfiltered),
+            };
             return Ok(Self::of(vec![filter]));
         }
         // Sorted rows can each be nearer than the last, so that none is pruned. Runs keep locality.
@@ -62,7 +64,8 @@ impl Scan {
             }
             Norm::L1 | Norm::Max => Arc::new(ByteGrid::build(job, store, space)?),
         }];
-        if !matches!(norm, Norm::Mismatch | Norm::Mixed) && space.geometry.distortion == 1.0 {
+        let has_finer = space.geometry.distortion == 1.0 && !store.is_bounded();
+        if has_finer && !matches!(norm, Norm::Mismatch | Norm::Mixed) {
             if !narrow {
                 filters.push(Arc::new(Floats::<f32>::streaming()));
             }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::{Algorithm, even_block, threads_for};
 use crate::collect::{Answers, Batch, Goal, Search, Sink, Store};
-use crate::costs::{PAIRS_PER_SCORE, WORTH_PACKING};
+use crate::costs::{BLOCK_PAIRS_PER_SCORE, PAIRS_PER_SCORE, WORTH_PACKING};
 use crate::error::Result;
 use crate::filter::{Dots, Filter, Pass, Prefix, Unfiltered};
 use crate::lazy::Lazy;
@@ -94,7 +94,10 @@ impl Scan {
             };
             let stretch = start..slots.end.min(start + stretch);
             start = stretch.end;
-            let bearable = bearable(stretch.len(), slots.len(), PAIRS_PER_SCORE);
+            let bearable = match batch.search.store.is_bounded() {
+                true => (FIRST_STRETCH + stretch.len() / BLOCK_PAIRS_PER_SCORE) as f64,
+                false => bearable(stretch.len(), slots.len(), PAIRS_PER_SCORE),
+            };
             for stage in (0..stages.len()).rev() {
                 let (Stage { filter, active, pass }, finer) =
                     stages[stage..].split_first_mut().expect("in range");

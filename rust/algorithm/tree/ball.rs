@@ -101,7 +101,7 @@ pub fn build(job: &Job, store: &mut Store, saved: Option<&Archive>) -> Result<Tr
             leaf,
         };
         split_all(job, root, |subtree, scratch| {
-            split(job, &store.metric, &store.rows, subtree, scratch)
+            split(job, store.metric.indexed(), &store.rows, subtree, scratch)
         })?;
     }
     let nodes: &[Node] = bytemuck::try_cast_slice(&values).unwrap_or(&[]);
@@ -219,7 +219,12 @@ impl Balls {
         let Search { job, store, .. } = search;
         let pivots = self.0[node].pivots.map(|pivot| pivot as u32);
         Ok(pivot_distances
-            .measure(job, &store.metric, (&store.rows, &pivots), (search.queries, queries))?
+            .measure(
+                job,
+                store.metric.indexed(),
+                (&store.rows, &pivots),
+                (search.queries, queries),
+            )?
             .split_at(queries.len()))
     }
 }
@@ -286,7 +291,8 @@ impl Nodes for Balls {
             for (side, (to_pivot, to_cut)) in
                 [(to_left, beyond_cut), (to_right, -beyond_cut)].into_iter().enumerate()
             {
-                let margin = 4.0 * store.metric.tolerance * (to_left + to_right + radii[side]);
+                let margin =
+                    4.0 * store.metric.indexed().tolerance * (to_left + to_right + radii[side]);
                 let gap = (to_pivot - radii[side]).max(to_cut) - margin;
                 // An infinite length makes this NaN, and so no gap.
                 gaps[side][q] = (bound_map.convert(gap * unit) - 4.0 * bound_map.slack).max(0.0);

@@ -12,7 +12,7 @@ use super::best::Best;
 use super::shortlist::Shortlist;
 use crate::error::Result;
 use crate::memory::Aligned;
-use crate::metric::{BoundMap, Scratch};
+use crate::metric::{BoundMap, Bounded, Scratch};
 use crate::simd::dispatch;
 
 /// Room in a shortlist besides four candidates per neighbour. A full one is scored, never cut.
@@ -158,15 +158,19 @@ impl<'a> Batch<'a> {
         collector.best.reset(goal, query);
         collector.shortlist.reset(goal);
         (collector.wasted, collector.scored_at_zero, collector.tried_in_order) = (0, 0, 0);
-        collector.certain = f64::NEG_INFINITY;
-        match &store.space {
-            None => collector.bound_map = BoundMap::IDENTITY,
-            Some(space) if goal.counting => {
-                collector.certain =
-                    collector.bound_map.inner(space.geometry.span(goal.radius(query)));
-            }
-            Some(_) => {}
+        if store.space.is_none() {
+            collector.bound_map = BoundMap::IDENTITY;
         }
+        if store.is_bounded() {
+            let is_unbounded = self.search.queries.is_unbounded(query as u32);
+            collector.bound_map = collector.bound_map.of_lower_bound(is_unbounded);
+        }
+        collector.certain = match &store.space {
+            Some(space) if goal.counting => {
+                collector.bound_map.inner(space.geometry.span(goal.radius(query)))
+            }
+            _ => f64::NEG_INFINITY,
+        };
         self.bounds[q] = f64::INFINITY;
         self.tighten(q);
     }
@@ -208,13 +212,14 @@ impl<'a> Batch<'a> {
     fn tighten(&mut self, q: usize) {
         let Collector { best, bound_map, .. } = &mut self.collectors[q];
         best.trim_if_due(&self.search.goal);
-        let span = self
-            .search
-            .store
-            .space
-            .as_ref()
-            .map_or(best.limit(), |space| space.geometry.span(best.limit()));
-        if best.limit() < f64::INFINITY {
+        let store = self.search.store;
+        let limit = if store.is_bounded() {
+            Bounded::most(best.limit(), store.metric.tolerance)
+        } else {
+            best.limit()
+        };
+        let span = store.space.as_ref().map_or(limit, |space| space.geometry.span(limit));
+        if limit < f64::INFINITY {
             self.bounds[q] = self.bounds[q].min(bound_map.outer(span));
         }
     }
@@ -226,8 +231,9 @@ impl Drop for Batch<'_> {
         job.release(self.held);
         effort.visited.fetch_add(self.visited, Relaxed);
         effort.scored.fetch_add(self.scored, Relaxed);
-        let size =
-            self.collectors.len() * (store.rows.dim() + self.capacity) + self.picks.capacity();
+        let size = self.collectors.len()
+            * (store.rows.weight().max(store.rows.dim()) + self.capacity)
+            + self.picks.capacity();
         if size <= MOST_KEPT && self.held == 0 {
             SPARE.set(Workspace {
                 queries: take(&mut self.queries),

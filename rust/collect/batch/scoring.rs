@@ -2,7 +2,7 @@
 
 use super::{ALARMS_PER_SCORE, Batch};
 use crate::collect::store::BLANK_DISTANCE;
-use crate::collect::{Neighbor, Search, Sink};
+use crate::collect::{Neighbor, Search, Sink, Store};
 use crate::error::Result;
 use crate::metric::{Block, Norm};
 use crate::simd::*;
@@ -106,6 +106,7 @@ impl Batch<'_> {
         );
         distances.resize(rows.len(), 0.0);
         let block = Block::new(job, (queries, &self.queries[q..=q]), (&store.rows, &rows));
+        let block = Block { cutoffs: &[self.limit(q)], ..block };
         store.metric.score(&block, &mut distances, &mut self.scratch)?;
         let near = dispatch!(store.level(), simd => self.take_near(simd, q, &rows, &distances))?;
         self.scored += rows.len();
@@ -116,7 +117,7 @@ impl Batch<'_> {
 
     /// Hands over the answers. Rows without a slot are offered first, if `with_blanks`.
     pub fn finish(&mut self, with_blanks: bool, sink: &mut dyn Sink) -> Result {
-        let blanks = &self.search.store.blanks;
+        let Store { blanks, unbounded, .. } = self.search.store;
         let mut next = self.promising(0);
         for q in 0..self.len() {
             // One query's rows arrive from memory while another's are scored.
@@ -131,6 +132,11 @@ impl Batch<'_> {
             self.score_from(q, first)?;
             if with_blanks && !blanks.is_empty() {
                 self.offer_tied(q, BLANK_DISTANCE, blanks.iter().copied())?;
+            }
+            for rows in unbounded.chunks(self.capacity).filter(|_| with_blanks) {
+                self.offer_rows(q, rows.iter().copied());
+                self.score_candidates(q, 0)?;
+                self.search.job.check()?;
             }
             let best = &mut self.collectors[q].best;
             let count = best.count;

@@ -6,21 +6,22 @@ import pytest
 from knnkit import testing
 
 
-@pytest.mark.parametrize("substitution", [1, 0.7])
-def test_the_metric_is_sound(substitution):
-    genes = ["".join(gene) for gene in np.random.default_rng(0).choice(list("ACGT"), (200, 12))]
-    testing.check_metric("edit", genes, {"substitution": substitution})
+@pytest.mark.parametrize("swap", [1, 0.3])
+def test_the_metric_is_sound(swap):
+    rng = np.random.default_rng(0)
+    genes = ["".join(rng.choice(list("ACGT"), length)) for length in rng.integers(0, 12, 200)]
+    testing.check_metric("typos", genes, {"swap": swap})
 
 
-def test_numbers_of_either_width():
-    testing.check_metric("edit")
+def test_series_of_numbers():
+    testing.check_metric("typos")
 
 
-def test_a_shift_is_two_edits():
-    distances = knnkit.pairwise_distances(["stone"], ["tones", "stove", "stone"], "edit")
-    assert distances.tolist() == [[2, 1, 0]]
+def test_a_swap_is_one_edit():
+    distances = knnkit.pairwise_distances(["stone"], ["sotne", "tones", "stones", ""], "typos")
+    assert distances.tolist() == [[1, 2, 1, 5]]
 
 
 def test_a_negative_cost_is_refused():
-    with pytest.raises(ValueError, match="metric 'edit' failed"):
-        knnkit.pairwise_distances(["ab"], ["ba"], "edit", {"substitution": -1})
+    with pytest.raises(ValueError, match="metric 'typos' failed"):
+        knnkit.pairwise_distances(["ab"], ["ba"], "typos", {"swap": -1})

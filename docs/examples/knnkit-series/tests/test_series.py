@@ -10,15 +10,15 @@ def test_lorentzian():
     testing.check_metric("lorentzian")
 
 
-def test_dtw():
-    walks = np.random.default_rng(0).normal(size=(200, 30)).cumsum(axis=1)
-    testing.check_metric("dtw", walks, {"window": 3})
+def test_frechet():
+    rng = np.random.default_rng(0)
+    walks = [rng.normal(size=steps).cumsum() for steps in rng.integers(0, 30, 200)]
+    testing.check_metric("frechet", walks)
 
 
-@pytest.mark.parametrize(("window", "expected"), [(0, 5), (1, 0)])
-def test_dtw_forgives_a_delay_within_the_window(window, expected):
-    early, late = [[0, 3, 3, -1, -1]], [[0, 0, 3, 3, -1]]
-    assert knnkit.pairwise_distances(early, late, "dtw", {"window": window}) == expected
+@pytest.mark.parametrize(("late", "expected"), [([0, 0, 3, 3, -1], 0), ([0, 5, -1], 2)])
+def test_frechet_forgives_a_delay(late, expected):
+    assert knnkit.pairwise_distances([[0, 3, -1, -1]], [late], "frechet") == expected
 
 
 def test_recency():

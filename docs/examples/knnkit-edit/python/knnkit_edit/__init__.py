@@ -1,4 +1,4 @@
-"""Edit distance between strings that are padded to one length."""
+"""An edit distance for typing mistakes, in which two neighbouring letters can swap places."""
 
 import knnkit
 
@@ -7,13 +7,4 @@ from ._native import lib
 
 @knnkit.hookimpl
 def knnkit_metrics():
-    return [
-        knnkit.Metric.from_compiled(
-            "edit",
-            lib.edit_block,
-            params={"substitution": 1.0},
-            abi=1,
-            triangle=True,
-            categorical=True,
-        )
-    ]
+    return [knnkit.Metric.from_compiled("typos", lib.edit_block, params={"swap": 1.0}, abi=2)]
