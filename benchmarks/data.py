@@ -183,6 +183,13 @@ def cities() -> Split:
     return hold_out(np.radians([(p["latitude"], p["longitude"]) for p in places]), 20_000)
 
 
+def standardised_walks() -> Split:
+    """Random walks of 150 steps, each standardised: 5,000 rows and 200 queries."""
+    rows = np.random.default_rng(0).normal(size=(5200, 150)).cumsum(axis=1)
+    rows = (rows - rows.mean(axis=1, keepdims=True)) / rows.std(axis=1, keepdims=True)
+    return hold_out(rows, 200)
+
+
 def gaussian(rows: int, dim: int, queries: int, dtype: type = np.float32) -> Split:
     """Independent standard normal values."""
     return hold_out(np.random.default_rng(1).standard_normal((rows + queries, dim), dtype), queries)

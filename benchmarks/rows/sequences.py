@@ -50,12 +50,6 @@ def rapidfuzz(one_by_one=False):
     return c.searching(build, 100 if one_by_one else None)
 
 
-def standardised_walks():
-    rows = np.random.default_rng(0).normal(size=(5200, 150)).cumsum(axis=1)
-    rows = (rows - rows.mean(axis=1, keepdims=True)) / rows.std(axis=1, keepdims=True)
-    return data.hold_out(rows, 200)
-
-
 def dtaidistance(X):
     """Its window counts the diagonal too."""
     from dtaidistance.subsequence.dtw import subsequence_search
@@ -82,7 +76,7 @@ ROWS = [
     ),
     Row(
         "sequences/time warping, 5k walks of 150 steps, window 14, k = 1",
-        standardised_walks,
+        data.standardised_walks,
         {
             "knnkit": knnkit("dtw", 1, {"window": WINDOW}),
             "dtaidistance": c.searching(dtaidistance, 20),

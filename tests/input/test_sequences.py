@@ -157,6 +157,14 @@ def test_rows_of_another_kind_are_refused(X, Q, problem):
     assert len(index) == len(X)
 
 
+def test_a_frames_steps_in_another_order_are_refused():
+    X = pd.DataFrame({"May": [1.0, 5], "June": [9.0, 2]})
+    index = pickle.loads(pickle.dumps(Index(X, "dtw")))
+    assert index.search(X.assign(July=[9, 2]), 1).distances.tolist() == [[0], [0]]
+    with pytest.raises(ValueError, match="order"):
+        index.search(X[["June", "May"]], 1)
+
+
 def test_the_index_keeps_its_own_copy():
     X = np.array([[1.0, 2.0], [5.0, 6.0]])
     index = Index(X, "dtw")

@@ -261,11 +261,12 @@ def test_haversine_at_poles_and_antipodes(algorithm, dtype, spread, rng):
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "inner_product"])
 def test_very_wide_rows_of_extreme_bytes(metric, simd, rng):
-    X = np.sign(rng.standard_normal((20, 1), np.float32)) * np.ones(300_000, np.float32)
-    X[:, :500] = rng.standard_normal((20, 500)).clip(-1, 1)
-    matrix = knnkit.pairwise_distances(X[:7], X, metric)
-    # Under "auto", so few queries would be compared with every row, and no codes built.
+    # So few rows leave none to be scored in vain, which would make the scan choose 16-bit codes.
+    X = np.resize(np.float32([1, -1]), (11, 1)) * np.ones(300_000, np.float32)
+    X[:, :500] = rng.standard_normal((11, 500)).clip(-1, 1)
     index = knnkit.Index(X, metric, algorithm="brute")
+    assert index.trace(X[:7], 3)[0].filter == ("grid" if metric == "manhattan" else "bytes")
+    matrix = knnkit.pairwise_distances(X[:7], X, metric)
     assert_table(index.search(X[:7], 3), oracle.nearest(matrix, 3))
 
 

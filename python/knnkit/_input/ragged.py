@@ -1,6 +1,5 @@
 """Whatever the user passed, as a table of sequences."""
 
-import dataclasses
 import numbers
 from typing import Any
 
@@ -97,7 +96,9 @@ def _from_table(table: Table) -> Table:
     if not isinstance(table.values, np.ndarray) or table.categories or table.times:
         raise TypeError(f"{table.what} is not a dense table of numbers; sequences must be {_FORMS}")
     series = _from_array(table.values, table.what)
-    return dataclasses.replace(series, from_strings=table.from_strings, first=table.first)
+    series.from_strings, series.first = table.from_strings, table.first
+    series.labels = table.names or table.labels
+    return series
 
 
 def _from_array(array: Array, what: str) -> Table:

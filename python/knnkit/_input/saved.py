@@ -48,7 +48,8 @@ def restore(header: Header, accepts: Accepts) -> Schema:
     }
     times = {column: Time(kind) for column, kind in header["times"]}
     _require(layout in ("dense", "bits", "sparse", "sequences"), "its layout is unknown")
-    _require(names is None or len(names) == dim, "its names do not match its columns")
+    has_columns = layout != "sequences"  # whose names are those of steps
+    _require(not (names and has_columns) or len(names) == dim, "its names do not match its columns")
     _require(order is None or sorted(order) == list(range(dim)), "its columns are misplaced")
     _require(
         all(at in range(dim) for at in (*vocabularies, *times)), "its categories are misplaced"

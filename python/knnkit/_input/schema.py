@@ -56,7 +56,7 @@ class Schema:
         if dim == 0:
             raise ValueError(f"{table.what} has no columns (shape {table.shape}); it needs one")
         if isinstance(values, Sequences):
-            form = "sequences", values.dtype.name, None, table.from_strings
+            form = "sequences", values.dtype.name, table.labels, table.from_strings
             return cls(accepts, dim, *form, channel_axis=table.channel_axis)
         if table.labels:
             labels.check_order(table.labels, labels.numbered(dim), table.what)
@@ -133,6 +133,8 @@ class Schema:
         if not table.values.data.size:  # such rows show neither their kind nor their channels
             values = dataclasses.replace(table.values, channels=self.dim)
             return dataclasses.replace(table, values=values, shape=values.shape)
+        if table.labels and self.names:
+            labels.check_order(table.labels, self.names, table.what)
         given, stored = kind(table, table.shape[1]), kind(self, self.dim)
         if given != stored:
             raise ValueError(f"{table.what} holds {given}, but the stored rows are {stored}")

@@ -33,6 +33,7 @@ class Table:
     categories: Categories = dataclasses.field(default_factory=dict)
     times: dict[int, Time] = dataclasses.field(default_factory=dict)  # held as microseconds
     # A Series' labels that are not text. They may be column names, or only a run of row numbers.
+    # For series that were the rows of a frame, its columns' names.
     labels: Names | None = None
     channel_axis: bool = False  # each row was a series of shape (steps, channels)
 
