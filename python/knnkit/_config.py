@@ -5,7 +5,14 @@ from ._threads import threads
 
 
 def show_config() -> None:
-    """Print the version, the SIMD level, the threads, and each plugin with its package."""
+    """Print the version, the SIMD level, the threads, and each plugin with its package.
+
+    Examples
+    --------
+    >>> import knnkit
+    >>> knnkit.show_config()  # doctest: +ELLIPSIS
+    knnkit ...
+    """
     working, broken = plugins.loaded()
     print(f"knnkit {_knnkit.__version__}")
     print(f"SIMD: {_knnkit.simd_level()} (this CPU has {', '.join(_knnkit.simd_levels())})")

@@ -140,6 +140,7 @@ def register(plugin: object, name: str | None = None) -> None:
     Parameters
     ----------
     plugin : module or object
+        What has the hooks.
     name : str, optional
         How messages refer to it; by default the name of the module or the class.
 
@@ -148,6 +149,18 @@ def register(plugin: object, name: str | None = None) -> None:
     ValueError, TypeError
         If it has no hooks, a misspelt one, or one that returns anything but descriptions.
         Nothing is registered then.
+
+    Examples
+    --------
+    >>> import knnkit
+    >>> class Overlap:
+    ...     @knnkit.hookimpl
+    ...     def knnkit_metrics(self):
+    ...         return [knnkit.Metric.from_formula("mismatches", lambda a, b: (a != b).sum())]
+    >>> knnkit.plugins.register(Overlap())
+    >>> knnkit.pairwise_distances([[1, 2, 3]], [[1, 0, 0]], "mismatches").tolist()
+    [[2.0]]
+    >>> knnkit.plugins.unregister("Overlap")
     """
     with _lock:
         _warn(_add(Plugin.load(plugin, name, None)))
@@ -160,6 +173,18 @@ def unregister(plugin: object) -> None:
     ----------
     plugin : module, object or str
         The plugin, or its name.
+
+    Examples
+    --------
+    >>> import knnkit
+    >>> class Flat:
+    ...     @knnkit.hookimpl
+    ...     def knnkit_weightings(self):
+    ...         return [knnkit.Weighting("flat", lambda distances: distances**0)]
+    >>> knnkit.plugins.register(Flat())
+    >>> knnkit.plugins.unregister("Flat")
+    >>> "flat" in knnkit.plugins.weightings()
+    False
     """
     with _lock:
         own = [p for p in _plugins if not p.package and (p.source is plugin or p.name == plugin)]
@@ -282,7 +307,14 @@ def metrics() -> dict[str, Metric]:
 
 
 def weightings() -> dict[str, Weighting]:
-    """Return every weighting by name."""
+    """Return every weighting by name.
+
+    Examples
+    --------
+    >>> import knnkit
+    >>> knnkit.plugins.weightings()["gaussian"]
+    <Weighting 'gaussian'>
+    """
     return _listing(Weighting)
 
 
@@ -295,6 +327,12 @@ def tie_policies(
     ----------
     kind : DistanceTies or VoteTies, optional
         List one kind only. Otherwise a name that both kinds have gives the `VoteTies`.
+
+    Examples
+    --------
+    >>> import knnkit
+    >>> knnkit.plugins.tie_policies(knnkit.DistanceTies)["random"]
+    <DistanceTies 'random'>
     """
     if kind not in (None, DistanceTies, VoteTies):
         raise TypeError(f"kind must be knnkit.DistanceTies or knnkit.VoteTies, not {kind!r}")

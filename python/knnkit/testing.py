@@ -54,10 +54,12 @@ def check_metric(
     Parameters
     ----------
     metric : Metric or str
+        The description, or its registered name.
     X : array_like, optional
         Rows like those that it is meant for; the first 300 are used. By default, 8 columns of
         numbers between 0 and 1, some of them 0; or short series of small integers.
     metric_params : dict, optional
+        The metric's parameters.
 
     Examples
     --------
@@ -176,9 +178,11 @@ def check_weighting(
     Parameters
     ----------
     weighting : Weighting or str
+        The description, or its registered name.
     distances : array_like, shape (queries, neighbours), optional
         By default, numbers up to 3, with ties and exact matches.
     weight_params : dict, optional
+        The weighting's parameters.
 
     Examples
     --------
@@ -218,6 +222,7 @@ def check_distance_ties(policy: DistanceTies | str, classes: Sequence[Any] = (0,
     Parameters
     ----------
     policy : DistanceTies or str
+        The description, or its registered name.
     classes : sequence
         The labels to give the rows.
 
@@ -240,6 +245,7 @@ def check_vote_ties(policy: VoteTies | str, classes: Sequence[Any] = (0, 1, 2)) 
     Parameters
     ----------
     policy : VoteTies or str
+        The description, or its registered name.
     classes : sequence
         The labels to give the rows.
 

@@ -19,9 +19,10 @@ from ._messages import blame, unknown
 class Weighting(Description):
     """How much each neighbour counts in a vote or an average.
 
-    Attributes
+    Parameters
     ----------
     name : str
+        Its name in messages and, once it is registered, in parameters.
     fn : callable
         ``fn(distances, **weight_params)`` maps a (queries, neighbours) array, nearest first, to
         weights of 0 or more in the same shape. It is also given the rows' ``indices`` if it names
@@ -62,7 +63,18 @@ class Weighting(Description):
         return Keywords.of(self.fn, 1)
 
     def check(self, params: Mapping[str, Any]) -> None:
-        """Refuse ``weight_params`` that do not suit the function."""
+        """Refuse ``weight_params`` that do not suit the function.
+
+        Parameters
+        ----------
+        params : dict
+            The parameters to check.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> knnkit.plugins.weightings()["gaussian"].check({"sigma": 2})
+        """
         keywords = self._keywords
         for name in params.keys() - keywords.pick(params).keys():
             known = keywords.defaults.keys() - {"indices"}
@@ -74,7 +86,22 @@ class Weighting(Description):
                 self.validate(**read_only(dict(params)))
 
     def weigh(self, distances: Floats, indices: Ints, params: Mapping[str, Any]) -> Floats:
-        """Call the function on a table of neighbours, and check what it returns."""
+        """Call the function on a table of neighbours, and check what it returns.
+
+        Parameters
+        ----------
+        distances, indices : ndarray of shape (queries, neighbours)
+            The neighbours, nearest first.
+        params : dict
+            The ``weight_params``.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> found = knnkit.Index([[2], [4]]).search([0], k=2)
+        >>> knnkit.plugins.weightings()["distance"].weigh(*found, {}).tolist()
+        [[0.5, 0.25]]
+        """
         params = {name: read_only(value) for name, value in params.items()}
         if "indices" in self._keywords.defaults:
             params = {**params, "indices": indices.copy()}

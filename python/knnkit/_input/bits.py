@@ -64,11 +64,26 @@ class PackedBits:
         return np.dtype(np.bool_)
 
     def unpack(self) -> NDArray[np.bool_]:
-        """Return the rows as booleans."""
+        """Return the rows as booleans.
+
+        Examples
+        --------
+        >>> import knnkit, numpy as np
+        >>> knnkit.PackedBits(np.packbits([[1, 0, 1]], axis=1), n_bits=3).unpack().tolist()
+        [[True, False, True]]
+        """
         return np.unpackbits(self.codes, axis=1, count=self.n_bits).view(np.bool_)
 
     def copy(self) -> "PackedBits":
-        """Return a copy that shares no memory."""
+        """Return a copy that shares no memory.
+
+        Examples
+        --------
+        >>> import knnkit, numpy as np
+        >>> bits = knnkit.PackedBits(np.packbits([[1, 0, 1]], axis=1), n_bits=3)
+        >>> np.shares_memory(bits.copy().codes, bits.codes)
+        False
+        """
         return PackedBits(self.codes.copy(), self.n_bits)
 
     def __len__(self) -> int:

@@ -43,6 +43,7 @@ def diagnose(
     X : array_like
         Anything that `Index` takes, or a table with columns that it would refuse.
     y : array_like of shape (rows,) or (rows, outputs), optional
+        The labels or targets to be predicted.
     metric, metric_params
         As for `Index`.
     scale : {"standard", "minmax", "robust"}, optional

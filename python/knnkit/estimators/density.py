@@ -84,6 +84,13 @@ class KernelDensity(Estimator):
             Ignored.
         sample_weight : array_like of shape (rows,), optional
             How many times each row counts.
+
+        Examples
+        --------
+        >>> import knnkit, numpy as np
+        >>> model = knnkit.KernelDensity(kernel="tophat").fit([[0], [5]], sample_weight=[3, 1])
+        >>> np.exp(model.score_samples([[0], [5]])).round(3).tolist()
+        [0.375, 0.125]
         """
         whole_number(self.leaf_size, "leaf_size")
         check_distance(self.atol, "atol", allow_negative=False)
@@ -146,6 +153,12 @@ class KernelDensity(Estimator):
             Queries.
         y : None
             Ignored.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> round(float(knnkit.KernelDensity().fit([[0], [1]]).score([[0], [1]])), 3)
+        -2.276
         """
         return float(self.score_samples(X).sum())
 

@@ -87,6 +87,13 @@ class KNNImputer(TransformerMixin, Estimator):
             A dense table, which may have gaps.
         y : None
             Ignored.
+
+        Examples
+        --------
+        >>> import knnkit, numpy as np
+        >>> model = knnkit.KNNImputer(n_neighbors=1).fit([[1, 10], [2, np.nan], [9, 90]])
+        >>> model.transform([[8, np.nan]]).tolist()
+        [[8.0, 90.0]]
         """
         metric, params = described(_allowing_nan(self.metric), self.metric_params)
         accepts = Choice.of(metric, params, plugins.find_metric).accepts

@@ -87,6 +87,13 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase, KNeighborsMixin):
             Anything that `Index` takes, or a square matrix of precomputed distances.
         y : array_like, optional
             Used only by a metric that learns from labels.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.LocalOutlierFactor(2).fit([[0], [1], [2], [3], [50]])
+        >>> model.negative_outlier_factor_.round(1).tolist()
+        [-1.0, -1.0, -1.0, -1.0, -31.7]
         """
         share, wanted = self.contamination, whole_number(self.n_neighbors, "n_neighbors")
         if share != "auto" and not (isinstance(share, numbers.Real) and 0 < float(share) <= 0.5):
@@ -144,6 +151,12 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase, KNeighborsMixin):
         ----------
         X, y
             As for `fit`.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> knnkit.LocalOutlierFactor(2).fit_predict([[0], [1], [2], [3], [50]]).tolist()
+        [1, 1, 1, 1, -1]
         """
         return self.fit(X)._predict()
 
@@ -178,6 +191,13 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase, KNeighborsMixin):
         ----------
         X : array_like
             New rows.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.LocalOutlierFactor(2, novelty=True).fit([[0], [1], [2], [3]])
+        >>> model.decision_function([[1.5], [50]]).round(1).tolist()
+        [0.8, -30.2]
         """
         return np.asarray(self.score_samples(X) - self.offset_)
 

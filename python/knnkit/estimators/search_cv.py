@@ -42,6 +42,7 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
     Parameters
     ----------
     estimator : KNeighborsClassifier, KNeighborsRegressor, or a Pipeline that ends in one
+        The model to tune. It is cloned, and stays unfitted.
     param_grid : dict or list of dict, optional
         As for `GridSearchCV`. By default, odd k up to the square root of the number of rows.
     cv : int, splitter, iterable or "loo", default=5
@@ -104,6 +105,15 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         **params
             For the estimator's ``fit``, such as ``vote_weight``, which is split with the folds.
             With metadata routing, for whichever of it, the scorer and the splitter asks.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> from sklearn.datasets import load_wine
+        >>> X, y = load_wine(return_X_y=True)
+        >>> search = knnkit.KNeighborsSearchCV(knnkit.KNeighborsClassifier(scale="standard"))
+        >>> search.fit(X, y).best_k_
+        7
         """
         if y is None:
             raise ValueError("KNeighborsSearchCV requires y to be passed, but the target y is None")
@@ -272,17 +282,66 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
 
     @available_if(lambda self: self.refit)  # type: ignore[untyped-decorator]
     def predict(self, X: Any, **options: Any) -> Any:
-        """Call ``predict`` of the refitted model, with options such as ``return_std``."""
+        """Call ``predict`` of the refitted model, with options such as ``return_std``.
+
+        Parameters
+        ----------
+        X : array_like
+            Queries.
+        **options
+            For the model's ``predict``.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> from sklearn.datasets import load_wine
+        >>> X, y = load_wine(return_X_y=True)
+        >>> search = knnkit.KNeighborsSearchCV(knnkit.KNeighborsClassifier(scale="standard"))
+        >>> search.fit(X, y).predict(X[[0, -1]]).tolist()
+        [0, 2]
+        """
         model, X = self._best(X)
         return model.predict(X, **options)
 
     def kneighbors(self, X: Any = None, *args: Any, **options: Any) -> Any:
-        """Call ``kneighbors`` of the refitted model, after the other steps of a Pipeline."""
+        """Call ``kneighbors`` of the refitted model, after the other steps of a Pipeline.
+
+        Parameters
+        ----------
+        X : array_like, optional
+            Queries. By default the training rows, each of which leaves itself out.
+        *args, **options
+            For the model's ``kneighbors``.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> from sklearn.datasets import load_wine
+        >>> X, y = load_wine(return_X_y=True)
+        >>> search = knnkit.KNeighborsSearchCV(knnkit.KNeighborsClassifier(scale="standard"))
+        >>> search.fit(X, y).kneighbors(X[:1], 2, return_distance=False).tolist()
+        [[0, 20]]
+        """
         model, X = self._best(X)
         return model.kneighbors(X, *args, **options)
 
     def explain(self, X: Any) -> Explanation:
-        """Call ``explain`` of the refitted model, after the other steps of a Pipeline."""
+        """Call ``explain`` of the refitted model, after the other steps of a Pipeline.
+
+        Parameters
+        ----------
+        X : array_like or None
+            Queries. None explains each training row from the others.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> from sklearn.datasets import load_wine
+        >>> X, y = load_wine(return_X_y=True)
+        >>> search = knnkit.KNeighborsSearchCV(knnkit.KNeighborsClassifier(scale="standard"))
+        >>> len(search.fit(X, y).explain(X[:1])[0].indices)
+        7
+        """
         model, X = self._best(X)
         explanation: Explanation = model.explain(X)
         return explanation
@@ -299,6 +358,15 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         ErrorCurve
             ``k``, ``validation``, ``validation_std``, ``training`` and ``label``. The error is one
             minus the score or, for a ``neg_`` scorer, minus the score.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> from sklearn.datasets import load_wine
+        >>> X, y = load_wine(return_X_y=True)
+        >>> search = knnkit.KNeighborsSearchCV(knnkit.KNeighborsClassifier(scale="standard"))
+        >>> search.fit(X, y).error_curve().k.tolist()
+        [1, 3, 5, 7, 9, 11, 13]
         """
         check_is_fitted(self, "cv_results_")
         table, metric = self.cv_results_, self._metric

@@ -225,7 +225,15 @@ class _Tree:
         return cumulative_pairs(self._index, self._neighborhood.read(X), radii_of(r))
 
     def get_arrays(self) -> tuple[Array, ...]:
-        """Build scikit-learn's own tree of the rows, and return the arrays that describe it."""
+        """Build scikit-learn's own tree of the rows, and return the arrays that describe it.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> data, order, nodes, bounds = knnkit.KDTree([[0], [1], [5]]).get_arrays()
+        >>> len(nodes)
+        1
+        """
         metric, params = self._metric
         params = {name: value for name, value in params.items() if value is not None}
         return tuple(self._theirs(self.data, self.leaf_size, metric, **params).get_arrays())

@@ -24,6 +24,12 @@ class _Unsupervised(NeighborsBase):
             Anything that `Index` takes, or a square matrix of precomputed distances.
         y : array_like, optional
             Used only by a metric that learns from labels.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> knnkit.NearestNeighbors().fit([[0], [1], [5]]).n_samples_fit_
+        3
         """
         neighborhood, fitted = self._index_rows(X, y)
         self._adopt(X, neighborhood, **fitted)
@@ -102,6 +108,13 @@ class KNeighborsTransformer(_Transformer, KNeighborsMixin):
         ----------
         X : array_like
             Queries.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.KNeighborsTransformer(n_neighbors=1).fit([[0], [1], [5]])
+        >>> model.transform([[4]]).toarray()
+        array([[0., 3., 1.]])
         """
         k = whole_number(self.n_neighbors, "n_neighbors") + (self.mode == "distance")
         return self.kneighbors_graph(X, k, self.mode)
@@ -136,5 +149,12 @@ class RadiusNeighborsTransformer(_Transformer, RadiusNeighborsMixin):
         ----------
         X : array_like
             Queries.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> model = knnkit.RadiusNeighborsTransformer(radius=2).fit([[0], [1], [5]])
+        >>> model.transform([[4]]).toarray()
+        array([[0., 0., 1.]])
         """
         return self.radius_neighbors_graph(X, mode=self.mode)

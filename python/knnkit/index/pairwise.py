@@ -25,8 +25,9 @@ def pairwise_distances(
     Parameters
     ----------
     A : array_like
+        Queries, in any form that `Index` takes.
     B : array_like, optional
-        By default `A`.
+        The rows to measure them against; by default `A`.
     metric, metric_params, n_jobs
         As for `Index`.
 

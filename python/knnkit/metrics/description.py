@@ -21,6 +21,7 @@ class Metric(Description):
     Attributes
     ----------
     name : str
+        Its name in messages, in files and, once it is registered, in ``metric=``.
     aliases : sequence of str
         Other names for it.
     fit : callable, optional
@@ -139,10 +140,18 @@ class Metric(Description):
         Parameters
         ----------
         name : str
+            The metric's name.
         fn : callable
             ``fn(a, b, **params)`` returns the distance from the query ``a`` to the row ``b``.
         **options
             See `Metric`.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> cubes = knnkit.Metric.from_formula("cubes", lambda a, b: (abs(a - b) ** 3).sum())
+        >>> knnkit.pairwise_distances([[0, 0]], [[1, 2]], cubes).tolist()
+        [[9.0]]
         """
         return cls(name, routes.Formula(fn), **options)
 
@@ -153,11 +162,21 @@ class Metric(Description):
         Parameters
         ----------
         name : str
+            The metric's name.
         fn : callable
             ``fn(both, only_a, only_b, neither, **params)`` gets the numbers of columns that are
             true in both rows, in the query only, in the stored row only, and in neither.
         **options
             See `Metric`.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> missing = knnkit.Metric.from_counts(
+        ...     "missing", lambda both, only_a, only_b, neither: only_a / (both + only_a)
+        ... )
+        >>> knnkit.pairwise_distances([[1, 1, 0]], [[1, 0, 1]], missing).tolist()
+        [[0.5]]
         """
         return cls(name, routes.Counts(fn), **options)
 
@@ -175,6 +194,7 @@ class Metric(Description):
         Parameters
         ----------
         name : str
+            The metric's name.
         fn : callable
             ``fn(rows, **params)`` gets a block of float64 rows and returns as many new ones. A new
             row must depend on its old one alone, so multiply matrices with `knnkit.matmul`.
@@ -184,6 +204,13 @@ class Metric(Description):
             Its parameters.
         **options
             See `Metric`. ``triangle`` and ``allow_negative`` also hold if they do for the base.
+
+        Examples
+        --------
+        >>> import knnkit, numpy as np
+        >>> decades = knnkit.Metric.from_transform("decades", np.log10, "manhattan")
+        >>> knnkit.pairwise_distances([[1, 10]], [[100, 10]], decades).tolist()
+        [[2.0]]
         """
         return cls(name, routes.Transform(fn, base, own_copy(dict(base_params or {}))), **options)
 
@@ -203,6 +230,7 @@ class Metric(Description):
         Parameters
         ----------
         name : str
+            The metric's name.
         fn : numba function, or ctypes, cffi or capsule function
             A numba function is ``fn(a, b, **params)``. If it has a parameter ``cutoff``, it may
             return infinity as soon as the distance is certain to exceed that. The others are
@@ -214,6 +242,18 @@ class Metric(Description):
             for sequences.
         **options
             See `Metric`.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> def differing_tail(a, b):
+        ...     for column in range(len(a)):
+        ...         if a[column] != b[column]:
+        ...             return len(a) - column
+        ...     return 0
+        >>> tail = knnkit.Metric.from_compiled("tail", differing_tail)
+        >>> knnkit.pairwise_distances([[1, 2, 3]], [[1, 0, 3]], tail).tolist()
+        [[2.0]]
         """
         if not pointers.is_pointer(fn):
             return cls(name, routes.Numba(fn), **options)
@@ -229,11 +269,20 @@ class Metric(Description):
         Parameters
         ----------
         name : str
+            The metric's name.
         fn : callable
             ``fn(Q, X, **params)`` gets two blocks of float64 rows, sparse if the data is, and
             returns the ``(len(Q), len(X))`` matrix of their distances.
         **options
             See `Metric`.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> from scipy.spatial.distance import cdist
+        >>> blocks = knnkit.Metric.from_batch("blocks", lambda Q, X: cdist(Q, X, "cityblock"))
+        >>> knnkit.pairwise_distances([[0, 0]], [[3, 4]], blocks).tolist()
+        [[7.0]]
         """
         return cls(name, routes.Batch(fn), **options)
 
@@ -246,10 +295,18 @@ class Metric(Description):
         Parameters
         ----------
         name : str
+            The metric's name.
         fn : callable
             ``fn(a, b, **params)`` returns the distance between two float64 rows.
         **options
             See `Metric`.
+
+        Examples
+        --------
+        >>> import knnkit, math
+        >>> straight = knnkit.Metric.from_callable("straight", lambda a, b: math.dist(a, b))
+        >>> knnkit.pairwise_distances([[0, 0]], [[3, 4]], straight).tolist()
+        [[5.0]]
         """
         return cls(name, routes.Pairs(fn), **options)
 
@@ -266,6 +323,7 @@ class Metric(Description):
         Parameters
         ----------
         name : str
+            The metric's name.
         kernel : str
             ``"minkowski"``, ``"sqeuclidean"``, ``"cosine"``, ``"inner_product"``, ``"hamming"``,
             ``"hamming_count"``, ``"haversine"``, ``"gower"``, ``"levenshtein"`` or ``"dtw"``.
@@ -277,5 +335,12 @@ class Metric(Description):
             ``whole``: the sum of the weights, or None to leave out columns with missing values.
         **options
             See `Metric`.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> cubic = knnkit.Metric.from_kernel("cubic", "minkowski", lambda: {"p": 3})
+        >>> knnkit.pairwise_distances([[0, 0, 0]], [[3, 4, 5]], cubic).round(9).tolist()
+        [[6.0]]
         """
         return cls(name, routes.Kernel(fn, kernel), **options)

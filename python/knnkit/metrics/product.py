@@ -17,7 +17,9 @@ def matmul(rows: ArrayLike, matrix: ArrayLike) -> NDArray[np.float64]:
     Parameters
     ----------
     rows : array_like, shape (n, dim)
+        The rows to multiply.
     matrix : array_like, shape (dim, m) or (dim,)
+        What to multiply them by.
 
     Returns
     -------

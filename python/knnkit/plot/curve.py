@@ -20,6 +20,15 @@ def k_curve(search: KNeighborsSearchCV, *, ax: Axes | None = None) -> Axes:
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import knnkit
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import load_wine
+    >>> model = knnkit.KNeighborsClassifier(scale="standard")
+    >>> search = knnkit.KNeighborsSearchCV(model).fit(*load_wine(return_X_y=True))
+    >>> ax = knnkit.plot.k_curve(search, ax=Figure().subplots())
     """
     if not isinstance(search, KNeighborsSearchCV):
         raise TypeError(f"k_curve needs a fitted KNeighborsSearchCV, not {type(search).__name__}")

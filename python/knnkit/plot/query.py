@@ -42,6 +42,13 @@ def neighborhood(model: Any, x: Any, *, ax: Axes | None = None) -> Axes:
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import knnkit
+    >>> from matplotlib.figure import Figure
+    >>> model = knnkit.KNeighborsClassifier(2).fit([[0, 0], [1, 2], [4, 1]], ["a", "a", "b"])
+    >>> ax = knnkit.plot.neighborhood(model, [1, 1], ax=Figure().subplots())
     """
     transform, last = parts(model)
     if not isinstance(last, NeighborsBase):

@@ -44,6 +44,14 @@ def decision_regions(
     Returns
     -------
     matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import knnkit
+    >>> from matplotlib.figure import Figure
+    >>> X, y = [[0, 0], [1, 2], [4, 1]], ["a", "a", "b"]
+    >>> model = knnkit.KNeighborsClassifier(1).fit(X, y)
+    >>> ax = knnkit.plot.decision_regions(model, X, y, ax=Figure().subplots())
     """
     resolution = whole_number(resolution, "resolution", least=2)
     transform, last = parts(model)

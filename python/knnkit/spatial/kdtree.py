@@ -42,11 +42,13 @@ class cKDTree:
     data : array_like of shape (n, m)
         The points. As in SciPy, do not change them afterwards unless ``copy_data`` is set.
     leafsize : int
+        The most points in a leaf of `tree`. It has no effect on searches.
     compact_nodes : bool
-        These and ``balanced_tree`` shape `tree`, and have no effect on searches.
+        Whether the boxes of `tree` shrink to their points. It has no effect on searches.
     copy_data : bool
         Whether `data` is always a copy.
     balanced_tree : bool
+        Whether `tree` splits at medians. It has no effect on searches.
     boxsize : float or array_like of shape (m,), optional
         The period of each column, whose values must then be in ``[0, boxsize)``. A column whose
         period is 0 does not wrap around.

@@ -68,9 +68,10 @@ class DistanceTieBatch:
 class DistanceTies(Policy):
     """Who takes the k-th place, when more rows are at that distance than there are places left.
 
-    Attributes
+    Parameters
     ----------
     name : str
+        Its name in messages and, once it is registered, in parameters.
     fn : callable
         ``fn(tie)`` gets a `knnkit.ties.DistanceTie`, and returns at least ``tie.slots`` of
         ``tie.indices`` in order of preference. It is called for tied queries only.
@@ -98,7 +99,24 @@ class DistanceTies(Policy):
     lowest_first: bool = False
 
     def choose(self, ties: DistanceTieBatch) -> Flags:
-        """Call the function, check what it returns, and tell which of the tied rows stay."""
+        """Call the function, check what it returns, and tell which of the tied rows stay.
+
+        Parameters
+        ----------
+        ties : knnkit.ties.DistanceTieBatch
+            What a vectorized policy is given, so that one policy can build on another.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> last = knnkit.plugins.tie_policies(knnkit.DistanceTies)["last"]
+        >>> def like_last(ties):
+        ...     return ties.indices[last.choose(ties)].reshape(-1, ties.slots)
+        >>> policy = knnkit.DistanceTies("like_last", like_last, vectorized=True)
+        >>> model = knnkit.KNeighborsRegressor(1, distance_ties=policy).fit([[0], [2]], [10, 20])
+        >>> model.predict([[1]]).tolist()
+        [20.0]
+        """
         with blame(self.label):
             if self.vectorized:
                 ties.indices.flags.writeable = False

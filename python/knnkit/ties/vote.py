@@ -112,9 +112,10 @@ class VoteTieBatch:
 class VoteTies(Policy):
     """Which class wins, when several share the first place.
 
-    Attributes
+    Parameters
     ----------
     name : str
+        Its name in messages and, once it is registered, in parameters.
     fn : callable
         ``fn(tie)`` gets a `knnkit.ties.VoteTie`, and returns one of ``tie.classes``, or None to
         abstain. It is called for tied queries only.
@@ -135,7 +136,22 @@ class VoteTies(Policy):
     ABSTAIN: ClassVar[int] = -1
 
     def choose(self, ties: VoteTieBatch) -> Ints:
-        """Call the function, check what it returns, and give the winners' places in the classes."""
+        """Call the function, check what it returns, and give the winners' places in the classes.
+
+        Parameters
+        ----------
+        ties : knnkit.ties.VoteTieBatch
+            What a vectorized policy is given, so that one policy can build on another.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> nearest = knnkit.plugins.tie_policies()["nearest"]
+        >>> policy = knnkit.VoteTies("like_nearest", nearest.choose, vectorized=True)
+        >>> model = knnkit.KNeighborsClassifier(2, vote_ties=policy).fit([[0], [3]], ["a", "b"])
+        >>> model.predict([[2]]).tolist()
+        ['b']
+        """
         count = len(ties)
         with blame(self.label):
             if not self.vectorized:
