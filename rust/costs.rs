@@ -110,3 +110,15 @@ pub const LARGE_SEGMENT: usize = 1 << 18;
 pub const WIDE_MERGE_RATIO: usize = 7;
 /// A segment is rebuilt once more than one row in this many is removed.
 pub const REMOVED_SHARE: usize = 4;
+/// A mapped segment with more than one row in this many is never copied by an update.
+pub const MAPPED_SHARE: usize = 32;
+
+// Building an index on disk. Larger segments make searches faster, and take more memory to build.
+
+/// A segment's build may take one byte of memory for this many of all the rows, or `LEAST_BUILD_BYTES`.
+pub const BUILD_MEMORY_SHARE: usize = 4;
+pub const LEAST_BUILD_BYTES: usize = 32 << 20;
+/// The memory that a build takes for each row, besides what it keeps on disk.
+pub const BUILD_BYTES_PER_ROW: usize = 64;
+/// A build reads its rows in no order, which slows down once they far outgrow the system's cache.
+pub const MOST_BUILT_ROWS: usize = 1 << 24;

@@ -17,6 +17,8 @@ pub enum Error {
     /// No live row has the key at this place among those that were given.
     #[error("key {0} is unknown")]
     UnknownKey(usize),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
     #[error("cannot allocate {} MB", .0.div_ceil(1 << 20))]
     Memory(usize),
     /// A query has fewer than `k` rows that it may return.

@@ -5,9 +5,10 @@
 //! never queues behind another thread's long one.
 
 use std::ops::Range;
-use std::sync::Mutex;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,8 @@ use crate::memory;
 
 /// Time between polls. Shorter reacts sooner to Ctrl-C, and takes the GIL more often.
 const POLL_EVERY: Duration = Duration::from_millis(40);
+/// A job makes this many checks before it looks at the clock, which one small query would notice.
+const FREE_CHECKS: usize = 6;
 /// How long the caller spins for its helpers before it sleeps, which costs a wake-up.
 const SPIN: Duration = Duration::from_micros(200);
 /// Progress is counted in parts of this.
@@ -82,7 +85,12 @@ pub struct Job<'a> {
     threads: usize,
     poll: Poll<'a>,
     caller: Thread,
-    polled: Mutex<Instant>,
+    /// Checks so far, up to [`FREE_CHECKS`].
+    checks: AtomicUsize,
+    /// When it last polled, or first looked at the clock.
+    polled: Mutex<Option<Instant>>,
+    /// Where large arrays go, if not in memory.
+    folder: OnceLock<PathBuf>,
     stopped: AtomicBool,
     done: AtomicU64,
     /// Bytes of results so far, and the most that there may be.
@@ -96,7 +104,9 @@ impl<'a> Job<'a> {
             threads: threads.max(1),
             poll,
             caller: thread::current(),
-            polled: Instant::now().into(),
+            checks: 0.into(),
+            polled: None.into(),
+            folder: OnceLock::new(),
             stopped: false.into(),
             done: 0.into(),
             held: 0.into(),
@@ -106,6 +116,15 @@ impl<'a> Job<'a> {
 
     pub fn threads(&self) -> usize {
         self.threads
+    }
+
+    /// Has the large arrays that it makes from now on lie in temporary files in this folder.
+    pub fn spill_to(&self, folder: PathBuf) {
+        self.folder.get_or_init(|| folder);
+    }
+
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.get().map(PathBuf::as_path)
     }
 
     fn is_caller(&self) -> bool {
@@ -118,12 +137,14 @@ impl<'a> Job<'a> {
             return Err(Error::Stopped);
         }
         memory::ensure_headroom()?;
-        if self.is_caller()
+        if let checks @ ..FREE_CHECKS = self.checks.load(Relaxed) {
+            self.checks.store(checks + 1, Relaxed);
+        } else if self.is_caller()
             && let Ok(mut polled) = self.polled.lock()
-            && polled.elapsed() >= POLL_EVERY
+            && polled.get_or_insert_with(Instant::now).elapsed() >= POLL_EVERY
         {
             (self.poll)(self.done.load(Relaxed) as f64 / WHOLE)?;
-            *polled = Instant::now();
+            *polled = Some(Instant::now());
         }
         Ok(())
     }
@@ -205,7 +226,7 @@ impl<'a> Job<'a> {
             while step()? {}
             return Ok(());
         };
-        let failure = std::sync::OnceLock::new();
+        let failure = OnceLock::new();
         let goes_on = |outcome: Result<bool>| {
             outcome.unwrap_or_else(|error| {
                 // The error is stored before the flag is set, so `Stopped` never comes first.

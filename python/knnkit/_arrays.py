@@ -23,6 +23,21 @@ def read_only(value: Any) -> Any:
     return type(value)(map(read_only, value)) if type(value) in (list, tuple) else value
 
 
+def dtype_named(name: str) -> np.dtype[Any]:
+    """Return NumPy's type of this name, or bfloat16, whose library loads only when it is needed."""
+    if name == "bfloat16":
+        import ml_dtypes
+
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
+    return np.dtype(name)
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    """Tell whether a type is ml_dtypes' bfloat16."""
+    return dtype.type.__name__ == "bfloat16"
+
+
 def scramble(values: Array) -> Seeds:
     """Hash an array of integers, by the finaliser of SplitMix64. It is the same on any machine."""
     bits: Seeds = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)

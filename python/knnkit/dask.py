@@ -233,7 +233,7 @@ class _Shard:
     def build(cls, form: _Form, first: int, chunk: Any) -> "_Shard":
         form = copy.deepcopy(form)  # a shard may learn categories of its own
         blank = State.knowing(form.settings, form.schema, form.learned)
-        state = blank.added(_read(blank, chunk, "X", first), None, None, False, None)
+        state = blank.added(_read(blank, chunk, "X", first), None, None)
         index = Index._from_state(state)
         index.prepare()
         return cls(index, first, sizeof(chunk))

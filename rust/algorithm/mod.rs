@@ -11,6 +11,7 @@ pub use pairwise::{condensed, pairwise};
 use crate::collect::{Search, Sink, Store};
 use crate::costs::WORTH_A_THREAD;
 use crate::error::{Error, Result, intact};
+use crate::filter::Filter;
 use crate::memory;
 use crate::pool::Job;
 use crate::storage::{Archive, Rows};
@@ -19,6 +20,8 @@ use crate::storage::{Archive, Rows};
 pub enum Method {
     /// The reference routine on every row, which takes no time to build.
     Direct,
+    /// A scan that keeps no codes, and so makes them anew for each batch.
+    Stream,
     Scan,
     KdTree,
     BallTree,
@@ -31,7 +34,7 @@ impl Method {
     pub fn name(self) -> &'static str {
         match self {
             Self::Direct => "direct",
-            Self::Scan => "brute",
+            Self::Scan | Self::Stream => "brute",
             Self::KdTree => "kd_tree",
             Self::BallTree => "ball_tree",
             Self::Ivf => "ivf",
@@ -102,8 +105,10 @@ pub struct Searcher {
 
 impl Searcher {
     pub fn exact(job: &Job, mut store: Store, method: Method, reason: String) -> Result<Self> {
-        if method != Method::Direct {
-            store.condense(job, None)?;
+        match method {
+            Method::Direct => {}
+            Method::Stream => store.condense(job, Some(false))?,
+            _ => store.condense(job, None)?,
         }
         Self::new(job, store, method, reason, None)
     }
@@ -122,9 +127,10 @@ impl Searcher {
     ) -> Result<Self> {
         let algorithm: Box<dyn Algorithm> = match method {
             Method::Direct => Box::new(scan::Scan::direct()),
+            Method::Stream => Box::new(scan::Scan::streaming(job, &mut store)?),
             Method::KdTree => Box::new(tree::kd::build(job, &mut store, saved)?),
             Method::BallTree => Box::new(tree::ball::build(job, &mut store, saved)?),
-            _ => Box::new(scan::Scan::new(job, &mut store)?),
+            _ => Box::new(scan::Scan::new(job, &mut store, saved)?),
         };
         Ok(Self { store, algorithm, method, reason })
     }
@@ -141,7 +147,10 @@ impl Searcher {
     pub fn load(job: &Job, mut store: Store, archive: &Archive) -> Result<Self> {
         let method = Method::named(&archive.text("algorithm")?)?;
         store.condense(job, Some(archive.number::<u8>("deduplicated")? != 0))?;
-        Self::new(job, store, method, archive.text("reason")?, Some(archive))
+        store.codes = archive.nested("codes");
+        let mut searcher = Self::new(job, store, method, archive.text("reason")?, Some(archive))?;
+        searcher.store.codes = None;
+        Ok(searcher)
     }
 }
 
@@ -153,6 +162,15 @@ fn even_block(job: &Job, queries: usize, cycles: f64, most: usize) -> usize {
 
 fn threads_for(job: &Job, cycles: f64) -> usize {
     ((cycles / WORTH_A_THREAD) as usize).clamp(1, job.threads())
+}
+
+/// Adds a filter's codes, with the order and the space that they depend on.
+fn save_codes(store: &Store, filter: &dyn Filter, archive: &mut Archive) {
+    let mut codes = Archive::default();
+    store.space.iter().for_each(|space| codes.put("space", space.placement()));
+    filter.save(&mut codes);
+    archive.put_nested("codes", codes);
+    archive.put("order", store.order.clone());
 }
 
 /// Puts a saved order in place of the store's own, if it holds the same rows.

@@ -6,7 +6,10 @@
 use std::ops::Deref;
 
 use numpy::ndarray::ArrayView1;
-use numpy::{Element, PyArray1, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{
+    Element, PyArray1, PyArrayDescrMethods, PyArrayDyn, PyArrayMethods, PyUntypedArray,
+    PyUntypedArrayMethods,
+};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -87,7 +90,7 @@ struct Owner(#[expect(dead_code, reason = "it is only held")] storage::Array);
 
 /// A read-only array of a buffer's values.
 fn shown<'py>(py: Python<'py>, array: storage::Array) -> PyResult<Bound<'py, PyAny>> {
-    fn show<'py, T: Element + storage::Element>(
+    fn show<'py, T: Element>(
         values: &[T],
         owner: Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
@@ -96,9 +99,19 @@ fn shown<'py>(py: Python<'py>, array: storage::Array) -> PyResult<Bound<'py, PyA
         array.call_method1("setflags", (false,))?;
         Ok(array.into_any())
     }
+    let halves = |bits: &[u16], owner, module: &str, name: &str| {
+        show(bits, owner)?.call_method1("view", (py.import(module)?.getattr(name)?,))
+    };
     let owner = Bound::new(py, Owner(array.clone()))?.into_any();
     match &array {
         storage::Array::U8(values) => show(values, owner),
+        storage::Array::I8(values) => show(values, owner),
+        storage::Array::F16(values) => {
+            halves(bytemuck::cast_slice(values), owner, "numpy", "float16")
+        }
+        storage::Array::Bf16(values) => {
+            halves(bytemuck::cast_slice(values), owner, "ml_dtypes", "bfloat16")
+        }
         storage::Array::U32(values) => show(values, owner),
         storage::Array::I32(values) => show(values, owner),
         storage::Array::I64(values) => show(values, owner),
@@ -119,7 +132,19 @@ fn unexpected() -> PyErr {
 }
 
 fn values(array: &Bound<PyAny>) -> Option<Values> {
-    typed!(array, Values::F64, Values::F32, Values::U8)
+    typed!(array, Values::F32, Values::F64, Values::U8, Values::I8).or_else(|| halves(array))
+}
+
+/// An array of float16, or of ml_dtypes' bfloat16.
+fn halves(array: &Bound<PyAny>) -> Option<Values> {
+    let (py, dtype) = (array.py(), array.cast::<PyUntypedArray>().ok()?.dtype());
+    let is_half = dtype.itemsize() == 2 && dtype.is_native_byteorder() != Some(false);
+    let is_ieee = dtype.kind() == b'f' && dtype.char() == b'e';
+    let is_brain = || dtype.typeobj().name().is_ok_and(|name| name == "bfloat16");
+    (is_half && (is_ieee || is_brain())).then_some(())?;
+    let bits = array.call_method1(intern!(py, "view"), (u16::get_dtype(py),)).ok()?;
+    let bits = Buffer::new(Array::<u16>::of(&bits)?);
+    Some(if is_ieee { Values::F16(bits.cast()) } else { Values::Bf16(bits.cast()) })
 }
 
 fn columns(array: &Bound<PyAny>) -> PyResult<Columns> {

@@ -41,6 +41,7 @@ impl From<Error> for PyErr {
         match error {
             Error::Memory(_) => PyMemoryError::new_err(error.to_string()),
             Error::TooFew { query, found, .. } => TooFew::new_err((query, found)),
+            Error::Io(error) => error.into(),
             Error::UnknownKey(place) => UnknownKey::new_err(place),
             Error::Unsuitable(message) => UnsuitableAlgorithm::new_err(message),
             Error::Foreign(error) => match error.downcast::<PyErr>() {

@@ -1,5 +1,6 @@
 //! One state of an index: its searches, and the updates that make the next.
 
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 use numpy::{IntoPyArray, PyArray1, PyUntypedArray, PyUntypedArrayMethods};
@@ -28,6 +29,16 @@ pub struct Added<'py> {
     transformed: Option<Rows>,
     keys: Option<Bound<'py, PyAny>>,
     groups: Option<Bound<'py, PyAny>>,
+}
+
+impl Added<'_> {
+    fn records(self, first_id: u64) -> PyResult<Records> {
+        let Self { rows, transformed, keys, groups } = self;
+        let keys = keys.map(|keys| labels(&keys, "key")).transpose()?;
+        let groups = groups.map(|groups| labels(&groups, "group")).transpose()?;
+        let ids = Ids::Consecutive(first_id..first_id + rows.len() as u64);
+        Ok(Records { rows, transformed, ids, keys, groups })
+    }
 }
 
 /// A segment's rows, their transforms, and its other arrays.
@@ -95,6 +106,11 @@ impl Snapshot {
         self.snapshot.issued
     }
 
+    #[getter]
+    fn nbytes(&self) -> usize {
+        self.snapshot.size_in_bytes()
+    }
+
     fn ids<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<i64>>> {
         Ok(py.detach(|| self.snapshot.ids())?.into_pyarray(py))
     }
@@ -143,17 +159,31 @@ impl Snapshot {
         threads: usize,
         progress: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let Added { rows, transformed, keys, groups } = added;
-        let keys = keys.map(|keys| labels(&keys, "key")).transpose()?;
-        let groups = groups.map(|groups| labels(&groups, "group")).transpose()?;
-        let ids = Ids::Consecutive(self.snapshot.issued..self.snapshot.issued + rows.len() as u64);
         let removal = if replace { Removal::Replaced } else { Removal::None };
-        let update = Update {
-            removal,
-            added: Some(Records { rows, transformed, ids, keys, groups }),
-            eager,
-        };
+        let update = Update { removal, added: Some(added.records(self.snapshot.issued)?), eager };
         self.changed(py, threads, progress, |job, this| this.updated(job, update))
+    }
+
+    /// Adds rows to an index that is being built in a folder.
+    fn staged(&self, py: Python, added: Added, folder: PathBuf, threads: usize) -> PyResult<Self> {
+        let added = added.records(self.snapshot.issued)?;
+        self.changed(py, threads, None, |job, this| {
+            job.spill_to(folder);
+            this.staged(job, added)
+        })
+    }
+
+    fn finished(
+        &self,
+        py: Python,
+        folder: PathBuf,
+        threads: usize,
+        progress: Option<Py<PyAny>>,
+    ) -> PyResult<Self> {
+        self.changed(py, threads, progress, |job, this| {
+            job.spill_to(folder);
+            this.finished(job)
+        })
     }
 
     fn without_ids(&self, py: Python, ids: Array<i64>, threads: usize) -> PyResult<Self> {
@@ -183,8 +213,17 @@ impl Snapshot {
         self.changed(rows.py(), threads, None, |job, this| this.view(job, selection))
     }
 
-    fn save(&self, py: Python, threads: usize) -> PyResult<Vec<Saved>> {
-        let segments = self.run(py, threads, None, |job, this| this.save(job))?.into_iter();
+    /// Copies of mapped rows go to temporary files in `folder`.
+    fn save(&self, py: Python, folder: Option<PathBuf>, threads: usize) -> PyResult<Vec<Saved>> {
+        let segments = self
+            .run(py, threads, None, |job, this| {
+                folder
+                    .filter(|_| this.is_mapped())
+                    .into_iter()
+                    .for_each(|folder| job.spill_to(folder));
+                this.save(job)
+            })?
+            .into_iter();
         Ok(segments.map(|saved| (saved.rows, saved.transformed, saved.archive)).collect())
     }
 

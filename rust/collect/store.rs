@@ -8,7 +8,7 @@ use crate::memory;
 use crate::metric::{Geometry, Metric, Shape, Space};
 use crate::pool::Job;
 use crate::simd::{Level, Real};
-use crate::storage::{Buffer, Rows};
+use crate::storage::{Archive, Buffer, Rows};
 
 /// A row of zeros has no direction. Its cosine distance from every row is defined as this.
 pub const BLANK_DISTANCE: f64 = 1.0;
@@ -27,6 +27,10 @@ pub struct Store {
     pub duplicates: Option<Duplicates>,
     /// Where filters work, if the algorithm has any.
     pub space: Option<Space>,
+    /// While it is being loaded, the space and the codes that were saved, if any.
+    pub codes: Option<Archive>,
+    /// Whether it lies in a file that processes share, so that it should build nothing more.
+    pub is_mapped: bool,
 }
 
 impl Store {
@@ -45,6 +49,8 @@ impl Store {
             unbounded: Vec::new(),
             duplicates: None,
             space: None,
+            codes: None,
+            is_mapped: false,
         })
     }
 
@@ -90,8 +96,18 @@ impl Store {
 
     /// Fits the space, if the metric has a geometry. See [`Space::fit`].
     pub fn fit_space<T: Real>(&mut self, job: &Job, centred: bool) -> Result {
+        let saved = self.codes.as_ref().filter(|_| self.geometry().is_some());
+        let saved = saved.map(|codes| codes.get::<f64>("space")).transpose()?;
         let fit = |geometry| {
-            Space::fit::<T>(job, self.level(), geometry, &self.rows, &self.order, centred)
+            Space::fit::<T>(
+                job,
+                self.level(),
+                geometry,
+                &self.rows,
+                &self.order,
+                centred,
+                saved.as_deref(),
+            )
         };
         self.space = self.geometry().map(fit).transpose()?;
         Ok(())

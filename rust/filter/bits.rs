@@ -7,10 +7,11 @@ use super::{Filter, Pass, STRIP, slots_per_task};
 use crate::collect::{Batch, Search, Store};
 use crate::error::Result;
 use crate::kernel::{BitMismatch, BitOverlap, Strips, tile};
-use crate::memory::{self, Aligned};
+use crate::memory::Aligned;
 use crate::metric::{Block, Counts, Norm};
 use crate::pool::{Job, blocks};
 use crate::simd::*;
+use crate::storage::{Archive, Buffer, Draft};
 
 /// Slots whose counts go through a formula together.
 const RUN: usize = 256;
@@ -19,7 +20,7 @@ const RUN: usize = 256;
 pub struct Bits {
     codes: Strips<i32>,
     /// For formulas, how many bits each slot sets.
-    set: Vec<f64>,
+    set: Buffer<f64>,
 }
 
 /// Calls `visit` with each word of a packed row and its number. The last is filled up with zeros.
@@ -41,7 +42,13 @@ impl Bits {
     pub fn build(job: &Job, store: &Store) -> Result<Self> {
         let (len, words) = (store.order.len(), store.rows.dim().div_ceil(32));
         // A formula's tiles always take four strips.
-        let mut codes = Strips::new(len.next_multiple_of(4 * STRIP), words)?;
+        let padded = len.next_multiple_of(4 * STRIP);
+        let counted = if store.metric.routine.counts().is_some() { len } else { 0 };
+        if let Some(saved) = &store.codes {
+            let codes = Strips::load(saved, "bits", padded, words)?;
+            return Ok(Self { codes, set: saved.sized("counts", counted)? });
+        }
+        let mut codes = Strips::kept(job, padded, words)?;
         let run = slots_per_task(words);
         job.for_each(store.order.chunks(run).zip(codes.runs_mut(run)), |(rows, codes)| {
             for (rows, strip) in rows.chunks(STRIP).zip(codes.chunks_exact_mut(STRIP * words)) {
@@ -52,19 +59,23 @@ impl Bits {
             }
             Ok(())
         })?;
-        let mut set =
-            memory::zeroed(if store.metric.routine.counts().is_some() { len } else { 0 })?;
+        let mut set = Draft::zeroed(job, counted)?;
         job.for_each(set.chunks_mut(run).zip(store.order.chunks(run)), |(set, rows)| {
             dispatch!(store.level(), _simd => for (set, &row) in set.iter_mut().zip(rows) {
                 *set = Counts::bits_set(&store.rows, row);
             });
             Ok(())
         })?;
-        Ok(Self { codes, set })
+        Ok(Self { codes, set: set.into() })
     }
 }
 
 impl Filter for Bits {
+    fn save(&self, archive: &mut Archive) {
+        self.codes.save(archive, "bits");
+        archive.put("counts", self.set.clone());
+    }
+
     fn name(&self) -> &'static str {
         "bits"
     }

@@ -15,6 +15,7 @@ use crate::memory;
 use crate::metric::{Norm, Space};
 use crate::pool::Job;
 use crate::simd::*;
+use crate::storage::Archive;
 use crate::storage::sample;
 
 /// The test runs in `f32`. This share of each of its terms covers their rounding.
@@ -131,10 +132,17 @@ pub struct ByteGrid {
 
 impl ByteGrid {
     pub fn build(job: &Job, store: &Store, space: &Space) -> Result<Self> {
+        let (len, words) = (store.order.len(), space.dim.div_ceil(4));
+        if let Some(saved) = &store.codes {
+            let mut origin = saved.sized::<f64>("grid", space.width() + 1)?.to_vec();
+            let grid =
+                Grid { norm: space.geometry.norm, step: origin.remove(space.width()), origin };
+            let (codes, terms) =
+                (Strips::load(saved, "levels", len, words)?, Strips::load(saved, "terms", len, 3)?);
+            return Ok(Self { grid, codes, terms });
+        }
         let grid = dispatch!(store.level(), simd => Grid::fit(simd, store, space))?;
-        let words = space.dim.div_ceil(4);
-        let (mut codes, mut terms) =
-            (Strips::new(store.order.len(), words)?, Strips::new(store.order.len(), 3)?);
+        let (mut codes, mut terms) = (Strips::kept(job, len, words)?, Strips::kept(job, len, 3)?);
         let run = slots_per_task(space.width());
         let tasks = store.order.chunks(run).zip(codes.runs_mut(run).zip(terms.runs_mut(run)));
         job.for_each(tasks, |(rows, (codes, terms))| {
@@ -165,6 +173,13 @@ impl ByteGrid {
 }
 
 impl Filter for ByteGrid {
+    fn save(&self, archive: &mut Archive) {
+        let Grid { origin, step, .. } = &self.grid;
+        archive.put("grid", [&origin[..], &[*step]].concat());
+        self.codes.save(archive, "levels");
+        self.terms.save(archive, "terms");
+    }
+
     fn name(&self) -> &'static str {
         "grid"
     }

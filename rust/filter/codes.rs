@@ -22,12 +22,8 @@ pub enum Precision {
 }
 
 impl Precision {
-    pub const QUERY_BYTES: Self = Self::Bytes { most: 127, bias: 0 };
-
-    pub fn row_bytes(level: Level) -> Self {
-        let (most, bias) = level.row_codes();
-        Self::Bytes { most, bias }
-    }
+    /// Rows have the same codes on every CPU, so that a file can hold them.
+    pub const ROW_BYTES: Self = Self::Bytes { most: 127, bias: 128 };
 
     /// Words in the code of `dim` columns.
     pub fn words(self, dim: usize) -> usize {
@@ -43,7 +39,7 @@ impl Precision {
 /// What is known of a rounded point.
 #[derive(Clone, Copy)]
 pub struct Rounded {
-    /// Unfiltered in `f32`.
+    /// Exact in `f32`.
     pub scale: f64,
     /// At least the length of what was lost.
     pub error: f64,
@@ -99,6 +95,8 @@ impl Rounded {
 /// The codes of a batch's queries.
 pub struct Codes {
     precision: Precision,
+    /// By how much the kernel overrates each byte of a row.
+    excess: i32,
     words: usize,
     codes: Aligned<i32>,
     pub rounded: Vec<Rounded>,
@@ -106,11 +104,17 @@ pub struct Codes {
 
 impl Codes {
     /// Room for queries of `dim` columns, to be multiplied with rows of this precision.
-    pub fn with_room(queries: usize, dim: usize, rows: Precision) -> Result<Self> {
-        let precision = if rows == Precision::Shorts { rows } else { Precision::QUERY_BYTES };
+    pub fn with_room(level: Level, queries: usize, dim: usize, rows: Precision) -> Result<Self> {
+        let (precision, excess) = match rows {
+            Precision::Shorts => (rows, 0),
+            Precision::Bytes { bias, .. } => (
+                Precision::Bytes { most: level.most_query_byte(), bias: 0 },
+                bias - level.row_byte_offset(),
+            ),
+        };
         let words = precision.words(dim);
         let codes = Aligned::zeroed(queries * words.next_multiple_of(STRIP))?;
-        Ok(Self { precision, words, codes, rounded: Vec::with_capacity(queries) })
+        Ok(Self { precision, excess, words, codes, rounded: Vec::with_capacity(queries) })
     }
 
     pub fn extend<'a>(&mut self, level: Level, points: impl Iterator<Item = &'a [f64]>) {
@@ -134,9 +138,9 @@ impl Codes {
         &self.codes[q * stride..][..stride]
     }
 
-    /// A query's code, and the start of its sums, which cancels the rows' `bias`.
+    /// A query's code, and the start of its sums, which cancels the `excess`.
     #[inline(always)]
-    pub fn get(&self, q: usize, bias: i32) -> (&[i32], i32) {
-        (&self.padded(q)[..self.words], self.rounded[q].sum.wrapping_mul(-bias))
+    pub fn get(&self, q: usize) -> (&[i32], i32) {
+        (&self.padded(q)[..self.words], self.rounded[q].sum.wrapping_mul(-self.excess))
     }
 }

@@ -20,6 +20,7 @@ use crate::memory;
 use crate::metric::Norm;
 use crate::pool::Job;
 use crate::simd::*;
+use crate::storage::Archive;
 
 /// Bounds are cut to this, which every norm of clamped points is below, to avoid overflow.
 const WIDEST_BOUND: f64 = 1e18;
@@ -30,6 +31,7 @@ const ERROR: usize = 1;
 const BASE: usize = 2;
 /// The bits of an `i32`.
 const SQUARES: usize = 3;
+const TERMS: usize = 4;
 
 pub struct Dots {
     pub codes: Strips<i32>,
@@ -57,13 +59,25 @@ impl Dots {
         )
     }
 
+    pub fn load(store: &Store, saved: &Archive) -> Result<Self> {
+        let (space, len) = (store.fitted_space(), store.order.len());
+        let (name, precision) = if saved.has("shorts") {
+            ("shorts", Precision::Shorts)
+        } else {
+            ("bytes", Precision::ROW_BYTES)
+        };
+        let codes = Strips::load(saved, name, len, precision.words(space.dim))?;
+        let terms = Strips::load(saved, "terms", len, TERMS)?;
+        Ok(Self { codes, terms, precision, dim: space.dim, norm: space.geometry.norm })
+    }
+
     /// Room for the codes of so many queries.
-    pub fn room_for(&self, queries: usize) -> Result<Codes> {
-        Codes::with_room(queries, self.dim, self.precision)
+    pub fn room_for(&self, level: Level, queries: usize) -> Result<Codes> {
+        Codes::with_room(level, queries, self.dim, self.precision)
     }
 
     pub fn codes_of(&self, batch: &Batch) -> Result<Codes> {
-        let mut codes = self.room_for(batch.len())?;
+        let mut codes = self.room_for(batch.search.store.level(), batch.len())?;
         codes.extend(batch.search.store.level(), batch.points());
         Ok(codes)
     }
@@ -86,7 +100,7 @@ impl Dots {
     ) -> Result<Self> {
         let (words, run) = (precision.words(dim), slots_per_task(dim));
         let (mut codes, mut terms) =
-            (Strips::new(order.len(), words)?, Strips::new(order.len(), 4)?);
+            (Strips::kept(job, order.len(), words)?, Strips::kept(job, order.len(), TERMS)?);
         let tasks = order.chunks(run).zip(codes.runs_mut(run).zip(terms.runs_mut(run)));
         job.for_each(tasks, |(rows, (codes, terms))| {
             let code = memory::zeroed(words + PADDING)?;
@@ -126,6 +140,11 @@ impl Writer<'_> {
 }
 
 impl Filter for Dots {
+    fn save(&self, archive: &mut Archive) {
+        self.codes.save(archive, self.name());
+        self.terms.save(archive, "terms");
+    }
+
     fn name(&self) -> &'static str {
         if self.precision == Precision::Shorts { "shorts" } else { "bytes" }
     }
@@ -169,7 +188,7 @@ impl<K: Kernel<Word = i32>> Sieve for DotSieve<'_, K> {
 
     #[inline(always)]
     fn query(&self, q: usize) -> (&[i32], i32) {
-        self.queries.get(q, self.rows.precision.bias())
+        self.queries.get(q)
     }
 
     #[inline(always)]

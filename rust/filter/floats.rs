@@ -13,6 +13,7 @@ use crate::metric::gower::{Column, Term};
 use crate::metric::{Norm, Space};
 use crate::pool::{Job, blocks};
 use crate::simd::*;
+use crate::storage::Archive;
 
 /// Bytes of points that a streaming filter packs at a time: a quarter of an L2 cache.
 const STREAM_BYTES: usize = 256 << 10;
@@ -33,7 +34,10 @@ impl<T: Real> Floats<T> {
 
     /// The point of every slot.
     pub fn pack_all(job: &Job, store: &Store, space: &Space) -> Result<Strips<T>> {
-        let mut strips = Strips::new(store.order.len(), space.dim)?;
+        if let Some(saved) = &store.codes {
+            return Strips::load(saved, "floats", store.order.len(), space.dim);
+        }
+        let mut strips = Strips::kept(job, store.order.len(), space.dim)?;
         let run = slots_per_task(space.width());
         job.for_each(store.order.chunks(run).zip(strips.runs_mut(run)), |(rows, out)| {
             pack(store, space, rows, out)
@@ -49,6 +53,10 @@ fn pack<T: Real>(store: &Store, space: &Space, rows: &[u32], out: &mut [T]) -> R
 }
 
 impl<T: Real> Filter for Floats<T> {
+    fn save(&self, archive: &mut Archive) {
+        self.strips.iter().for_each(|strips| strips.save(archive, "floats"));
+    }
+
     fn name(&self) -> &'static str {
         if size_of::<T>() == 4 { "float32" } else { "float64" }
     }

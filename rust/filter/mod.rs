@@ -31,10 +31,14 @@ use crate::kernel::STRIP;
 use crate::memory::Aligned;
 use crate::metric::Space;
 use crate::simd::*;
+use crate::storage::Archive;
 
 pub trait Filter: Send + Sync {
     /// Encodes the batch's queries.
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>>;
+
+    /// Adds its codes, which it finds again in [`Store::codes`] when it is next built.
+    fn save(&self, _: &mut Archive) {}
 
     /// What a trace calls it.
     fn name(&self) -> &'static str;

@@ -123,7 +123,7 @@ impl Filter for Prefix {
 
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
         let level = batch.search.store.level();
-        let mut heads = self.heads.room_for(batch.len())?;
+        let mut heads = self.heads.room_for(level, batch.len())?;
         dispatch!(level, simd => self.basis.project(simd, batch.all_points(), #[inline(always)] |head, error| {
             heads.push(simd, head, error);
         }))?;

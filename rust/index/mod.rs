@@ -10,6 +10,7 @@ mod route;
 mod search;
 mod segment;
 mod snapshot;
+mod staging;
 mod wave;
 mod writer;
 

@@ -21,6 +21,11 @@ impl Records {
         self.transformed.as_ref().unwrap_or(&self.rows)
     }
 
+    /// The size of the rows and of their transforms.
+    pub fn size_in_bytes(&self) -> usize {
+        self.rows.size_in_bytes() + self.transformed.as_ref().map_or(0, Rows::size_in_bytes)
+    }
+
     /// Fails unless every column has an entry for each row, and the rows are like `other`'s.
     pub fn check(&self, other: Option<&Self>) -> Result {
         let (len, labels) = (self.rows.len(), [&self.keys, &self.groups]);

@@ -15,7 +15,7 @@ pub struct Segment {
     pub records: Records,
     pub whole: Arc<Part>,
     pub groups: Option<Groups>,
-    /// Whether its rows lie in a file. Only `compact` brings those into memory.
+    /// Whether its rows lie in a file.
     pub is_mapped: bool,
     /// Built by the first removal by key.
     by_key: Lazy<Lookup>,
@@ -44,6 +44,12 @@ impl Segment {
         Ok(segment)
     }
 
+    /// Rows that wait for a merge, and must not be searched meanwhile.
+    pub fn staged(records: Records, is_mapped: bool) -> Self {
+        let whole = Part::new(records.points(), None).into();
+        Self { records, whole, groups: None, is_mapped, by_key: Lazy::default() }
+    }
+
     fn with_whole(job: &Job, records: Records, whole: Part, is_mapped: bool) -> Result<Self> {
         let lookup = records.groups.as_ref().map(|labels| Lookup::new(job, labels)).transpose()?;
         let groups = lookup.map(|lookup| Groups {
@@ -55,6 +61,12 @@ impl Segment {
 
     pub fn size(&self) -> usize {
         self.records.rows.len()
+    }
+
+    pub fn size_in_bytes(&self) -> usize {
+        let groups = self.groups.iter().flat_map(|groups| &groups.parts).filter_map(Lazy::get);
+        let searchers: usize = groups.chain([&self.whole]).map(|part| part.size_in_bytes()).sum();
+        self.records.size_in_bytes() + self.records.save().bytes() + searchers
     }
 
     pub fn group_numbers(&self) -> Range<u32> {
@@ -115,12 +127,12 @@ impl Segment {
         let Some(saved) = archive.nested("search") else {
             return Ok(Self { is_mapped, ..Self::new(job, recipe, records, None)? });
         };
-        let whole = Part::new(records.points(), None).loaded(job, recipe, &saved)?;
+        let whole = Part::new(records.points(), None).loaded(job, recipe, &saved, is_mapped)?;
         let segment = Self::with_whole(job, records, whole, is_mapped)?;
         for number in segment.group_numbers() {
             if let Some(saved) = archive.nested(&format!("group.{number}")) {
                 let part = Part::new(segment.records.points(), Some(segment.members(number)));
-                segment.set_group(number, part.loaded(job, recipe, &saved)?)?;
+                segment.set_group(number, part.loaded(job, recipe, &saved, is_mapped)?)?;
             }
         }
         Ok(segment)

@@ -52,6 +52,11 @@ impl Snapshot {
         self.segments.iter().map(Visible::live).sum()
     }
 
+    /// The size of its rows, labels and searchers, mapped or not.
+    pub fn size_in_bytes(&self) -> usize {
+        self.segments.iter().map(|visible| visible.segment.size_in_bytes()).sum()
+    }
+
     /// The live rows' ids, ascending.
     pub fn ids(&self) -> Result<Vec<i64>> {
         let mut ids = Vec::new();
@@ -65,6 +70,11 @@ impl Snapshot {
     /// The rows that are stored, removed or not, segment by segment.
     pub fn stored(&self) -> impl Iterator<Item = &Records> {
         self.segments.iter().map(|visible| &visible.segment.records)
+    }
+
+    /// Whether some of its rows lie in a file.
+    pub fn is_mapped(&self) -> bool {
+        self.segments.iter().any(|visible| visible.segment.is_mapped)
     }
 
     pub fn catalog(&self) -> Catalog {

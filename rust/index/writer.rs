@@ -58,7 +58,7 @@ impl Snapshot {
         for number in 0..next.segments.len() {
             let visible = &next.segments[number];
             let is_decayed = visible.tombstones.len() * REMOVED_SHARE > visible.segment.size();
-            if is_decayed && !visible.segment.is_mapped {
+            if is_decayed && !next.stays_on_disk(visible) {
                 let rebuilt = next.merged(job, &next.segments[number..=number], None)?;
                 next.segments[number] = next.indexed(job, rebuilt, false)?;
             }
@@ -129,6 +129,11 @@ impl Snapshot {
         Ok(doomed)
     }
 
+    /// Whether a segment's rows lie in a file, and are too many to be copied into memory.
+    fn stays_on_disk(&self, visible: &Visible) -> bool {
+        visible.segment.is_mapped && visible.live() * MAPPED_SHARE > self.live()
+    }
+
     /// The first of the segments that should join some added rows.
     fn first_to_merge(&self, added: &Records) -> usize {
         let (weight, is_wide) = (added.points().weight(), added.points().dim() > FEW_COLUMNS);
@@ -138,7 +143,7 @@ impl Snapshot {
             .iter()
             .enumerate()
             .rev()
-            .take_while(|(_, visible)| !visible.segment.is_mapped);
+            .take_while(|(_, visible)| !self.stays_on_disk(visible));
         for (number, visible) in owned {
             let (live, values) = (visible.live(), visible.live() * weight);
             let ratio = if is_wide && values > LARGE_SEGMENT { WIDE_MERGE_RATIO } else { 1 };

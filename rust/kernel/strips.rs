@@ -8,24 +8,66 @@
 //! ```
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::error::Result;
 use crate::memory::{self, Aligned};
+use crate::pool::Job;
 use crate::simd::{Simd, Word, load};
+use crate::storage::{Archive, Buffer, Draft};
 
 /// Runs of slots start on a multiple of this, which suits every word size.
 pub const STRIP: usize = 16;
 
 pub struct Strips<W> {
     words: usize,
-    values: Aligned<W>,
+    values: Storage<W>,
+}
+
+enum Storage<W> {
+    /// It can be written until it is first saved.
+    Built(Arc<Draft<W>>),
+    Loaded(Buffer<W>),
 }
 
 impl<W: Word> Strips<W> {
     /// Zeros for `slots` rows of `words` words.
     pub fn new(slots: usize, words: usize) -> Result<Self> {
-        let values = Aligned::zeroed(slots.next_multiple_of(STRIP).saturating_mul(words))?;
-        Ok(Self { words, values })
+        let values = Draft::Memory(Aligned::zeroed(Self::len(slots, words))?);
+        Ok(Self { words, values: Storage::Built(values.into()) })
+    }
+
+    /// Like [`Strips::new`], for strips that an index will keep, and so may have to spill.
+    pub fn kept(job: &Job, slots: usize, words: usize) -> Result<Self> {
+        let values = Draft::zeroed(job, Self::len(slots, words))?;
+        Ok(Self { words, values: Storage::Built(values.into()) })
+    }
+
+    fn len(slots: usize, words: usize) -> usize {
+        slots.next_multiple_of(STRIP).saturating_mul(words)
+    }
+
+    pub fn save(&self, archive: &mut Archive, name: &str) {
+        archive.put(
+            name,
+            match &self.values {
+                Storage::Built(values) => Buffer::shared(values.clone()),
+                Storage::Loaded(values) => values.clone(),
+            },
+        );
+    }
+
+    pub fn load(archive: &Archive, name: &str, slots: usize, words: usize) -> Result<Self> {
+        let values = archive.sized(name, Self::len(slots, words))?.aligned()?;
+        Ok(Self { words, values: Storage::Loaded(values) })
+    }
+
+    #[inline(always)]
+    fn all(&self) -> &[W] {
+        match &self.values {
+            Storage::Built(values) => values,
+            Storage::Loaded(values) => values,
+        }
     }
 
     #[inline(always)]
@@ -36,7 +78,7 @@ impl<W: Word> Strips<W> {
     /// The strips from the one that starts at `slot`.
     #[inline(always)]
     pub fn from(&self, slot: usize) -> &[W] {
-        &self.values[slot * self.words..]
+        &self.all()[slot * self.words..]
     }
 
     /// The first `N` words of the strip that starts at `slot`.
@@ -58,7 +100,7 @@ impl<W: Word> Strips<W> {
     /// One word of one row.
     #[inline(always)]
     pub fn get(&self, slot: usize, word: usize) -> W {
-        self.values[Self::position(self.words, slot, word)]
+        self.all()[Self::position(self.words, slot, word)]
     }
 
     #[inline(always)]
@@ -77,10 +119,15 @@ impl<W: Word> Strips<W> {
 
     /// Runs of `slots` rows, which must be whole strips.
     pub fn runs_mut(&mut self, slots: usize) -> std::slice::ChunksMut<'_, W> {
-        self.values.chunks_mut(slots * self.words)
+        let len = slots * self.words;
+        self.all_mut().chunks_mut(len)
     }
 
     pub fn all_mut(&mut self) -> &mut [W] {
-        &mut self.values
+        let built = match &mut self.values {
+            Storage::Built(values) => Arc::get_mut(values),
+            Storage::Loaded(_) => None,
+        };
+        built.expect("only new strips are written")
     }
 }

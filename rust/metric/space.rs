@@ -7,7 +7,7 @@
 use super::fold::squared_length;
 use super::native::reference_error;
 use super::{Geometry, Norm, Shape};
-use crate::error::Result;
+use crate::error::{Result, intact};
 use crate::memory;
 use crate::pool::{Job, blocks};
 use crate::simd::*;
@@ -96,6 +96,7 @@ impl BoundMap {
 
 impl Space {
     /// A space that filters may store as `T`. Centring suits codes; exact differences need none.
+    /// With a saved [`Space::placement`], it is the space that had that, whatever the rows are now.
     pub fn fit<T: Real>(
         job: &Job,
         level: Level,
@@ -103,6 +104,7 @@ impl Space {
         rows: &Rows,
         order: &[u32],
         centred: bool,
+        saved: Option<&[f64]>,
     ) -> Result<Self> {
         let dim = if geometry.shape == Shape::Globe { 3 } else { rows.dim() };
         let width = dim.next_multiple_of(8);
@@ -125,6 +127,12 @@ impl Space {
         if geometry.norm == Norm::Mismatch || order.is_empty() {
             return Ok(space);
         }
+        if let Some(placement) = saved {
+            intact!(placement.len() == width + 1, "its centre does not fit its rows");
+            space.half_centre.copy_from_slice(&placement[..width]);
+            space.rescale(placement[width]);
+            return Ok(Self { reach: T::REACH, ..space });
+        }
         let count = SAMPLE.min(order.len() / 8 + 8).min((1 << 22) / width + 2);
         let picks: Vec<_> =
             sample(order.len(), count).into_iter().map(|slot| order[slot]).collect();
@@ -146,6 +154,11 @@ impl Space {
         };
         space.rescale(math::normaliser(typical));
         Ok(Self { reach: T::REACH, ..space })
+    }
+
+    /// What fitting found: half the centre, and then the scale.
+    pub fn placement(&self) -> Vec<f64> {
+        self.half_centre.iter().copied().chain([self.scale]).collect()
     }
 
     /// Sets the scale to a power of two, or to the largest that leaves every factor finite.

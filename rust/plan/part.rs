@@ -139,6 +139,12 @@ impl Part {
         })
     }
 
+    /// The size of the searchers that it has so far.
+    pub fn size_in_bytes(&self) -> usize {
+        let built = [self.approximate.as_ref(), self.exact.get(), self.scan.get()];
+        built.into_iter().flatten().map(|searcher| searcher.save().bytes()).sum()
+    }
+
     /// Saves the searcher that usually answers. If that is not built, it builds one to save.
     pub fn save(&self, job: &Job, recipe: &Recipe) -> Result<Archive> {
         match self.built() {
@@ -147,9 +153,16 @@ impl Part {
         }
     }
 
-    pub fn loaded(mut self, job: &Job, recipe: &Recipe, archive: &Archive) -> Result<Self> {
-        let searcher =
-            Searcher::load(job, recipe.store(&self.points, self.subset.as_ref())?, archive)?;
+    pub fn loaded(
+        mut self,
+        job: &Job,
+        recipe: &Recipe,
+        archive: &Archive,
+        is_mapped: bool,
+    ) -> Result<Self> {
+        let mut store = recipe.store(&self.points, self.subset.as_ref())?;
+        store.is_mapped = is_mapped;
+        let searcher = Searcher::load(job, store, archive)?;
         if searcher.method.is_approximate() {
             self.approximate = Some(searcher.into());
         } else {
@@ -170,6 +183,12 @@ impl Part {
         let approximate = self.approximate_searcher(whole).filter(|_| wanted.approximate);
         if let Some(searcher) = approximate.or(self.exact.get()) {
             return Ok(searcher.clone());
+        }
+        // The exact codes of a mapped approximate index would outweigh all that processes share.
+        if self.approximate.as_ref().is_some_and(|searcher| searcher.store.is_mapped) {
+            let method =
+                if wanted.queries < WORTH_PACKING { Method::Direct } else { Method::Stream };
+            return self.candidate(recipe).build(job, method, String::new()).map(Arc::new);
         }
         let direct = direct_cost(&self.points, self.size(), wanted);
         let masked = whole.exact.get().map(|all| (all, masked_cost(all, self.size(), wanted)));

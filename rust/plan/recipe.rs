@@ -44,8 +44,9 @@ impl Recipe {
     pub fn obstacle(&self, method: Method, points: &Rows) -> Option<String> {
         let (label, geometry) = (&self.label, self.metric.routine.geometry());
         let is_euclidean = geometry.is_some_and(|geometry| geometry.is_euclidean());
+        let is_metric = is_euclidean || self.triangle && self.norm() != Some(Norm::Dot);
         Some(match method {
-            Method::Direct | Method::Scan => return None,
+            Method::Direct | Method::Stream | Method::Scan => return None,
             _ if points.is_sparse() => "it needs dense rows, and these are sparse".into(),
             Method::Ivf | Method::Lsh if self.metric.routine.lower_bound().is_some() => {
                 format!("it would rank rows by {label}")
@@ -59,7 +60,7 @@ impl Recipe {
                 format!("it takes Euclidean, cosine and transforms over them, not {label}")
             }
             Method::KdTree if self.norm() == Some(Norm::Mixed) => return None,
-            Method::KdTree | Method::BallTree if !self.triangle && !is_euclidean => {
+            Method::KdTree | Method::BallTree if !is_metric => {
                 format!("{label} does not declare the triangle inequality, which a tree prunes by")
             }
             Method::KdTree if !self.norm().is_some_and(Norm::has_boxes) => {

@@ -10,30 +10,31 @@ mod x86;
 
 pub mod math;
 
-use bytemuck::Pod;
 pub use fearless_simd::prelude::*;
 pub use fearless_simd::{f32x16, f64x8, i16x32, i32x16, u8x64, u32x16};
 pub use fearless_simd_macros::simd;
 
 use crate::error::{Result, ensure};
 use crate::memory::LINE;
+use crate::storage::Element;
 
 /// A CPU's vector instructions. The default methods are the portable backend.
 pub trait Backend: Simd {
     /// Whether 32 registers each hold a whole vector, which allows larger tiles.
     const WIDE: bool = false;
 
-    /// Adds to each lane the dot product of its four row codes, as [`Level::row_codes`] describes
-    /// them, and its four signed query bytes.
+    /// Adds to each lane the dot product of its four unsigned row bytes and its four signed query
+    /// bytes. Either must be a bit short of full: see [`Level::most_query_byte`].
     #[inline(always)]
     fn dot(self, sums: i32x16<Self>, rows: i32x16<Self>, query: i32x16<Self>) -> i32x16<Self> {
         let (rows, query): (i16x32<Self>, i16x32<Self>) = (rows.bitcast(), query.bitcast());
-        let pairs = (rows & 0xff) * (query << 8 >> 8) + (rows >> 8) * (query >> 8);
+        let pairs = (rows & 0xff) * (query << 8 >> 8) + (rows >> 8 & 0xff) * (query >> 8);
         let pairs: i32x16<Self> = pairs.bitcast();
         sums + (pairs << 16 >> 16) + (pairs >> 16)
     }
 
-    /// [`Backend::dot`] by an instruction that only some CPUs of this backend have.
+    /// [`Backend::dot`] by an instruction that only some CPUs of this backend have. See
+    /// [`Level::row_byte_offset`].
     #[inline(always)]
     fn extended_dot(
         self,
@@ -147,14 +148,15 @@ impl Level {
         }
     }
 
-    /// The largest magnitude of a row's code, and the bias that is added to store it. Without a
-    /// dot-product instruction, pairs of products must fit 16 bits, which leaves rows 7.
-    pub fn row_codes(self) -> (i32, i32) {
-        match self.name() {
-            "avx512" | "avxvnni" => (127, 128),
-            "neon" => (127, 0),
-            _ => (63, 64),
-        }
+    /// The largest magnitude of a query's byte, if those of rows may be any. Without a dot-product
+    /// instruction, pairs of products must fit 16 bits.
+    pub fn most_query_byte(self) -> i32 {
+        if matches!(self.name(), "avx512" | "avxvnni" | "neon") { 127 } else { 63 }
+    }
+
+    /// What this level's byte dot product takes off each byte of a row. Arm multiplies signed bytes.
+    pub fn row_byte_offset(self) -> i32 {
+        if self.name() == "neon" { 128 } else { 0 }
     }
 }
 
@@ -179,7 +181,7 @@ macro_rules! dispatch {
 pub(crate) use dispatch;
 
 /// What one lane of a vector holds.
-pub trait Word: Pod + Default + PartialOrd + Send + Sync {
+pub trait Word: Element + Default + PartialOrd {
     type Vector<S: Simd>: SimdBase<S, Element = Self>;
     const LANES: usize = LINE / size_of::<Self>();
 }
@@ -205,16 +207,6 @@ pub trait Real: Word + Into<f64> {
     const REACH: f64;
 
     fn round_from(value: f64) -> Self;
-
-    /// The first eight values.
-    #[inline(always)]
-    fn widen<S: Simd>(simd: S, values: &[Self]) -> f64x8<S> {
-        let mut wide = [0.0; 8];
-        for at in 0..8 {
-            wide[at] = values[at].into();
-        }
-        f64x8::simd_from(simd, wide)
-    }
 
     fn mul_add<S: Simd>(
         a: Self::Vector<S>,
@@ -252,6 +244,16 @@ impl_real!(f64, 1e120);
 #[inline(always)]
 pub fn load<S: Simd, W: Word>(simd: S, words: &[W]) -> W::Vector<S> {
     W::Vector::from_slice(simd, &words[..W::LANES])
+}
+
+/// The first eight values.
+#[inline(always)]
+pub fn widen<S: Simd, T: Copy + Into<f64>>(simd: S, values: &[T]) -> f64x8<S> {
+    let mut wide = [0.0; 8];
+    for at in 0..8 {
+        wide[at] = values[at].into();
+    }
+    f64x8::simd_from(simd, wide)
 }
 
 /// `word` in every lane.

@@ -71,6 +71,8 @@ impl Backend for Neon {
         rows: i32x16<Self>,
         query: i32x16<Self>,
     ) -> i32x16<Self> {
+        // Flipping the top bit takes 128 off an unsigned byte, and makes it a signed one.
+        let rows = rows ^ 0x8080_8080_u32 as i32;
         let (mut sums, rows, query) = (quarters(sums), quarters(rows), quarters(query));
         for quarter in 0..4 {
             let mut sum = int32x4_t::from(sums[quarter]);

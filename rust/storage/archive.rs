@@ -27,6 +27,11 @@ impl Archive {
             .extend(nested.0.into_iter().map(|(name, array)| (format!("{prefix}.{name}"), array)));
     }
 
+    /// The size of all its arrays.
+    pub fn bytes(&self) -> usize {
+        self.0.values().map(Array::bytes).sum()
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::rows::{Layout, Value, to_f64, with_columns, with_values};
-use super::{Columns, Originals, Rows, Values};
+use super::{Columns, Draft, Originals, Rows, Values};
 use crate::error::Result;
 use crate::memory;
 use crate::pool::Job;
@@ -24,11 +24,11 @@ impl Rows {
             memory::collect(runs.iter().map(|(rows, run)| (*rows, rows.spans(run.clone()))))?;
         let sources = || runs.iter().map(|(rows, _)| *rows).chain([self]);
         let values = if sources().all(|rows| rows.has_type_of(self)) {
-            with_values!(&self.values, like => values_like(like, job, &spans)?)
+            with_values!(&self.values, like => copied(like, job, &spans)?)
         } else if sources().all(Self::is_narrow) {
-            values_like::<f32>(&[], job, &spans)?
+            widened(job, &spans, |value| value as f32)?
         } else {
-            values_like::<f64>(&[], job, &spans)?
+            widened(job, &spans, |value| value)?
         };
         let len = runs.iter().map(|(_, run)| run.len()).sum();
         let layout = match &self.layout {
@@ -50,16 +50,26 @@ impl Rows {
     }
 }
 
-fn values_like<T: Value>(_: &[T], job: &Job, spans: &[Run<Rows>]) -> Result<Values> {
-    let values = concatenate(job, spans, |rows, span, out: &mut [T]| {
-        match T::slice(&rows.values) {
-            Some(same) => out.copy_from_slice(&same[span]),
-            None => with_values!(&rows.values, other => {
-                out.iter_mut().zip(&other[span]).for_each(|(out, &value)| *out = T::exactly(to_f64(value)));
-            }),
-        }
-    })?;
-    Ok(T::values(values.into()))
+/// Joins values that are all of the type of `_like`.
+fn copied<T: Value>(_like: &[T], job: &Job, spans: &[Run<Rows>]) -> Result<Values> {
+    let copy = |rows: &Rows, span, out: &mut [T]| {
+        out.copy_from_slice(&T::slice(&rows.values).expect("the types were compared")[span]);
+    };
+    Ok(T::values(concatenate(job, spans, copy)?.into()))
+}
+
+/// Joins values of any types in a float that holds them all.
+fn widened<T: Value>(
+    job: &Job,
+    spans: &[Run<Rows>],
+    convert: impl Fn(f64) -> T + Sync,
+) -> Result<Values> {
+    let copy = |rows: &Rows, span: Range<usize>, out: &mut [T]| {
+        with_values!(&rows.values, values => for (out, &value) in out.iter_mut().zip(&values[span]) {
+            *out = convert(to_f64(value));
+        });
+    };
+    Ok(T::values(concatenate(job, spans, copy)?.into()))
 }
 
 /// Where each row will start, and where the last will end.
@@ -97,13 +107,13 @@ fn concatenate<T: Pod + Send>(
     job: &Job,
     spans: &[Run<Rows>],
     copy: impl Fn(&Rows, Range<usize>, &mut [T]) + Sync,
-) -> Result<Vec<T>> {
+) -> Result<Draft<T>> {
     let mut total = 0;
     let ends = memory::collect(spans.iter().map(|(_, span)| {
         total += span.len();
         total
     }))?;
-    let (mut joined, task) = (memory::zeroed(total)?, TASK_BYTES / size_of::<T>());
+    let (mut joined, task) = (Draft::zeroed(job, total)?, TASK_BYTES / size_of::<T>());
     job.for_each(joined.chunks_mut(task).enumerate(), |(number, mut out)| {
         let mut at = number * task;
         let first = ends.partition_point(|&end| end <= at);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Array, Buffer, Element};
+use super::{Array, Bf16, Buffer, Element, F16};
 use crate::error::{Result, ensure};
 use crate::memory;
 
@@ -13,6 +13,9 @@ use crate::memory;
 #[derive(Clone)]
 pub enum Values {
     U8(Buffer<u8>),
+    I8(Buffer<i8>),
+    F16(Buffer<F16>),
+    Bf16(Buffer<Bf16>),
     F32(Buffer<f32>),
     F64(Buffer<f64>),
 }
@@ -28,8 +31,6 @@ pub(super) trait Value: Pod + Send + Into<f64> {
     fn values(buffer: Buffer<Self>) -> Values;
     /// The values, if they are of this type.
     fn slice(values: &Values) -> Option<&[Self]>;
-    /// Converts a value that this type can hold.
-    fn exactly(value: f64) -> Self;
 }
 
 macro_rules! impl_value {
@@ -42,21 +43,10 @@ macro_rules! impl_value {
             fn slice(values: &Values) -> Option<&[Self]> {
                 if let Values::$variant(buffer) = values { Some(buffer) } else { None }
             }
-
-            fn exactly(value: f64) -> Self {
-                value as Self
-            }
         })+
     };
 }
-impl_value!(U8(u8), F32(f32), F64(f64));
-
-/// The values of dense rows of floats, one row after another.
-pub enum Stored<'a> {
-    F32(&'a [f32]),
-    F64(&'a [f64]),
-    Other,
-}
+impl_value!(U8(u8), I8(i8), F16(F16), Bf16(Bf16), F32(f32), F64(f64));
 
 /// The column numbers of sparse rows.
 #[derive(Clone)]
@@ -69,9 +59,12 @@ pub enum Columns {
 macro_rules! with_values {
     ($values:expr, $buffer:ident => $body:expr) => {
         match $values {
-            Values::U8($buffer) => $body,
-            Values::F32($buffer) => $body,
-            Values::F64($buffer) => $body,
+            $crate::storage::Values::U8($buffer) => $body,
+            $crate::storage::Values::I8($buffer) => $body,
+            $crate::storage::Values::F16($buffer) => $body,
+            $crate::storage::Values::Bf16($buffer) => $body,
+            $crate::storage::Values::F32($buffer) => $body,
+            $crate::storage::Values::F64($buffer) => $body,
         }
     };
 }
@@ -83,7 +76,8 @@ macro_rules! with_columns {
         }
     };
 }
-pub(super) use {with_columns, with_values};
+pub(super) use with_columns;
+pub(crate) use with_values;
 
 #[derive(Clone)]
 pub enum Layout {
@@ -210,6 +204,22 @@ impl Rows {
         Self { len: rows.len(), dim: self.dim, values, layout, originals }
     }
 
+    /// The size of its values, and of what locates them.
+    pub fn size_in_bytes(&self) -> usize {
+        let (entries, width) = (
+            self.spans(0..self.len).len(),
+            with_values!(&self.values, all => size_of_element(all)),
+        );
+        entries * width
+            + match &self.layout {
+                Layout::Dense | Layout::Bits => 0,
+                Layout::Sequences { .. } => 8 * self.len,
+                Layout::Sparse { columns, .. } => {
+                    8 * self.len + entries * with_columns!(columns, all => size_of_element(all))
+                }
+            }
+    }
+
     pub fn parts(&self) -> (&Values, &Layout) {
         (&self.values, &self.layout)
     }
@@ -287,13 +297,10 @@ impl Rows {
         self.span(row as usize).len()
     }
 
+    /// The values of dense rows, one row after another.
     #[inline(always)]
-    pub fn stored(&self) -> Stored<'_> {
-        match (&self.layout, &self.values) {
-            (Layout::Dense, Values::F32(values)) => Stored::F32(values),
-            (Layout::Dense, Values::F64(values)) => Stored::F64(values),
-            _ => Stored::Other,
-        }
+    pub fn dense_values(&self) -> Option<&Values> {
+        matches!(self.layout, Layout::Dense).then_some(&self.values)
     }
 
     /// A row's values as they are stored.
@@ -407,6 +414,13 @@ impl Rows {
         // Magnitudes are ordered as their bits are, with NaN last, and integer maxima vectorise.
         match &self.values {
             Values::U8(_) => 255.0,
+            Values::I8(_) => 128.0,
+            Values::F16(values) => {
+                F16(values[span].iter().map(|x| x.0 & 0x7fff).fold(0, u16::max)).into()
+            }
+            Values::Bf16(values) => {
+                Bf16(values[span].iter().map(|x| x.0 & 0x7fff).fold(0, u16::max)).into()
+            }
             Values::F32(values) => {
                 let bits = values[span].iter().map(|x| x.abs().to_bits());
                 f32::from_bits(bits.fold(0, u32::max)).into()
@@ -435,6 +449,10 @@ impl Rows {
         let more = if items.len() > SHOWN { ", ..." } else { "" };
         format!("[{}{more}]", items[..items.len().min(SHOWN)].join(", "))
     }
+}
+
+fn size_of_element<T>(_: &[T]) -> usize {
+    size_of::<T>()
 }
 
 #[inline(always)]

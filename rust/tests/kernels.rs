@@ -10,8 +10,18 @@ fn check<K: Kernel<Word = i32>>(
     row_bytes: &[u8],
     naive: impl Fn(&[u8], &[u8]) -> i32,
 ) {
-    let mut random = fastrand::Rng::with_seed(0);
     let any_bytes: Vec<_> = (0..=255).filter(|&byte| byte != 128).collect();
+    check_with(kernel, level, [row_bytes, &any_bytes], naive);
+}
+
+/// Like [`check`], for queries of only some bytes.
+fn check_with<K: Kernel<Word = i32>>(
+    kernel: K,
+    level: Level,
+    [row_bytes, query_bytes]: [&[u8]; 2],
+    naive: impl Fn(&[u8], &[u8]) -> i32,
+) {
+    let mut random = fastrand::Rng::with_seed(0);
     for words in [1, 2, 3, 15, 16, 17, 200] {
         let mut draw = |bytes: &[u8], number: usize| -> Vec<i32> {
             // The first few are all extremes, where a saturating instruction would show.
@@ -25,7 +35,7 @@ fn check<K: Kernel<Word = i32>>(
             (0..words).map(|_| i32::from_ne_bytes([byte(), byte(), byte(), byte()])).collect()
         };
         let rows: Vec<_> = (0..32).map(|number| draw(row_bytes, number)).collect();
-        let queries: [_; 5] = std::array::from_fn(|number| draw(&any_bytes, number));
+        let queries: [_; 5] = std::array::from_fn(|number| draw(query_bytes, number));
         let mut strips = Strips::new(32, words).unwrap();
         for (slot, row) in rows.iter().enumerate() {
             Strips::put(strips.all_mut(), slot, row.iter().copied());
@@ -50,10 +60,14 @@ fn sum(term: impl Fn(u8, u8) -> i32) -> impl Fn(&[u8], &[u8]) -> i32 {
 #[test]
 fn byte_dot_products() {
     for level in Level::available() {
-        let (most, bias) = level.row_codes();
-        let codes: Vec<_> = (-most..=most).map(|code| (code + bias) as u8).collect();
-        let stored = |byte: u8| if bias == 0 { i32::from(byte as i8) } else { byte.into() };
-        with_byte_dot!(level, kernel => check(kernel, level, &codes, sum(|a, b| stored(a) * i32::from(b as i8))));
+        let product = |a: u8, b: u8| (i32::from(a) - level.row_byte_offset()) * i32::from(b as i8);
+        let most = level.most_query_byte();
+        let any: Vec<_> = (0..=255).collect();
+        let signed: Vec<_> = (-most..=most).map(|code| code as u8).collect();
+        with_byte_dot!(level, kernel => {
+            check_with(kernel, level, [&any, &signed], sum(product));
+            check_with(kernel, level, [&any[..128], &any], sum(product));
+        });
     }
 }
 
@@ -117,5 +131,24 @@ fn logarithms_and_powers_are_accurate_and_the_same_on_every_backend() {
                     || results.iter().all(|other| other[at].to_bits() == found.to_bits())
             );
         }
+    }
+}
+
+#[test]
+fn every_half_widens_to_its_value() {
+    for bits in 0..=u16::MAX {
+        let (exponent, fraction) = (i32::from(bits >> 10 & 31), f64::from(bits & 1023));
+        let magnitude = match exponent {
+            0 => fraction * 2f64.powi(-24),
+            31 if fraction == 0.0 => f64::INFINITY,
+            31 => f64::NAN,
+            _ => (1024.0 + fraction) * 2f64.powi(exponent - 25),
+        };
+        let expected = if bits >> 15 == 1 { -magnitude } else { magnitude };
+        let found = f64::from(crate::storage::F16(bits));
+        assert!(
+            found.to_bits() == expected.to_bits() || found.is_nan() && expected.is_nan(),
+            "{bits}"
+        );
     }
 }

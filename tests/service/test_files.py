@@ -346,7 +346,7 @@ def test_a_wrong_structure_under_a_right_checksum_does_not_crash(name, algorithm
             clustered(rng, 3, 48),
         )
     index.save(path)
-    with file.opened(path, False, threads=1) as (header, arrays):
+    with file.opened(path, False) as (header, arrays):
         refused = 0
         for _ in range(120):
             forged = copy.deepcopy(header), dict(arrays)

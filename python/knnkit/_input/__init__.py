@@ -4,6 +4,7 @@ from .accepts import Accepts
 from .bits import PackedBits
 from .frames import is_frame
 from .labels import Labelled
+from .pinning import pinned, stored_type
 from .rows import (
     CoreRows,
     Matrix,
@@ -35,7 +36,9 @@ __all__ = [
     "from_core",
     "is_frame",
     "is_sparse",
+    "pinned",
     "promoted",
     "row_blocks",
+    "stored_type",
     "to_floats",
 ]

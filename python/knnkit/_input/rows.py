@@ -14,7 +14,7 @@ from .sequences import Sequences
 from .sparse import Sparse, canonical
 
 Matrix: TypeAlias = Array | Sparse
-# A C-ordered array of uint8, float32 or float64; a canonical CSR array; bits; or sequences.
+# A C-ordered array of floats or of single bytes; a canonical CSR array; bits; or sequences.
 Rows: TypeAlias = Matrix | PackedBits | Sequences
 
 # How the core returns those: the name of the layout, the shape, and flat read-only arrays.

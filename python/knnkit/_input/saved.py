@@ -3,8 +3,7 @@
 import operator
 from typing import Any
 
-import numpy as np
-
+from .._arrays import dtype_named
 from .accepts import Accepts
 from .categories import Vocabulary
 from .schema import Schema
@@ -57,7 +56,7 @@ def restore(header: Header, accepts: Accepts) -> Schema:
     for vocabulary in vocabularies.values():
         ends = [-1, *vocabulary.codes, vocabulary.issued]
         _require(all(map(operator.lt, ends, ends[1:])), "its categories' codes are out of order")
-    dtype, from_strings = np.dtype(header["dtype"]).name, header["from_strings"]
+    dtype, from_strings = dtype_named(header["dtype"]).name, header["from_strings"]
     form = dim, layout, dtype, names, from_strings, vocabularies, times, order
     return Schema(accepts, *form, channel_axis=bool(header.get("channel_axis")))
 

@@ -2,13 +2,14 @@
 
 import dataclasses
 import numbers
+import sys
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._arrays import Array
+from .._arrays import Array, dtype_named, is_bfloat16
 from . import columns, times
 from .bits import PackedBits
 from .columns import BOOLEANS, Categories
@@ -145,6 +146,8 @@ def _from_frame(frame: Frame, text: bool) -> Table:
 def _as_array(data: Any, what: str) -> Array:
     if isinstance(data, list | tuple) and data and isinstance(data[0], str | bytes):
         return np.fromiter(data, object, len(data))  # NumPy would pad each, at 4 bytes a letter
+    if hasattr(data, "requires_grad") and hasattr(data, "detach"):
+        return _from_tensor(data.detach().cpu())
     if hasattr(data, "mask") and isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         missing: Any = np.nan if data.dtype.kind in "fiub" else None
         return np.where(data.mask, missing, data.data)
@@ -156,6 +159,13 @@ def _as_array(data: Any, what: str) -> Array:
     if array.dtype.kind in "SU" and not isinstance(data, np.ndarray):
         return np.asarray(data, dtype=object)  # NumPy would turn numbers beside text into text
     return _as_array(array.tolist(), what) if columns.holds_vectors(array) else array
+
+
+def _from_tensor(tensor: Any) -> Array:
+    """Return a torch tensor's values. torch itself gives NumPy no bfloat16."""
+    if str(tensor.dtype) == "torch.bfloat16":
+        return np.asarray(tensor.view(sys.modules["torch"].int16)).view(dtype_named("bfloat16"))
+    return np.asarray(tensor)
 
 
 def _check_lengths(rows: Iterable[Any], what: str) -> None:
@@ -203,10 +213,14 @@ def _from_array(array: Array, what: str, text: bool, single: bool) -> Table:
             "metric='levenshtein' or 'hamming', or turn the text into vectors first"
         )
     shape = _check_axes(array.shape, what, single)
+    # bfloat16 is stored as it is. ml_dtypes' other numbers are exact in float32.
+    is_kept = is_bfloat16(array.dtype) and not text
+    if array.dtype.type.__module__ == "ml_dtypes" and not is_kept:
+        array = array.astype(np.float32, casting="safe")
     table = Table(what, array.reshape(shape), shape)
-    return (
-        table if array.dtype.kind in "fiub" else _from_columns(table, array.reshape(shape).T, text)
-    )
+    if array.dtype.kind in "fiub" or is_kept:
+        return table
+    return _from_columns(table, array.reshape(shape).T, text)
 
 
 def _from_columns(table: Table, arrays: Iterable[Array], text: bool) -> Table:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .. import _knnkit
-from .._arrays import Array, Flags
+from .._arrays import Array, Flags, is_bfloat16
 from .._threads import threads
 from .columns import has_huge_integers, inexact
 from .rows import blocks
@@ -15,14 +15,18 @@ from .rows import blocks
 # Names a cell for a message, given its index in the array.
 Place: TypeAlias = Callable[..., str]
 
-_STORED_TYPES = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
+_STORED_TYPES = frozenset(map(np.dtype, ("u1", "i1", "f2", "f4", "f8")))
 # Bytes from which a copy is worth sharing among threads.
 _WORTH_THREADS = 8 << 20
 
 
+def _is_stored_type(dtype: np.dtype[Any]) -> bool:
+    return dtype in _STORED_TYPES or is_bfloat16(dtype)
+
+
 def _is_stored(values: Array) -> bool:
     flags = values.flags
-    return flags.c_contiguous and flags.aligned and values.dtype in _STORED_TYPES
+    return flags.c_contiguous and flags.aligned and _is_stored_type(values.dtype)
 
 
 def _first(flags: Flags) -> tuple[np.intp, ...]:
@@ -34,7 +38,7 @@ def stored(values: Array, place: Place, *, copy: bool) -> Array:
     if _is_stored(values) and not (copy and values.nbytes > _WORTH_THREADS):
         return values.copy() if copy else values
     dtype = values.dtype
-    if dtype not in _STORED_TYPES:
+    if not _is_stored_type(dtype):
         fits_float32 = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
         dtype = np.dtype(np.uint8 if dtype == np.bool_ else "f4" if fits_float32 else "f8")
     _knnkit.ensure_room(values.size * dtype.itemsize)

@@ -16,7 +16,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 from .. import _knnkit
-from .._arrays import Array
+from .._arrays import Array, dtype_named
 from .saved import Arrays, Header, check_version
 
 Target: TypeAlias = str | os.PathLike[str] | IO[bytes]
@@ -27,7 +27,7 @@ _DTYPES = {"BOOL": "|b1"} | {
     for kind, sizes in (("U", (1, 2, 4, 8)), ("I", (1, 2, 4, 8)), ("F", (2, 4, 8)))
     for size in sizes
 }
-_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()} | {"<V2": "BF16"}
 # What malformed JSON can raise on its way to becoming arrays.
 _MALFORMED = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 # The format's own limit on the table's length.
@@ -91,6 +91,16 @@ def _write_all(stream: IO[bytes], data: memoryview) -> None:
         data = data[len(chunk) if written is None else written :]
 
 
+def writable(path: str | os.PathLike[str]) -> Path:
+    """Return the file that a path stands for, unless it is clear that none can be written there."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise OSError(f"cannot write {path}: it is not a regular file")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: its directory does not exist")
+    return target
+
+
 def _writer(target: Target) -> contextlib.AbstractContextManager[IO[bytes]]:
     if isinstance(target, str | os.PathLike):
         return _replacing(target)
@@ -100,11 +110,7 @@ def _writer(target: Target) -> contextlib.AbstractContextManager[IO[bytes]]:
 @contextlib.contextmanager
 def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Write beside the target and rename, so that no one sees half a file, even after a crash."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise OSError(f"cannot write {path}: it is not a regular file")
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: its directory does not exist")
+    target = writable(path)
     partial = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as stream:
@@ -134,7 +140,7 @@ def _inherit(new: Path, old: Path) -> None:
 
 
 @contextlib.contextmanager
-def opened(source: Target, mapped: bool, threads: int) -> Iterator[tuple[Header, Arrays]]:
+def opened(source: Target, mapped: bool) -> Iterator[tuple[Header, Arrays]]:
     """Read a file, and check that it is whole. The arrays outlive the block."""
     mapping = None
     if isinstance(source, str | os.PathLike):
@@ -224,4 +230,5 @@ def _length(name: str, entries: dict[str, Any]) -> int:
 
 def _array(data: Array, entry: dict[str, Any]) -> Array:
     start, stop = entry["data_offsets"]
-    return data[start:stop].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+    dtype = dtype_named("bfloat16") if entry["dtype"] == "BF16" else _DTYPES[entry["dtype"]]
+    return data[start:stop].view(dtype).reshape(entry["shape"])

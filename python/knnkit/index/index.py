@@ -1,23 +1,24 @@
 """The index that users hold."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .._arrays import Ints
 from .._input import Schema
 from .._messages import whole_number
 from .._threads import threads
 from ..metrics import FittedMetric, Metric
-from . import file, labels, saved
-from .labels import LabelsLike
+from . import building, file, labels, saved
+from .labels import Label, LabelsLike
 from .lock import ProcessLocks
 from .progress import bar
 from .request import ids_of
 from .settings import Settings
-from .state import Blank, State, unknown_key
+from .state import Blank, State, Write, unknown_key
 from .view import Readable
 
 MetricLike = str | Metric | Callable[..., float]
@@ -46,6 +47,9 @@ class Index(Readable):
         Your own id for each row. Several rows may share one, as the chunks of a document do.
     groups : array_like of str, int or UUID, optional
         For each row, a label that a search can be confined to, such as its tenant.
+    dtype : {"float64", "float32", "float16", "bfloat16", "int8", "uint8"}, optional
+        The type to store every row in. Floats are rounded to it, and a value that it cannot hold is
+        refused. By default rows are stored as they are.
     recall : float, optional
         For ``"ivf"`` and ``"lsh"``: the share of the true neighbours to find, by default 0.95.
     random_state : int
@@ -72,14 +76,17 @@ class Index(Readable):
         *,
         keys: LabelsLike | None = None,
         groups: LabelsLike | None = None,
+        dtype: DTypeLike | None = None,
         recall: float | None = None,
         random_state: int | None = 0,
         progress: bool = False,
     ) -> None:
-        settings = Settings.of(metric, metric_params, algorithm, n_jobs, recall, random_state)
+        settings = Settings.of(
+            metric, metric_params, algorithm, n_jobs, recall, random_state, dtype
+        )
         table = settings.choice.accepts.table(X, "X").filled()
         with bar(progress, "build", table.shape[0], "row") as report:
-            self._begin(State.first(settings, table, keys, groups, report))
+            self._begin(State.first(settings, table, keys, groups, Write(progress=report)))
 
     def _begin(self, state: State | Blank) -> None:
         self._backend = state
@@ -100,6 +107,7 @@ class Index(Readable):
         algorithm: str = "auto",
         n_jobs: int | None = None,
         *,
+        dtype: DTypeLike | None = None,
         recall: float | None = None,
         random_state: int | None = 0,
     ) -> Self:
@@ -109,7 +117,7 @@ class Index(Readable):
         ----------
         dim : int
             The number of columns.
-        metric, metric_params, algorithm, n_jobs, recall, random_state
+        metric, metric_params, algorithm, n_jobs, dtype, recall, random_state
             As for `Index`.
 
         Returns
@@ -122,8 +130,64 @@ class Index(Readable):
         >>> len(knnkit.Index.empty(384, "cosine"))
         0
         """
-        settings = Settings.of(metric, metric_params, algorithm, n_jobs, recall, random_state)
+        settings = Settings.of(
+            metric, metric_params, algorithm, n_jobs, recall, random_state, dtype
+        )
         return cls._from_state(Blank(settings, whole_number(dim, "dim")))
+
+    @classmethod
+    def build(
+        cls,
+        batches: object,
+        path: str | os.PathLike[str],
+        metric: MetricLike = "euclidean",
+        metric_params: Mapping[str, Any] | None = None,
+        algorithm: str = "auto",
+        n_jobs: int | None = None,
+        *,
+        keys: Iterable[Label] | None = None,
+        groups: Iterable[Label] | None = None,
+        dtype: DTypeLike | None = None,
+        recall: float | None = None,
+        random_state: int | None = 0,
+        progress: bool = False,
+    ) -> Self:
+        """Build an index in a file, from more rows than memory holds, and return it mapped.
+
+        An older file stays whole until the new one is. The folder needs room for twice the index.
+
+        Parameters
+        ----------
+        batches : iterable of array_like, or array_like
+            Batches of rows as for `add`, or all the rows in one array, such as a memmap. A metric
+            that learns does so from the first batch, or from rows spread over the one array.
+        path : str or path-like
+            Where to write.
+        metric, metric_params, algorithm, n_jobs
+            As for `Index`.
+        keys, groups : iterable of str, int or UUID, optional
+            One for each row of all the batches, in order. They are read as the batches are.
+        dtype, recall, random_state, progress
+            As for `Index`.
+
+        Returns
+        -------
+        Index
+            As ``Index.load(path, mmap=True)`` returns it.
+
+        Examples
+        --------
+        >>> import knnkit, numpy as np, tempfile
+        >>> batches = (np.full((1000, 8), number) for number in range(5))
+        >>> with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        ...     len(knnkit.Index.build(batches, f"{folder}/rows.knn", dtype="int8"))
+        5000
+        """
+        settings = Settings.of(
+            metric, metric_params, algorithm, n_jobs, recall, random_state, dtype
+        )
+        building.build(settings, batches, keys, groups, file.writable(path), progress)
+        return cls._loaded(path, True, [choice.metric for choice in settings.choices], n_jobs)
 
     def _commit(self, change: Callable[[State | Blank], _Next]) -> _Next:
         """Replace the state by what `change` makes of it. Searches see one state or the other."""
@@ -227,7 +291,7 @@ class Index(Readable):
                 labels.one_for_each([] if keys is None else keys, 0, "key")
                 return state
             with bar(progress, "build", count, "row") as report:
-                return state.added(table, keys, groups, replace, report)
+                return state.added(table, keys, groups, Write(replace, report))
 
         issued = self._commit(change).catalog.issued
         return np.arange(issued - count, issued, dtype=np.int64)
@@ -336,7 +400,9 @@ class Index(Readable):
         """
         # Saves take turns, so that an earlier state never replaces a later one.
         with self._saving.current:
-            file.write(path, *saved.describe(self._backend))
+            is_path = isinstance(path, str | os.PathLike)
+            folder = file.writable(path).parent if is_path else None  # type: ignore[arg-type]
+            file.write(path, *saved.describe(self._backend, folder))
 
     @classmethod
     def load(
@@ -378,8 +444,11 @@ class Index(Readable):
         >>> len(knnkit.Index.load(io.BytesIO(stream.getvalue())))
         3
         """
-        with file.opened(path, mmap, threads(n_jobs)) as (header, arrays):
-            metrics = [] if metric is None else [metric]
+        return cls._loaded(path, mmap, [] if metric is None else [metric], n_jobs)
+
+    @classmethod
+    def _loaded(cls, path: file.Target, mmap: bool, metrics: list[Any], n_jobs: int | None) -> Self:
+        with file.opened(path, mmap) as (header, arrays):
             return cls._from_state(saved.restore(header, arrays, metrics, n_jobs, mmap))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -27,3 +27,12 @@ def _shown(label: str, total: int, unit: str) -> Iterator[Progress]:
 
         yield report
         report(1)
+
+
+@contextlib.contextmanager
+def counter(wanted: bool, label: str, total: int | None) -> Iterator[Callable[[int], object]]:
+    """Count rows, of which the `total` may be unknown. It yields a function that adds some."""
+    from tqdm.auto import tqdm
+
+    with tqdm(desc=label, total=total, unit="row", disable=not wanted) as shown:
+        yield shown.update

@@ -6,6 +6,7 @@ docs/files.md specifies it. A change needs a new `FORMAT_VERSION`, and a step in
 import itertools
 import json
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,8 @@ Arrays = dict[str, Array]
 _PARTS = {"sparse": ("data", "indices", "indptr"), "sequences": ("data", "offsets")}
 
 
-def describe(state: State | Blank) -> tuple[Header, Arrays]:
-    """Describe the live rows of a state."""
+def describe(state: State | Blank, folder: Path | None = None) -> tuple[Header, Arrays]:
+    """Describe the live rows of a state. Any copy of mapped rows is made in `folder`."""
     settings = state.settings
     arrays: Arrays = {}
     header = {
@@ -41,12 +42,13 @@ def describe(state: State | Blank) -> tuple[Header, Arrays]:
         "metrics": [_identity(choice.metric) for choice in settings.choices],
         "params": pack(dict(settings.choice.params), "params", arrays),
         **{name: getattr(settings, name) for name in ("algorithm", "recall", "seed")},
+        "pinned": settings.dtype,
         "dim": state.dim,
     }
     if isinstance(state, Blank):
         return header, arrays
     segments, stored, saves_points = [], [], not state.metric.is_bounded
-    for number, (rows, points, others) in enumerate(state.snapshot.save(state.threads)):
+    for number, (rows, points, others) in enumerate(state.snapshot.save(folder, state.threads)):
         prefix = f"segment.{number}."
         matrices = {"rows": rows} | ({"points": points} if points and saves_points else {})
         segments.append({name: _put(m, prefix + name, arrays) for name, m in matrices.items()})
@@ -112,7 +114,11 @@ def restore(
         options = header["algorithm"], n_jobs, header["recall"], header["seed"]
         # A lower bound is not among the saved metrics, and is asked for after them.
         settings = Settings.of(
-            None, params, *options, find=lambda name: next(found, None) or plugins.find_metric(name)
+            None,
+            params,
+            *options,
+            header.get("pinned"),
+            find=lambda name: next(found, None) or plugins.find_metric(name),
         )
         dim = whole_number(header["dim"], "dim")
         if "segments" not in header:
@@ -178,7 +184,7 @@ def _restore_rows(settings: Settings, header: Header, arrays: Arrays, mapped: bo
             _require(any(n.startswith(name) for n in own) == expected, "it lacks keys or groups")
         segments.append((rows, points, own))
     if segments and schema.layout != "bits":
-        state.dtype = np.result_type(*(rows.dtype for rows, _, _ in segments))
+        state.dtype = max((rows.dtype for rows, _, _ in segments), key=lambda d: d.itemsize)
     calibration = header.get("calibration") and matrix(
         header["calibration"], "calibration", of_points
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .. import plugins
+from .._input import stored_type
 from .._messages import seed_of, unknown
 from .._threads import threads
 from ..metrics import Choice, Metric
@@ -23,6 +24,7 @@ class Settings(NamedTuple):
     n_jobs: int | None
     recall: float
     seed: int
+    dtype: str | None = None  # the stored type, if it is pinned
 
     @classmethod
     def of(
@@ -33,6 +35,7 @@ class Settings(NamedTuple):
         n_jobs: int | None,
         recall: object,
         seed: object,
+        dtype: object = None,
         find: Callable[[object], Metric] = plugins.find_metric,
     ) -> "Settings":
         """Check the arguments. `find` turns a metric's name into its description."""
@@ -41,7 +44,11 @@ class Settings(NamedTuple):
         if n_jobs is not None:
             threads(n_jobs)
         target = _DEFAULT_RECALL if recall is None else recall_of(recall)
-        return cls(Choice.of(metric, params, find), algorithm, n_jobs, target, seed_of(seed))
+        choice, name = (
+            Choice.of(metric, params, find),
+            None if dtype is None else stored_type(dtype),
+        )
+        return cls(choice, algorithm, n_jobs, target, seed_of(seed), name)
 
     @property
     def choices(self) -> list[Choice]:

@@ -5,13 +5,14 @@ A state never changes. An update makes a new one, so searches need no lock.
 
 import copy
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from .. import _knnkit
 from .._arrays import Array, Ints
-from .._input import Rows, Schema, Table, from_core, promoted
+from .._input import Rows, Schema, Table, from_core, pinned, promoted
 from .._threads import threads
 from ..metrics import FittedMetric, learn
 from . import labels
@@ -33,6 +34,17 @@ class Added(NamedTuple):
     transformed: Rows | None
     keys: Labels | None
     groups: Labels | None
+
+
+class Write(NamedTuple):
+    """How rows are added."""
+
+    replace: bool = False  # whether older rows with their keys go
+    progress: Progress = None
+    folder: Path | None = None  # where they wait, for an index that is being built on disk
+
+
+ADD = Write()
 
 
 class State:
@@ -73,13 +85,13 @@ class State:
 
     @classmethod
     def first(
-        cls, settings: Settings, table: Table, keys: object, groups: object, progress: Progress
+        cls, settings: Settings, table: Table, keys: object, groups: object, write: Write
     ) -> Self:
         """Make the state of an index's first rows, which its metric learns from."""
+        table = pinned(table, settings.dtype)
         schema, rows, metric = learn(settings.choice, table, own=True, bounded=True)
         state = cls(settings, schema, metric)
-        # An algorithm that is asked for by name is built at once, so that its errors come now.
-        state._add(rows, keys, groups, False, settings.algorithm != "auto", progress)
+        state._add(rows, keys, groups, write)
         return state
 
     def hold(self, snapshot: _knnkit.Snapshot) -> Self:
@@ -142,10 +154,8 @@ class State:
         """Read rows that are to be added."""
         return self.schema.table(X, "X")
 
-    def added(
-        self, table: Table, keys: object, groups: object, replace: bool, progress: Progress
-    ) -> Self:
-        """Return the state with more rows. With `replace`, older rows with their keys go."""
+    def added(self, table: Table, keys: object, groups: object, write: Write = ADD) -> Self:
+        """Return the state with more rows."""
         for what, given, has in ("keys", keys, self.has_keys), ("groups", groups, self.has_groups):
             if self.catalog.issued and has and given is None:
                 raise ValueError(f"this index has {what}, so new rows need them too")
@@ -154,21 +164,13 @@ class State:
                     f"this index was built without {what}, so new rows cannot have any"
                 )
         with self.schema.tentatively():
-            rows = self.schema.rows(table, own=True)
+            rows = self.schema.rows(pinned(table, self.settings.dtype), own=True)
             self.metric.check(rows, table.what, table.first)
             state = copy.copy(self)
-            state._add(rows, keys, groups, replace, False, progress)
+            state._add(rows, keys, groups, write)
         return state._after_removal(self.count + table.shape[0])
 
-    def _add(
-        self,
-        rows: Rows,
-        keys: object,
-        groups: object,
-        replace: bool,
-        eager: bool,
-        progress: Progress,
-    ) -> None:
+    def _add(self, rows: Rows, keys: object, groups: object, write: Write) -> None:
         count = rows.shape[0]
         if self.schema.layout != "bits":
             rows = rows if self.dtype is None else promoted(rows, self.dtype)
@@ -182,8 +184,14 @@ class State:
             None if groups is None else labels.one_for_each(groups, count, "group"),
         )
         self.has_keys, self.has_groups = keys is not None, groups is not None
-        eager |= progress is not None  # someone is watching the build
-        self.hold(self.snapshot.added(added, replace, eager, self.threads, progress))
+        if write.folder:
+            self.hold(self.snapshot.staged(added, write.folder, self.threads))
+            return
+        # A build is not put off if someone is watching it, or if it is the first of an algorithm
+        # that was asked for by name, whose errors should come now.
+        is_named = not self.catalog.issued and self.settings.algorithm != "auto"
+        eager = is_named or write.progress is not None
+        self.hold(self.snapshot.added(added, write.replace, eager, self.threads, write.progress))
 
     def with_snapshot(self, snapshot: _knnkit.Snapshot) -> Self:
         """Return the state with another snapshot of the same rows, or of some of them."""
@@ -257,11 +265,9 @@ class Blank:
         """Find nothing."""
         return merge([], queries or 0, request, 1)
 
-    def added(
-        self, table: Table, keys: object, groups: object, replace: bool, progress: Progress
-    ) -> State:
+    def added(self, table: Table, keys: object, groups: object, write: Write = ADD) -> State:
         """Return the state of the first rows."""
-        return State.first(self.settings, table, keys, groups, progress)
+        return State.first(self.settings, table, keys, groups, write)
 
     def with_settings(self, settings: Settings) -> "Blank":
         """Return the state with other settings."""

@@ -37,6 +37,11 @@ class Readable(Searchable):
         return self._backend.catalog.issued
 
     @property
+    def nbytes(self) -> int:
+        """The bytes of its rows, labels, codes and structures, whether in memory or mapped."""
+        return self._backend.snapshot.nbytes if isinstance(self._backend, State) else 0
+
+    @property
     def keys(self) -> KeysById | None:
         """Your own ids, if you gave any, as a read-only array with an entry for each id.
 

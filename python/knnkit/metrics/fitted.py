@@ -32,6 +32,8 @@ def _read_only(rows: Rows, schema: Schema) -> Any:
     if is_sparse(rows):
         return rows.copy()
     view = np.asarray(rows).view()
+    if view.itemsize <= 2 and view.dtype not in (np.uint8, np.bool_):
+        view = view.astype(np.float32)  # in these types, a check's own sums would overflow
     view.flags.writeable = False
     return view
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Scan, bearable};
+use crate::algorithm::adopt_order;
 use crate::collect::{Batch, Effort, Goal, Search, Store};
 use crate::costs::{BYTE_PAIRS_PER_SCORE, FEW_COLUMNS, LEAST_FOR_PREFIX, QUERIES_PER_COMPONENT};
 use crate::error::{Error, Result};
@@ -12,7 +13,7 @@ use crate::filter::{
 use crate::metric::Norm;
 use crate::pool::Job;
 use crate::simd::math::median;
-use crate::storage::sample;
+use crate::storage::{Archive, sample};
 
 /// Beyond this many columns, sums of bytes could overflow and those of `f32` lose too much.
 const MANY_COLUMNS: usize = 1 << 20;
@@ -20,7 +21,7 @@ const MANY_COLUMNS: usize = 1 << 20;
 const TRIAL_SLOTS: usize = 2048;
 
 impl Scan {
-    pub fn new(job: &Job, store: &mut Store) -> Result<Self> {
+    pub fn new(job: &Job, store: &mut Store, saved: Option<&Archive>) -> Result<Self> {
         if store.rows.is_sparse() {
             let filter: Arc<dyn Filter> = match store
                 .geometry()
@@ -32,7 +33,10 @@ impl Scan {
             return Ok(Self::of(vec![filter]));
         }
         // Sorted rows can each be nearer than the last, so that none is pruned. Runs keep locality.
-        fastrand::Rng::with_seed(0).shuffle(store.order.as_chunks_mut::<64>().0);
+        match saved.filter(|_| store.codes.is_some()) {
+            Some(saved) => adopt_order(store, &saved.get("order")?)?,
+            None => fastrand::Rng::with_seed(0).shuffle(store.order.as_chunks_mut::<64>().0),
+        }
         if Bits::serves(store) {
             return Ok(Self::of(vec![Arc::new(Bits::build(job, store)?)]));
         }
@@ -57,7 +61,8 @@ impl Scan {
                 let dots = Arc::new(finest_needed(job, store)?);
                 let suits = norm == Norm::L2
                     && space.geometry.distortion == 1.0
-                    && dots.precision != Precision::Shorts;
+                    && dots.precision != Precision::Shorts
+                    && !store.is_mapped;
                 prefixable =
                     Prefix::size_for(space.dim).filter(|_| suits).map(|size| (dots.clone(), size));
                 dots
@@ -74,6 +79,18 @@ impl Scan {
             filters.push(Arc::new(Unfiltered));
         }
         Ok(Self { prefixable, ..Self::of(filters) })
+    }
+
+    /// A scan that keeps nothing for any row.
+    pub fn streaming(job: &Job, store: &mut Store) -> Result<Self> {
+        let has_floats = store.geometry().is_some_and(|geometry| {
+            matches!(geometry.norm, Norm::L1 | Norm::L2 | Norm::Max | Norm::Dot)
+        });
+        if !has_floats || store.rows.dense_values().is_none() || store.rows.dim() > MANY_COLUMNS {
+            return Ok(Self::direct());
+        }
+        store.fit_space::<f32>(job, true)?;
+        Ok(Self::of(vec![Arc::new(Floats::<f32>::streaming()), Arc::new(Unfiltered)]))
     }
 
     /// Tries a prefix once it would have saved the queries so far as much as it costs to build.
@@ -114,7 +131,10 @@ fn probe<T>(
 
 /// Bytes, unless a trial shows that they leave more to be scored than shorts would cost.
 fn finest_needed(job: &Job, store: &Store) -> Result<Dots> {
-    let (len, bytes) = (store.order.len(), Precision::row_bytes(store.level()));
+    if let Some(saved) = &store.codes {
+        return Dots::load(store, saved);
+    }
+    let (len, bytes) = (store.order.len(), Precision::ROW_BYTES);
     let tried = len.min(TRIAL_SLOTS);
     let trial = Dots::build(job, store, tried, bytes)?;
     let wasted = probe(job, store, 6, |batch| {

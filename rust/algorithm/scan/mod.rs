@@ -9,7 +9,7 @@ mod chain;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Algorithm, even_block, threads_for};
+use super::{Algorithm, even_block, save_codes, threads_for};
 use crate::collect::{Answers, Batch, Goal, Search, Sink, Store};
 use crate::costs::{BLOCK_PAIRS_PER_SCORE, PAIRS_PER_SCORE, WORTH_PACKING};
 use crate::error::Result;
@@ -178,7 +178,9 @@ impl Algorithm for Scan {
         merged.replay(sink).map(|()| merged.release(job))
     }
 
-    fn save(&self, _: &Store, _: &mut Archive) {}
+    fn save(&self, store: &Store, archive: &mut Archive) {
+        save_codes(store, &*self.filters[0], archive);
+    }
 
     fn filter_name(&self, search: &Search) -> &'static str {
         self.chain(&search.goal).next().unwrap_or(&Unfiltered).name()

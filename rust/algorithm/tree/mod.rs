@@ -14,7 +14,7 @@ mod mixed;
 
 use std::ops::Range;
 
-use super::{Algorithm, even_block};
+use super::{Algorithm, even_block, save_codes};
 use crate::collect::{Batch, Search, Sink, Store};
 use crate::error::Result;
 use crate::filter::{Filter, Pass};
@@ -99,7 +99,7 @@ impl<N: Nodes> Algorithm for Tree<N> {
     }
 
     fn save(&self, store: &Store, archive: &mut Archive) {
-        archive.put("order", store.order.clone());
+        save_codes(store, &*self.filter, archive);
         archive.put_number("leaf", self.leaf as u32);
         self.nodes.save(archive);
     }

@@ -11,11 +11,16 @@ use crate::memory::{self, Aligned};
 use crate::metric::Norm;
 use crate::pool::blocks;
 use crate::simd::*;
+use crate::storage::Archive;
 
 /// A query with fewer postings than one per this many rows walks them, and skips the other rows.
 const WALK_SHARE: usize = 64;
 
 impl Filter for Inverted {
+    fn save(&self, archive: &mut Archive) {
+        self.save_lists(archive);
+    }
+
     fn name(&self) -> &'static str {
         "inverted"
     }

@@ -6,6 +6,7 @@
 
 mod accumulator;
 mod query;
+mod saved;
 
 use std::ops::Range;
 
@@ -17,7 +18,7 @@ use crate::memory::{self, Aligned};
 use crate::metric::{Geometry, Norm, Shape, magnitude};
 use crate::pool::Job;
 use crate::simd::math;
-use crate::storage::Rows;
+use crate::storage::{Buffer, Rows};
 
 /// Slots whose overlaps are summed together.
 const RUN: usize = 4096;
@@ -26,7 +27,8 @@ const TILE: usize = 64;
 /// A column in one row of this many is stored densely. More would be faster, and take more memory.
 const DENSE_SHARE: usize = 12;
 
-#[derive(Clone, Copy, bytemuck::Zeroable)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
 struct Posting {
     slot: u32,
     value: f32,
@@ -43,11 +45,16 @@ pub struct Inverted {
     geometry: Geometry,
     scale: f64,
     columns: HashMap<u64, Column>,
-    postings: Vec<Posting>,
-    dense: Aligned<f32>,
-    lengths: Aligned<f32>,
+    postings: Buffer<Posting>,
+    dense: Buffer<f32>,
+    lengths: Buffer<f32>,
     /// Slots by length, where the distance between rows that share nothing depends on it.
-    by_length: Vec<u32>,
+    by_length: Buffer<u32>,
+}
+
+/// The length of a dense column of `len` slots, which any tile can read whole.
+fn padded(len: usize) -> usize {
+    len.next_multiple_of(TILE) + TILE
 }
 
 impl Inverted {
@@ -61,6 +68,9 @@ impl Inverted {
     /// The store's slots must be in the order of their rows.
     pub fn build(job: &Job, store: &Store, geometry: &Geometry) -> Result<Self> {
         let (rows, len) = (&store.rows, store.order.len());
+        if let Some(saved) = &store.codes {
+            return Self::load(saved, geometry, len);
+        }
         let mut columns = HashMap::<u64, Column>::new();
         for run in store.order.chunks(RUN) {
             job.check()?;
@@ -70,8 +80,11 @@ impl Inverted {
                 });
             }
         }
-        let (mut postings, mut dense, padded) = (0, 0, len.next_multiple_of(TILE) + TILE);
-        for column in columns.values_mut() {
+        let (mut postings, mut dense, padded) = (0, 0, padded(len));
+        // In order, so that the same rows always make the same file.
+        let mut in_order: Vec<_> = columns.iter_mut().collect();
+        in_order.sort_unstable_by_key(|(number, _)| **number);
+        for (_, column) in in_order {
             let count = std::mem::replace(&mut column.postings, postings..postings).end;
             if count * DENSE_SHARE > len {
                 column.dense = Some(dense);
@@ -80,37 +93,39 @@ impl Inverted {
                 postings += count;
             }
         }
-        let mut index = Self {
-            geometry: geometry.clone(),
-            scale: math::normaliser(magnitude(job, store.level(), rows)?),
-            columns,
-            postings: memory::zeroed(postings)?,
-            dense: Aligned::zeroed(dense)?,
-            lengths: Aligned::zeroed(padded)?,
-            by_length: Vec::new(),
-        };
-        let mut entries = Vec::new();
+        let scale = math::normaliser(magnitude(job, store.level(), rows)?);
+        let mut index = Self::empty(geometry, scale);
+        let (mut postings, mut dense) = (memory::zeroed(postings)?, Aligned::zeroed(dense)?);
+        let (mut lengths, mut entries) = (Aligned::zeroed(padded)?, Vec::new());
         for (slot, &row) in store.order.iter().enumerate() {
             if slot % RUN == 0 {
                 job.check()?;
             }
-            index.lengths[slot] = index.scaled(rows, row, index.scale, &mut entries) as f32;
+            lengths[slot] = index.scaled(rows, row, scale, &mut entries) as f32;
             for &(column, value) in &entries {
-                let column = index.columns.entry(column).or_default();
+                let column = columns.entry(column).or_default();
                 if let Some(start) = column.dense {
-                    index.dense[start + slot] = value as f32;
+                    dense[start + slot] = value as f32;
                 } else {
-                    index.postings[column.postings.end] =
+                    postings[column.postings.end] =
                         Posting { slot: slot as u32, value: value as f32 };
                     column.postings.end += 1;
                 }
             }
         }
         if index.disjoint_distance().is_none() {
-            index.by_length = memory::collect(0..len as u32)?;
-            index.by_length.sort_unstable_by_key(|&slot| index.lengths[slot as usize].to_bits());
+            let mut by_length = memory::collect(0..len as u32)?;
+            by_length.sort_unstable_by_key(|&slot| lengths[slot as usize].to_bits());
+            index.by_length = by_length.into();
         }
-        Ok(index)
+        let (postings, dense, lengths) =
+            (postings.into(), Buffer::new(dense), Buffer::new(lengths));
+        Ok(Self { columns, postings, dense, lengths, ..index })
+    }
+
+    fn empty(geometry: &Geometry, scale: f64) -> Self {
+        let (columns, postings, dense, lengths, by_length) = Default::default();
+        Self { geometry: geometry.clone(), scale, columns, postings, dense, lengths, by_length }
     }
 
     /// Writes a row's scaled entries, and returns its length: squared, except for Manhattan.

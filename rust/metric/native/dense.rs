@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::metric::fold::{Fold, join, squared_length};
 use crate::metric::{Block, Kind, Scratch, largest};
 use crate::simd::*;
-use crate::storage::Stored;
+use crate::storage::with_values;
 
 /// Queries that meet eight rows at once where there are 32 registers, so that loads are shared.
 const TOGETHER: usize = 3;
@@ -21,7 +21,7 @@ struct Eight<'a, T> {
     dim: usize,
 }
 
-impl<'a, T: Real> Eight<'a, T> {
+impl<'a, T: Copy + Into<f64>> Eight<'a, T> {
     /// The picked rows of a matrix, unless one is too near its end.
     #[inline(always)]
     fn of(values: &'a [T], dim: usize, picks: &[u32]) -> Option<Self> {
@@ -39,7 +39,7 @@ impl<'a, T: Real> Eight<'a, T> {
 /// be padded with zeros too if `Q` is more than one.
 struct Tile<'a, T, const Q: usize>(&'a [f64], Eight<'a, T>);
 
-impl<S: Simd, T: Real, const Q: usize> Fold<S> for Tile<'_, T, Q> {
+impl<S: Simd, T: Copy + Into<f64>, const Q: usize> Fold<S> for Tile<'_, T, Q> {
     type Sums = [f64x8<S>; Q];
 
     #[inline(always)]
@@ -68,7 +68,7 @@ impl<S: Simd, T: Real, const Q: usize> Fold<S> for Tile<'_, T, Q> {
                 for lane in group * lanes..(group + 1) * lanes {
                     let at = starts[lane] + column;
                     // SAFETY: `Eight::of` checked the last vector of every row.
-                    let row = T::widen(simd, unsafe { values.get_unchecked(at..at + 8) });
+                    let row = widen(simd, unsafe { values.get_unchecked(at..at + 8) });
                     let row = if Q == 1 { inside.select(row, zero) } else { row };
                     for q in 0..Q {
                         sums[q][lane] =
@@ -120,10 +120,11 @@ impl Native {
                     rows.rows.prefetch(later.iter().copied());
                 }
                 let query = (&*loaded, squares[0]);
-                let done = match rows.rows.stored() {
-                    Stored::F32(values) => self.in_place(simd, query, values, picks, out),
-                    Stored::F64(values) => self.in_place(simd, query, values, picks, out),
-                    Stored::Other => None,
+                let done = match rows.rows.dense_values() {
+                    Some(values) => {
+                        with_values!(values, values => self.in_place(simd, query, values, picks, out))
+                    }
+                    None => None,
                 };
                 if done.is_some() {
                     continue;
@@ -169,8 +170,9 @@ impl Native {
     }
 
     /// Scores rows where they lie, if that can be done, for a query with its squared length.
-    #[inline(always)]
-    fn in_place<S: Backend, T: Real>(
+    #[inline(never)]
+    #[simd]
+    fn in_place<S: Backend, T: Copy + Into<f64>>(
         &self,
         simd: S,
         (query, square): (&[f64], f64),
@@ -211,7 +213,7 @@ impl Native {
 
     /// Writes one query's distances to the start of `out`.
     #[inline(always)]
-    fn store<S: Backend, T: Real>(
+    fn store<S: Backend, T: Copy + Into<f64>>(
         &self,
         sums: f64x8<S>,
         squares: f64x8<S>,
@@ -229,7 +231,7 @@ impl Native {
     }
 
     /// The distance of a pair whose sum is of no use.
-    fn alone<T: Real>(&self, query: &[f64], row: &[T]) -> f64 {
+    fn alone<T: Copy + Into<f64>>(&self, query: &[f64], row: &[T]) -> f64 {
         if self.kind == Kind::Haversine {
             return self.geometry.sphere.arc([query[0], query[1]], [row[0].into(), row[1].into()]);
         }
