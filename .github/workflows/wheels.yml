@@ -52,7 +52,21 @@ jobs:
         with:
           command: sdist
           args: --out dist
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install dist/*.tar.gz
+      - run: python docs/examples/classify.py
       - uses: actions/upload-artifact@v4
         with:
           name: sdist
           path: dist
+
+  oldest-dependencies:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: scripts/test-oldest
