@@ -103,12 +103,12 @@ def writable(path: str | os.PathLike[str]) -> Path:
 
 def _writer(target: Target) -> contextlib.AbstractContextManager[IO[bytes]]:
     if isinstance(target, str | os.PathLike):
-        return _replacing(target)
+        return replacing(target)
     return contextlib.nullcontext(target)
 
 
 @contextlib.contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Write beside the target and rename, so that no one sees half a file, even after a crash."""
     target = writable(path)
     partial = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex}.partial")
@@ -173,6 +173,12 @@ def opened(source: Target, mapped: bool) -> Iterator[tuple[Header, Arrays]]:
     yield header, arrays
     if mapping and hasattr(mmap, "MADV_DONTNEED"):
         mapping.madvise(mmap.MADV_DONTNEED)  # loading has touched every page; searches need few
+
+
+def checksum(path: str | os.PathLike[str]) -> str:
+    """Return the checksum that a file states, which identifies it. `opened` verifies it."""
+    with open(path, "rb") as stream:
+        return _read_table(os.fspath(path), stream.read)[0].get("crc32", "")
 
 
 def _read(stream: IO[bytes], size: int) -> bytes:

@@ -39,7 +39,7 @@ def describe(state: State | Blank, folder: Path | None = None) -> tuple[Header, 
     arrays: Arrays = {}
     header = {
         "version": FORMAT_VERSION,
-        "metrics": [_identity(choice.metric) for choice in settings.choices],
+        "metrics": identities(settings),
         "params": pack(dict(settings.choice.params), "params", arrays),
         **{name: getattr(settings, name) for name in ("algorithm", "recall", "seed")},
         "pinned": settings.dtype,
@@ -67,6 +67,11 @@ def describe(state: State | Blank, folder: Path | None = None) -> tuple[Header, 
     lists = {name: header.pop(name) for name in ("names", "categories")}
     arrays["columns"] = np.frombuffer(json.dumps(lists).encode(), np.uint8)
     return header, arrays
+
+
+def identities(settings: Settings) -> list[Header]:
+    """Name an index's metric, then its base if it is a transform, and so on."""
+    return [_identity(choice.metric) for choice in settings.choices]
 
 
 def _identity(metric: Metric) -> Header:
@@ -107,9 +112,8 @@ def restore(
         check_version(header["version"])
         if header["version"] == 1:
             header, arrays = migration.from_version_1(header, arrays)
-        pairs = zip(header["metrics"], itertools.chain(given, itertools.repeat(None)), strict=False)
         _require(bool(header["metrics"]), "it names no metric")
-        found = iter([_metric(*pair) for pair in pairs])
+        found = iter(find_metrics(header["metrics"], given))
         params = unpack(header["params"], arrays)
         options = header["algorithm"], n_jobs, header["recall"], header["seed"]
         # A lower bound is not among the saved metrics, and is asked for after them.
@@ -126,6 +130,12 @@ def restore(
         return _restore_rows(settings, header, arrays, mapped)
     except (AttributeError, LookupError, OverflowError, StopIteration, TypeError) as error:
         raise ValueError(f"the saved index is damaged: {error!r}") from error
+
+
+def find_metrics(named: list[Header], given: list[Metric]) -> list[Metric]:
+    """Undo `identities`. Those `given` stand in for the first few."""
+    pairs = zip(named, itertools.chain(given, itertools.repeat(None)), strict=False)
+    return [_metric(*pair) for pair in pairs]
 
 
 def _metric(identity: Header, metric: Metric | None) -> Metric:
