@@ -52,6 +52,14 @@ pub fn tree_break_even(len: usize, dim: usize, value_bytes: usize) -> f64 {
     libm::pow(scan / tree, 1.0 / exponent)
 }
 
+// Trees.
+
+/// A query with only a radius is taken to cost this many times one for a few neighbours, so that a
+/// batch with long answers is shared out.
+pub const RADIUS_EXCESS: f64 = 4.0;
+/// Rows that a kernel sum scores at once. More repay the call, and fewer prune better.
+pub const SUMMED_TOGETHER: usize = 128;
+
 // The scan's chain of filters.
 
 /// Scoring one row takes about as long as this many pairs do in a finer filter.

@@ -39,7 +39,7 @@ def pairs(library, X, _):
 def vesin_pairs(X, _):
     from vesin import NeighborList
 
-    return lambda: NeighborList(CUTOFF, full_list=False).compute(X, np.eye(3), True, "P")[0]
+    return lambda: NeighborList(cutoff=CUTOFF, full_list=False).compute(X, np.eye(3), True, "P")[0]
 
 
 def same_pairs(ours, theirs):

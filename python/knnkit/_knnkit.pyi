@@ -64,7 +64,9 @@ class Routine:
         weights: _Floats | None = None,
         radius: float = 1.0,
         degrees: bool = False,
+        boxsize: _Floats | None = None,
     ) -> Routine: ...
+    def as_nan_euclidean(self, squared: bool, missing: float) -> Routine: ...
     @staticmethod
     def gower(
         name: str,
@@ -146,6 +148,15 @@ class Snapshot:
         mapped: bool,
         threads: int,
     ) -> Snapshot: ...
+    def pairs(self, radius: float, threads: int) -> NDArray[np.int64] | None: ...
+    def log_kernel_sums(
+        self,
+        queries: _Rows | _Converter,
+        kernel: str,
+        bandwidth: float,
+        weights: _Floats | None,
+        threads: int,
+    ) -> _Floats: ...
     def search(
         self,
         queries: _Rows | _Converter | None,

@@ -7,6 +7,7 @@ mod tree;
 use std::ops::Range;
 
 pub use pairwise::{condensed, pairwise};
+pub use tree::Pairs;
 
 use crate::collect::{Search, Sink, Store};
 use crate::costs::WORTH_A_THREAD;
@@ -66,6 +67,11 @@ pub trait Algorithm: Send + Sync {
     /// How many of these queries make one thread's task.
     fn block(&self, search: &Search, queries: usize) -> usize;
     fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result;
+    /// Every pair of the store's rows within a radius, if it has a faster way than a search for each.
+    fn pairs(&self, _: &Job, _: &Store, _radius: f64) -> Result<Option<Pairs>> {
+        Ok(None)
+    }
+
     /// Adds what it has worked out about the rows, in a form that no CPU shapes.
     fn save(&self, store: &Store, archive: &mut Archive);
     /// The name of the first filter that this search's rows go through.

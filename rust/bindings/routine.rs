@@ -13,8 +13,8 @@ use crate::memory;
 use crate::metric::formula::{Formula, Node};
 use crate::metric::gower::{Column, Gower};
 use crate::metric::{
-    self, Block, BlockFunction, Bounded, Compiled, Counts, Gathered, Kind, Levenshtein, Metric,
-    Native, Picked, Scratch, Sphere, TimeWarping,
+    self, Block, BlockFunction, Bounded, Compiled, Counts, Gathered, Incomplete, Kind, Levenshtein,
+    Metric, Native, Picked, Scratch, Sphere, TimeWarping,
 };
 use crate::simd::Level;
 use crate::storage::Rows;
@@ -53,7 +53,7 @@ impl Routine {
 #[pymethods]
 impl Routine {
     #[staticmethod]
-    #[pyo3(signature = (name, kind, dim, p = 2.0, scale = None, weights = None, radius = 1.0, degrees = false))]
+    #[pyo3(signature = (name, kind, dim, p = 2.0, scale = None, weights = None, radius = 1.0, degrees = false, boxsize = None))]
     #[allow(clippy::too_many_arguments)]
     fn native(
         name: String,
@@ -64,6 +64,7 @@ impl Routine {
         weights: Option<Array<f64>>,
         radius: f64,
         degrees: bool,
+        boxsize: Option<Array<f64>>,
     ) -> PyResult<Self> {
         let kind = match kind {
             "minkowski" if p == 1.0 => Kind::Manhattan,
@@ -85,8 +86,17 @@ impl Routine {
             weights.as_deref().unwrap_or(&[]),
         )?;
         let angle = if degrees { 1f64.to_radians() } else { 1.0 };
-        let native = native.on_sphere(Sphere { angle, radius })?;
+        let mut native = native.on_sphere(Sphere { angle, radius })?;
+        if let Some(periods) = boxsize {
+            native = native.in_box(&periods)?;
+        }
         Self::new(name, native.error(), native)
+    }
+
+    /// This routine, declared to compute the Euclidean distance between rows with missing values.
+    fn as_nan_euclidean(&self, squared: bool, missing: f64) -> PyResult<Self> {
+        let routine = Incomplete::new(self.metric.clone(), squared, missing);
+        Self::new(self.metric.name.clone(), self.metric.tolerance, routine)
     }
 
     #[staticmethod]

@@ -121,6 +121,21 @@ impl Converter {
     }
 }
 
+/// Calls `work` with the number of queries, how many to take at a time, and the way to their points.
+/// The queries are points, or a [`Converter`].
+pub fn with_converter<T>(
+    queries: &Bound<PyAny>,
+    work: impl FnOnce(usize, usize, &(dyn Fn(Range<usize>) -> Result<Rows> + Sync)) -> PyResult<T>,
+) -> PyResult<T> {
+    if queries.is_instance_of::<PyTuple>() {
+        let converter: Converter = queries.extract()?;
+        work(converter.0, converter.1.max(1), &|some| converter.convert(some))
+    } else {
+        let points: Rows = queries.extract()?;
+        work(points.len(), points.len().max(1), &|_| Ok(points.clone()))
+    }
+}
+
 type Part = (Array<i64>, Array<f64>, Option<Array<i64>>);
 
 /// Answers a request from distances that are known: per part, offsets, distances, and their ids.
@@ -151,24 +166,16 @@ pub fn pairwise<'py>(
     threads: usize,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, threads) = (queries.py(), routine.threads(threads));
-    let score =
-        |len: usize, step: usize, convert: &(dyn Fn(Range<usize>) -> Result<Rows> + Sync)| {
-            filled(py, &[len, rows.len()], |out| {
-                run(py, threads, None, |job| {
-                    blocks(0..len, step.max(1)).try_for_each(|some| {
-                        let out = &mut out[some.start * rows.len()..some.end * rows.len()];
-                        algorithm::pairwise(job, &routine.metric, &convert(some)?, &rows, out)
-                    })
+    let (distances, ()) = with_converter(queries, |len, step, convert| {
+        filled(py, &[len, rows.len()], |out| {
+            run(py, threads, None, |job| {
+                blocks(0..len, step).try_for_each(|some| {
+                    let out = &mut out[some.start * rows.len()..some.end * rows.len()];
+                    algorithm::pairwise(job, &routine.metric, &convert(some)?, &rows, out)
                 })
             })
-        };
-    let (distances, ()) = if queries.is_instance_of::<PyTuple>() {
-        let converter: Converter = queries.extract()?;
-        score(converter.0, converter.1, &|some| converter.convert(some))?
-    } else {
-        let points: Rows = queries.extract()?;
-        score(points.len(), points.len(), &|_| Ok(points.clone()))?
-    };
+        })
+    })?;
     Ok(distances.into_any())
 }
 

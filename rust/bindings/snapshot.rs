@@ -3,20 +3,25 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use numpy::{IntoPyArray, PyArray1, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{
+    IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods,
+};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::arrays::{Array, dense_rows};
+use super::arrays::{Array, dense_rows, filled};
 use super::gil::run;
 use super::labels::{Catalog, label, labels};
 use super::routine::Routine;
-use super::search::{Converter, Filters, Request, deliver};
+use super::search::{Converter, Filters, Request, deliver, with_converter};
 use crate::algorithm::Method;
+use crate::collect::Profile;
 use crate::error::Result;
-use crate::index::{self, Group, Queries, Records, Removal, SavedSegment, Selection, Step, Update};
+use crate::index::{
+    self, Group, KernelSum, Queries, Records, Removal, SavedSegment, Selection, Step, Update,
+};
 use crate::plan::Recipe;
-use crate::pool::Job;
+use crate::pool::{Job, blocks};
 use crate::storage::{Archive, Ids, Rows};
 
 /// Queries of up to this many values are checked without releasing the GIL.
@@ -243,6 +248,44 @@ impl Snapshot {
             let segments = segments.into_iter().map(saved).collect();
             index::Snapshot::load(job, recipe, segments, issued.max(0) as u64, mapped)
         })
+    }
+
+    /// The pairs of ids within a radius, unless a search for pairs is as fast.
+    fn pairs<'py>(
+        &self,
+        py: Python<'py>,
+        radius: f64,
+        threads: usize,
+    ) -> PyResult<Option<Bound<'py, PyArray2<i64>>>> {
+        let pairs = self.run(py, threads, None, |job, this| this.pairs(job, radius))?;
+        let shaped = |pairs: Vec<[i64; 2]>| {
+            let len = pairs.len();
+            pairs.into_flattened().into_pyarray(py).reshape([len, 2])
+        };
+        pairs.map(shaped).transpose()
+    }
+
+    /// The logarithm of each query's kernel sum. The queries are points, or a `Converter`.
+    fn log_kernel_sums<'py>(
+        &self,
+        queries: &Bound<'py, PyAny>,
+        kernel: &str,
+        bandwidth: f64,
+        weights: Option<Array<f64>>,
+        threads: usize,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, profile) = (queries.py(), Profile::named(kernel)?);
+        let logs = with_converter(queries, |len, step, convert| {
+            filled(py, &[len], |logs| {
+                self.run(py, threads, None, |job, this| {
+                    let sum = KernelSum::new(this, profile, bandwidth, weights.as_deref())?;
+                    blocks(0..len, step).try_for_each(|some| {
+                        sum.fill(job, &convert(some.clone())?, &mut logs[some])
+                    })
+                })
+            })
+        })?;
+        Ok(logs.0.into_any())
     }
 
     /// Answers a request. The queries are points, a `Converter`, or `None` for the live rows.

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use hashbrown::HashSet;
 
+use super::Sums;
 use crate::simd::math::sort_key;
 use crate::storage::{Label, Labels};
 
@@ -51,6 +52,8 @@ pub struct Goal<'a> {
     pub counting: bool,
     /// Only the nearest row of each of these keys.
     pub distinct: Option<&'a dyn Keys>,
+    /// No rows at all: their terms go into these sums.
+    pub sums: Option<&'a Sums<'a>>,
 }
 
 impl Goal<'_> {

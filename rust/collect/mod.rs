@@ -13,6 +13,7 @@ mod merge;
 mod output;
 mod shortlist;
 mod store;
+mod sums;
 
 pub use answers::{Answers, Sink};
 pub use batch::Batch;
@@ -22,6 +23,7 @@ pub use goal::{Goal, Keys, Neighbor};
 pub use merge::{Merge, Scored};
 pub use output::{Lists, Output, Source, Task, fill_counts, fill_table, gather_lists};
 pub use store::Store;
+pub use sums::{Profile, Sum, Summand, Sums};
 
 use std::sync::atomic::AtomicUsize;
 

@@ -75,6 +75,10 @@ impl Store {
         (0..len).map(|at| self.subset.as_ref().map_or(at as u32, |subset| subset[at]))
     }
 
+    pub fn covers(&self, row: u32) -> bool {
+        self.subset.as_ref().is_none_or(|subset| subset.binary_search(&row).is_ok())
+    }
+
     pub fn level(&self) -> Level {
         self.metric.level
     }

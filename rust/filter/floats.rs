@@ -7,7 +7,9 @@ use super::sieve::{Sieve, sift};
 use super::{Filter, Pass, for_points, slots_per_task};
 use crate::collect::{Batch, Store};
 use crate::error::Result;
-use crate::kernel::{Differences, Gap, Kernel, Products, Squares, Strips, Terms, Vector};
+use crate::kernel::{
+    Differences, Gap, Kernel, KnownSquares, Products, Squares, Strips, Terms, Vector, Wrapped,
+};
 use crate::memory;
 use crate::metric::gower::{Column, Term};
 use crate::metric::{Norm, Space};
@@ -69,6 +71,7 @@ impl<T: Real> Filter for Floats<T> {
             points: memory::zeroed(batch.len() * space.dim)?,
             margins: Vec::with_capacity(batch.len()),
             terms: space.geometry.columns.iter().map(Column::term).collect(),
+            periods: space.periods.iter().map(|&period| T::round_from(period)).collect(),
             error: (space.dim + 8) as f64 * T::EPSILON,
         };
         // The dot kernel sums products, and the norm is their negative.
@@ -99,6 +102,7 @@ struct Queries<T> {
     margins: Vec<f64>,
     error: f64,
     terms: Vec<Term<T>>,
+    periods: Vec<T>,
 }
 
 struct FloatPass<'a, T> {
@@ -114,9 +118,9 @@ impl<T: Real> Pass for FloatPass<'_, T> {
         let (job, queries) = (batch.search.job, &self.queries);
         let mut scan = |strips: &Strips<T>, slots, base| {
             macro_rules! sift {
-                ($kernel:expr, $squared:literal) => {
+                ($kernel:expr, $($flag:literal),+) => {
                     sift(
-                        &FloatSieve::<_, $squared> { strips, queries, kernel: $kernel },
+                        &FloatSieve::<_, $($flag),+> { strips, queries, kernel: $kernel },
                         slots,
                         base,
                         active,
@@ -124,7 +128,12 @@ impl<T: Real> Pass for FloatPass<'_, T> {
                     )
                 };
             }
+            let (periods, wraps) = (&queries.periods[..], space.geometry.is_periodic());
             match space.geometry.norm {
+                Norm::L2 if wraps => sift!(Wrapped(Squares::default(), periods), true),
+                Norm::L1 if wraps => sift!(Wrapped(Differences::default(), periods), false),
+                Norm::Max if wraps => sift!(Wrapped(Gap::default(), periods), false),
+                Norm::Shared => sift!(KnownSquares::default(), true, true),
                 Norm::L2 => sift!(Squares::default(), true),
                 Norm::L1 => sift!(Differences::default(), false),
                 Norm::Max => sift!(Gap::default(), false),
@@ -152,13 +161,16 @@ impl<T: Real> Pass for FloatPass<'_, T> {
     }
 }
 
-struct FloatSieve<'a, K: Kernel, const SQUARED: bool> {
+/// Whether the kernel sums the `SQUARED` norm, and whether that is [`Norm::Shared`].
+struct FloatSieve<'a, K: Kernel, const SQUARED: bool, const SHARED: bool = false> {
     strips: &'a Strips<K::Word>,
     queries: &'a Queries<K::Word>,
     kernel: K,
 }
 
-impl<T: Real, K: Kernel<Word = T>, const SQUARED: bool> Sieve for FloatSieve<'_, K, SQUARED> {
+impl<T: Real, K: Kernel<Word = T>, const SQUARED: bool, const SHARED: bool> Sieve
+    for FloatSieve<'_, K, SQUARED, SHARED>
+{
     type Kernel = K;
     type Score = T;
     type Factors = ();
@@ -190,9 +202,21 @@ impl<T: Real, K: Kernel<Word = T>, const SQUARED: bool> Sieve for FloatSieve<'_,
     }
 
     #[inline(always)]
-    fn limits<S: Backend>(&self, _: S, sum: T, _: usize, q: usize) -> (f64, f64) {
+    fn limits<S: Backend>(&self, _: S, sum: T, slot: usize, q: usize) -> (f64, f64) {
         let norm: f64 = if SQUARED { sum.into().sqrt() } else { sum.into() };
         let margin = norm.abs() * self.queries.error + self.queries.margins[q];
-        (norm - margin, norm + margin)
+        if !SHARED {
+            return (norm - margin, norm + margin);
+        }
+        let (mut known, mut shared) = (0, 0);
+        for (column, &value) in self.query(q).0.iter().enumerate() {
+            known += u32::from(!value.into().is_nan());
+            shared += u32::from(!(value.into() - self.strips.get(slot, column).into()).is_nan());
+        }
+        if shared == 0 {
+            return (f64::INFINITY, f64::INFINITY);
+        }
+        let factor = (f64::from(known) / f64::from(shared)).sqrt();
+        ((norm - margin) * factor, (norm + margin) * factor)
     }
 }

@@ -14,6 +14,7 @@ mod prefix;
 mod sieve;
 mod unfiltered;
 
+use std::any::Any;
 use std::ops::Range;
 
 pub use bits::Bits;
@@ -33,7 +34,7 @@ use crate::metric::Space;
 use crate::simd::*;
 use crate::storage::Archive;
 
-pub trait Filter: Send + Sync {
+pub trait Filter: Any + Send + Sync {
     /// Encodes the batch's queries.
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>>;
 

@@ -3,6 +3,7 @@
 //! An update makes a new [`Snapshot`], which shares with the old one whatever it leaves alone. So a
 //! search needs no lock, and sees either all of an update or none of it.
 
+mod bulk;
 mod catalog;
 mod records;
 mod request;
@@ -14,6 +15,7 @@ mod staging;
 mod wave;
 mod writer;
 
+pub use bulk::KernelSum;
 pub use catalog::Catalog;
 pub use records::Records;
 pub use request::{Convert, Group, Queries, Request};

@@ -81,6 +81,13 @@ kernel!(
     Squares<T>, |sums, rows, query| T::mul_add(rows - query, rows - query, sums)
 );
 kernel!(
+    /// [`Squares`], without the differences that are NaN.
+    KnownSquares<T>, |sums, rows, query| {
+        let gap = rows - query;
+        gap.simd_eq(gap).select(T::mul_add(gap, gap, sums), sums)
+    }
+);
+kernel!(
     /// The sum of absolute differences.
     Differences<T>, |sums, rows, query| sums + (rows - query).abs()
 );
@@ -113,6 +120,30 @@ impl<T: Real> Kernel for Terms<'_, T> {
     #[inline(always)]
     fn at(self, word: usize) -> Self {
         Self(&self.0[word..])
+    }
+}
+
+/// A kernel of differences, in columns that have these periods. A step takes the first.
+#[derive(Clone, Copy)]
+pub struct Wrapped<'a, K: Kernel>(pub K, pub &'a [K::Word]);
+
+impl<T: Real, K: Kernel<Word = T>> Kernel for Wrapped<'_, K> {
+    type Word = T;
+
+    #[inline(always)]
+    fn step<S: Backend>(
+        self,
+        sums: T::Vector<S>,
+        rows: T::Vector<S>,
+        query: T::Vector<S>,
+    ) -> T::Vector<S> {
+        let (simd, gap) = (sums.token(), (rows - query).abs());
+        self.0.step(sums, gap.min(splat(simd, self.1[0]) - gap), splat(simd, T::default()))
+    }
+
+    #[inline(always)]
+    fn at(self, word: usize) -> Self {
+        Self(self.0, &self.1[word..])
     }
 }
 

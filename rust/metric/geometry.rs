@@ -14,12 +14,19 @@ pub enum Norm {
     Mismatch,
     /// A sum over numbers, categories and missing values: see [`super::gower`].
     Mixed,
+    /// L2 over the columns that neither point lacks: see [`super::incomplete`].
+    Shared,
 }
 
 impl Norm {
     /// Whether the distance to a box bounds the distance to the points in it.
     pub fn has_boxes(self) -> bool {
-        matches!(self, Self::L1 | Self::L2 | Self::Max | Self::Mixed)
+        matches!(self, Self::L1 | Self::L2 | Self::Max | Self::Mixed | Self::Shared)
+    }
+
+    /// Whether points may hold NaN, which stands for a missing value.
+    pub fn allows_nan(self) -> bool {
+        matches!(self, Self::Mixed | Self::Shared)
     }
 }
 
@@ -51,6 +58,10 @@ pub struct Geometry {
     pub sphere: Sphere,
     /// The columns of [`Norm::Mixed`], with weights that sum to one.
     pub columns: Vec<Column>,
+    /// Per column its period, or infinity, padded to whole vectors. Empty if none wraps around.
+    pub periods: Vec<f64>,
+    /// Under [`Norm::Shared`], a value that means the same as NaN.
+    pub missing: f64,
 }
 
 /// The units of places, and of the distances between them.
@@ -98,6 +109,8 @@ impl Geometry {
             unit: 1.0,
             sphere: Sphere::UNIT,
             columns: Vec::new(),
+            periods: Vec::new(),
+            missing: f64::NAN,
         }
     }
 
@@ -115,7 +128,24 @@ impl Geometry {
 
     /// Whether the distance grows with a Euclidean distance between points that stand for the rows.
     pub fn is_euclidean(&self) -> bool {
-        self.norm == Norm::L2 && (self.shape != Shape::Plain || self.distortion == 1.0)
+        self.norm == Norm::L2
+            && !self.is_periodic()
+            && (self.shape != Shape::Plain || self.distortion == 1.0)
+    }
+
+    /// Whether the straightened distance obeys the triangle inequality, whatever was declared.
+    pub fn has_triangles(&self) -> bool {
+        self.is_euclidean() || (self.norm, self.shape) == (Norm::L2, Shape::Squared)
+    }
+
+    /// Whether filters must keep points as floats, since no code follows the norm.
+    pub fn needs_floats(&self) -> bool {
+        self.norm.allows_nan() || self.is_periodic()
+    }
+
+    #[inline(always)]
+    pub fn is_periodic(&self) -> bool {
+        !self.periods.is_empty()
     }
 
     /// A distance in the units of the norm.

@@ -3,6 +3,10 @@
 //! A point is a row after its metric's [`Geometry`], centred, and scaled by a power of two so that
 //! typical values are near one. Values beyond the *reach* are clamped, which only shortens
 //! distances: lower bounds stay valid, and upper bounds are not trusted near the reach.
+//!
+//! A periodic column is wrapped to within half a period of zero, and is never centred. Two points
+//! are then nearer by way of the boundary only if the period is at most twice the query's value
+//! plus their gap, so the usual margins cover its rounding too.
 
 use super::fold::squared_length;
 use super::native::reference_error;
@@ -22,13 +26,15 @@ pub struct Space {
     pub geometry: Geometry,
     /// Columns of a point, before padding.
     pub dim: usize,
+    /// The geometry's periods, in the units of points.
+    pub periods: Vec<f64>,
     /// Half the centre, since halves subtract without overflow.
     half_centre: Vec<f64>,
     /// Twice the geometry's factors, times the scale. As one product they overflow only beyond the
     /// reach.
     stretch: Vec<f64>,
     scale: f64,
-    /// The most by which underflow can change the norm between two points.
+    /// The most by which underflow, or wrapping around, can change the norm between two points.
     underflow: f64,
     reach: f64,
     /// The relative error of points as they are stored.
@@ -111,6 +117,7 @@ impl Space {
         let mut space = Self {
             geometry: geometry.clone(),
             dim,
+            periods: geometry.periods.clone(),
             half_centre: memory::zeroed(width)?,
             stretch: memory::collect(
                 (0..width).map(|at| 2.0 * geometry.stretch.get(at).unwrap_or(&1.0)),
@@ -130,7 +137,7 @@ impl Space {
         if let Some(placement) = saved {
             intact!(placement.len() == width + 1, "its centre does not fit its rows");
             space.half_centre.copy_from_slice(&placement[..width]);
-            space.rescale(placement[width]);
+            space.rescale::<T>(placement[width]);
             return Ok(Self { reach: T::REACH, ..space });
         }
         let count = SAMPLE.min(order.len() / 8 + 8).min((1 << 22) / width + 2);
@@ -152,7 +159,7 @@ impl Space {
                 space.offsets(&points, &space.half_centre).filter(|&offset| offset > 0.0).collect(),
             )
         };
-        space.rescale(math::normaliser(typical));
+        space.rescale::<T>(math::normaliser(typical));
         Ok(Self { reach: T::REACH, ..space })
     }
 
@@ -162,7 +169,7 @@ impl Space {
     }
 
     /// Sets the scale to a power of two, or to the largest that leaves every factor finite.
-    fn rescale(&mut self, wanted: f64) {
+    fn rescale<T: Real>(&mut self, wanted: f64) {
         let widest = self.stretch.iter().fold(1.0, |widest, &stretch| stretch.max(widest));
         self.scale = wanted.min(math::normaliser(widest) * libm::scalbn(1.0, 1019));
         // Halving rounds a subnormal value, and a subnormal factor is itself rounded.
@@ -174,6 +181,15 @@ impl Space {
             }
         }
         self.underflow = error * self.dim as f64;
+        for (period, stretch) in self.periods.iter_mut().zip(&self.stretch) {
+            if period.is_finite() {
+                *period = *period * 0.5 * stretch;
+                // The reference routine rounds in proportion to the period. Clamping would lengthen
+                // the way across the boundary, so beyond the reach no bound holds.
+                self.underflow +=
+                    if *period < T::REACH { 4.0 * f64::EPSILON * *period } else { f64::INFINITY };
+            }
+        }
     }
 
     /// The mean of the points that are not outlying.
@@ -216,7 +232,15 @@ impl Space {
     #[inline(always)]
     fn shape<S: Backend>(&self, simd: S, row: &mut [f64]) {
         match self.geometry.shape {
-            Shape::Plain | Shape::Squared => {}
+            _ if self.geometry.norm == Norm::Shared => {
+                let missing = row[..self.dim].iter_mut().filter(|x| **x == self.geometry.missing);
+                missing.for_each(|value| *value = f64::NAN);
+            }
+            Shape::Plain | Shape::Squared => {
+                for (at, periods) in self.geometry.periods.chunks_exact(8).enumerate() {
+                    wrap(simd, &mut row[8 * at..][..8], periods);
+                }
+            }
             Shape::Globe => {
                 let point = self.geometry.sphere.point([row[0], row[1]]);
                 row[..3].copy_from_slice(&point);
@@ -263,7 +287,8 @@ impl Space {
             let factors = self.half_centre.chunks_exact(8).zip(self.stretch.chunks_exact(8));
             for (values, (centre, stretch)) in point.chunks_exact_mut(8).zip(factors) {
                 let moved = (load(simd, values) * 0.5 - load(simd, centre)) * load(simd, stretch);
-                moved.max(-self.reach).min(self.reach).store_slice(values);
+                let clamped = moved.max(-self.reach).min(self.reach);
+                moved.is_nan().select(moved, clamped).store_slice(values);
             }
         }
     }
@@ -271,6 +296,9 @@ impl Space {
     /// The sum of those of a point's magnitudes that are subject to rounding.
     #[inline(always)]
     pub fn length<S: Simd>(&self, simd: S, point: &[f64]) -> f64 {
+        if self.geometry.norm == Norm::Shared {
+            return point.iter().map(|value| value.abs().max(0.0)).sum(); // `max` drops NaN
+        }
         if self.geometry.norm != Norm::Mixed {
             return total(simd, point);
         }
@@ -308,17 +336,31 @@ impl Space {
             return plain;
         }
         self.embed(simd, queries, &[query], point);
+        let map = self.bound_map(self.length(simd, point));
+        if self.geometry.shape == Shape::Direction && queries.is_blank(query) {
+            return BoundMap { slack: f64::INFINITY, ceiling: f64::NEG_INFINITY, ..map };
+        }
+        if self.geometry.norm != Norm::Shared {
+            return map;
+        }
+        // The norm magnifies the errors in a few shared columns.
+        let known = point[..self.dim].iter().filter(|value| !value.is_nan()).count().max(1) as f64;
+        let (share, slack) = ((known / self.dim as f64).sqrt(), map.slack * known.sqrt());
+        BoundMap { unit: map.unit * share, slack, ceiling: map.ceiling * share - slack, ..map }
+    }
+
+    /// The bound map of a query whose point has at most this [`Space::length`].
+    #[inline(always)]
+    pub fn bound_map(&self, length: f64) -> BoundMap {
         // The absolute error of the reference routine, as a span, and the span where it overflows.
         let (floor, overflow) = match self.geometry.shape {
-            Shape::Plain => (1e-300, 1e300),
-            Shape::Squared => (1e-160 * self.dim as f64, 1e150),
-            Shape::Direction if queries.is_blank(query) => (f64::INFINITY, 0.0),
+            Shape::Plain if self.geometry.norm != Norm::Shared => (1e-300, 1e300),
+            Shape::Plain | Shape::Squared => (1e-160 * self.dim as f64, 1e150),
             Shape::Direction => (((self.dim + 32) as f64 * f64::EPSILON).sqrt(), 4.0),
             Shape::Globe => (1e-12, 4.0),
         };
         // A row's point is at most the norm further out than the query's, so the rounding of both
         // is a part of the query's length plus a part of the norm.
-        let length = self.length(simd, point);
         let distortion = self.geometry.distortion;
         let least = floor * self.scale + self.underflow + 1.0 / self.reach;
         let slack = 8.0 * self.precision * length + least;
@@ -329,7 +371,7 @@ impl Space {
         BoundMap {
             unit: self.scale,
             offset: 0.0,
-            growth: 1.0 + error + 8.0 * self.precision,
+            growth: 1.0 + reference_error(self.dim) + 8.0 * self.precision,
             slack,
             distortion,
             ceiling,
@@ -343,6 +385,17 @@ pub fn magnitude(job: &Job, level: Level, rows: &Rows) -> Result<f64> {
     let largest =
         job.map(runs, |run| Ok(dispatch!(level, _simd => rows.magnitude(run)).to_bits()))?;
     Ok(f64::from_bits(largest.into_iter().fold(0, u64::max)))
+}
+
+/// Moves each of eight values by whole periods to within half a period of zero, which is exact.
+#[inline(always)]
+fn wrap<S: Simd>(simd: S, values: &mut [f64], periods: &[f64]) {
+    let (given, period) = (load(simd, values), load(simd, periods));
+    let mut wrapped = (given * 2.0).simd_gt(period).select(given - period, given);
+    for lane in set_bits((wrapped.abs() * 2.0).simd_gt(period).to_bitmask()) {
+        wrapped[lane] = libm::remainder(given[lane], period[lane]);
+    }
+    wrapped.store_slice(values);
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use crate::algorithm::{Method, Searcher};
 use crate::collect::{Effort, Goal, Neighbor, Search};
 use crate::costs::*;
 use crate::error::Result;
-use crate::metric::Norm;
+use crate::metric::{Geometry, Norm};
 use crate::pool::Job;
 use crate::storage::{Buffer, Rows, sample};
 
@@ -53,8 +53,10 @@ impl Candidate<'_> {
         if points.is_bits() || recipe.norm() == Some(Norm::Mismatch) {
             return settled(Method::Scan, "bits and categories scan faster than a tree prunes");
         }
-        // A tree's leaves score mixed rows just as the scan does, so it gains as under a plugin.
-        if !has_boxes || (recipe.norm() == Some(Norm::Mixed) && dim > FEW_COLUMNS) {
+        // Then a tree's leaves score rows just as the scan does, so it gains as under a plugin.
+        let is_scanned_as_floats =
+            recipe.metric.routine.geometry().is_some_and(Geometry::needs_floats);
+        if !has_boxes || (is_scanned_as_floats && dim > FEW_COLUMNS) {
             return match len {
                 ..FEW_ROWS => settled(Method::Scan, "too few rows for a tree"),
                 _ => Verdict::Try(tree, MOST_VISITED_BY_PLUGIN),

@@ -44,7 +44,8 @@ impl Recipe {
     pub fn obstacle(&self, method: Method, points: &Rows) -> Option<String> {
         let (label, geometry) = (&self.label, self.metric.routine.geometry());
         let is_euclidean = geometry.is_some_and(|geometry| geometry.is_euclidean());
-        let is_metric = is_euclidean || self.triangle && self.norm() != Some(Norm::Dot);
+        let has_triangles = geometry.is_some_and(|geometry| geometry.has_triangles());
+        let is_metric = has_triangles || self.triangle && self.norm() != Some(Norm::Dot);
         Some(match method {
             Method::Direct | Method::Stream | Method::Scan => return None,
             _ if points.is_sparse() => "it needs dense rows, and these are sparse".into(),
@@ -59,7 +60,7 @@ impl Recipe {
             Method::Lsh if !is_euclidean => {
                 format!("it takes Euclidean, cosine and transforms over them, not {label}")
             }
-            Method::KdTree if self.norm() == Some(Norm::Mixed) => return None,
+            Method::KdTree if self.norm().is_some_and(Norm::allows_nan) => return None,
             Method::KdTree | Method::BallTree if !is_metric => {
                 format!("{label} does not declare the triangle inequality, which a tree prunes by")
             }

@@ -35,7 +35,7 @@ const EXP: [f64; 12] = {
 
 /// Horner's rule in the square, for an even number of terms: half as long a chain of waits.
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(x: f64x8<S>, terms: [f64; N]) -> f64x8<S> {
+pub fn polynomial<S: Simd, const N: usize>(x: f64x8<S>, terms: [f64; N]) -> f64x8<S> {
     let mut sum = x * terms[N - 1] + terms[N - 2];
     for pair in 1..N / 2 {
         sum = sum * (x * x) + (x * terms[N - 2 * pair - 1] + terms[N - 2 * pair - 2]);

@@ -17,7 +17,7 @@ from .frames import is_frame
 Names: TypeAlias = tuple[str, ...]
 
 # Parameters that have an entry for each column on every axis, by SciPy's or knnkit's convention.
-_PER_COLUMN = frozenset(("w", "V", "VI", "weights", "scale", "categorical"))
+_PER_COLUMN = frozenset(("w", "V", "VI", "weights", "scale", "boxsize", "categorical"))
 
 
 @functools.lru_cache(16)

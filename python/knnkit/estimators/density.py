@@ -13,6 +13,7 @@ from .._arrays import Floats
 from .._input import dense
 from .._messages import unknown, whole_number
 from ..index import EXACT
+from ..index.request import check_kernel
 from . import kernels, targets
 from .base import Estimator
 from .docstrings import documented
@@ -109,7 +110,7 @@ class KernelDensity(Estimator):
             if bandwidth not in _RULES:
                 raise ValueError(f"{unknown('bandwidth', bandwidth, _RULES)}, or a number")
             bandwidth = (rows * _RULES[bandwidth](dim)) ** (-1 / (dim + 4))
-        kernels.check_kernel(self.kernel, bandwidth)
+        check_kernel(self.kernel, bandwidth)
         self._adopt(X, neighborhood, bandwidth_=bandwidth)
         return self
 

@@ -24,7 +24,11 @@ def _weighted(terms: Floats, weights: Any) -> Floats:
 
 def _powers(query: Floats, rows: Floats, options: Mapping[str, Any]) -> Floats:
     p, weights = options.get("p", 2), options.get("weights")
-    gaps = _weighted(abs(query / 2 - rows / 2), options.get("scale"))  # halves cannot overflow
+    gaps = abs(query / 2 - rows / 2)  # halves cannot overflow
+    if options.get("boxsize") is not None:
+        periods = np.where(options["boxsize"], np.divide(options["boxsize"], 2), np.inf)
+        gaps = np.minimum(gaps % periods, periods - gaps % periods)
+    gaps = _weighted(gaps, options.get("scale"))
     gaps = _weighted(gaps, None if weights is None else np.power(weights, 1 / p))
     return np.asarray((gaps / gaps.max(axis=1, keepdims=True)) ** p)
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import Floats, Ints
 from .._input import is_sparse
+from .._messages import unknown
 from .labels import Labels
 from .results import Neighbors, RaggedNeighbors
 
@@ -27,6 +28,8 @@ ExcludeLike: TypeAlias = (
 TABLE: Final = 0
 LISTS: Final = 1
 COUNTS: Final = 2
+
+_KERNELS = ("gaussian", "exponential", "tophat", "epanechnikov", "linear", "cosine")
 
 
 @dataclasses.dataclass(slots=True)
@@ -95,6 +98,30 @@ def radii_of(radius: object, queries: int, allow_negative: bool) -> Floats:
     return radii
 
 
+def check_kernel(kernel: object, bandwidth: object) -> None:
+    """Refuse what is not a kernel's name, or not a bandwidth."""
+    if not isinstance(kernel, str) or kernel not in _KERNELS:
+        raise ValueError(unknown("kernel", kernel, _KERNELS))
+    if not isinstance(bandwidth, int | float | np.number) or not 0 < float(bandwidth) < np.inf:
+        raise ValueError(f"the bandwidth must be a number above 0, not {bandwidth!r}")
+
+
+def weights_of(weights: ArrayLike, issued: int) -> Floats:
+    """Return a weight for each id."""
+    array = np.require(weights, np.float64, ["C", "A"])
+    if array.shape != (issued,):
+        raise ValueError(
+            f"weights has shape {array.shape}; it needs an entry for each of the {issued} ids ever "
+            "issued"
+        )
+    if not (valid := (array >= 0) & (array < np.inf)).all():
+        raise ValueError(
+            f"the weight of id {valid.argmin()} is {array[valid.argmin()]}; it must be a finite "
+            "number, 0 or more"
+        )
+    return array
+
+
 def mask_of(allow: object, what: str, issued: int) -> Mask:
     """Return a mask over ids."""
     mask = np.asarray(allow)
@@ -120,8 +147,8 @@ def ids_of(ids: object, what: str, issued: int) -> Ints:
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{what} must hold integer ids, not {array.dtype}")
     if array.size and not 0 <= array.min() <= array.max() < issued:
-        unknown = array[(array < 0) | (array >= issued)][0]
-        raise ValueError(f"{what} holds the unknown id {unknown}; ids are below {issued}")
+        stranger = array[(array < 0) | (array >= issued)][0]
+        raise ValueError(f"{what} holds the unknown id {stranger}; ids are below {issued}")
     return np.require(array, np.int64, ["C", "A"])
 
 

@@ -5,11 +5,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Ints
+from .._arrays import Floats, Ints
 from .._messages import whole_number
 from .labels import KeysById, LabelsLike
 from .progress import bar
-from .request import LISTS, ExcludeLike, Request, as_array, ids_of, mask_of, radii_of
+from .request import (
+    COUNTS,
+    LISTS,
+    ExcludeLike,
+    Filters,
+    Request,
+    as_array,
+    check_kernel,
+    ids_of,
+    mask_of,
+    radii_of,
+    weights_of,
+)
 from .results import RaggedNeighbors, Step
 from .searchable import Searchable, filters_of, ragged
 from .settings import APPROXIMATE, recall_of
@@ -210,6 +222,81 @@ class Readable(Searchable):
         with bar(progress, "search", state.count, "query") as report:
             return ragged(state.answer(None, request, report), state)
 
+    def pair_ids(self, radius: float) -> Ints:
+        """List the pairs that `pairs` finds, without distances and in no particular order.
+
+        In a kd-tree this is several times as fast.
+
+        Parameters
+        ----------
+        radius : float
+            The greatest distance.
+
+        Returns
+        -------
+        ndarray of int64, shape (pairs, 2)
+            Each pair once, with its lower id first.
+
+        Examples
+        --------
+        >>> import knnkit
+        >>> sorted(knnkit.Index([[0], [1], [5], [6], [7]]).pair_ids(radius=1).tolist())
+        [[0, 1], [2, 3], [3, 4]]
+        """
+        state = self._backend
+        radii = radii_of(radius, 1, state.allow_negative)
+        if not isinstance(state, State):
+            return np.empty((0, 2), np.int64)
+        if (pairs := state.snapshot.pairs(radii.item(), state.threads)) is not None:
+            return pairs
+        request = Request(LISTS, radii=radii, filters=Filters(pairs=True))
+        found = ragged(state.answer(None, request, None), state)
+        return np.column_stack([state.snapshot.ids().repeat(found.counts), found.indices])
+
+    def log_kernel_sum(
+        self,
+        Q: object,
+        bandwidth: float,
+        kernel: str = "gaussian",
+        weights: ArrayLike | None = None,
+    ) -> Floats:
+        """Sum a kernel of the distance over the live rows, and return the logarithm.
+
+        It holds no list of neighbours, and is right to rounding however far away a query is.
+
+        Parameters
+        ----------
+        Q : array_like
+            Queries like the stored rows.
+        bandwidth : float
+            The unit in which the kernel takes a distance, ``u``.
+        kernel : {"gaussian", "exponential", "tophat", "epanechnikov", "linear", "cosine"}
+            In that order: ``exp(-u**2 / 2)``, ``exp(-u)``, ``1``, ``1 - u**2``, ``1 - u`` and
+            ``cos(pi * u / 2)``. The last four are 0 from ``u = 1`` on.
+        weights : array_like, optional
+            For each id ever issued, a factor of 0 or more for its term.
+
+        Returns
+        -------
+        ndarray of float64, shape (queries,)
+
+        Examples
+        --------
+        >>> import knnkit, numpy as np
+        >>> index = knnkit.Index([[0], [1], [5]])
+        >>> np.exp(index.log_kernel_sum([[0], [9]], 2, "linear")).round(3).tolist()
+        [1.5, 0.0]
+        """
+        state = self._backend
+        check_kernel(kernel, bandwidth)
+        factors = None if weights is None else weights_of(weights, state.catalog.issued)
+        queries, count = state.read(Q)
+        if not isinstance(state, State):
+            return np.full(count, -np.inf)
+        return state.snapshot.log_kernel_sums(
+            queries, kernel, float(bandwidth), factors, state.threads
+        )
+
     def trace(
         self,
         Q: object,
@@ -221,6 +308,7 @@ class Readable(Searchable):
         group: LabelsLike | None = None,
         distinct: bool = False,
         recall: float | None = None,
+        count: bool = False,
     ) -> list[Step]:
         """Run a search, and return the path that it took in place of its answer.
 
@@ -232,6 +320,8 @@ class Readable(Searchable):
             As for `search_radius`.
         allow, exclude, group, distinct, recall
             As for `search`.
+        count : bool
+            Whether the search is that of `count_radius`, which has no `k`.
 
         Returns
         -------
@@ -247,10 +337,11 @@ class Readable(Searchable):
         ('kd_tree', 32, 1)
         """
         state = self._backend
-        queries, count = (None, state.count) if Q is None else state.read(Q)
-        request = Request(LISTS, None if k is None else whole_number(k, "k"))
-        request.radii = None if radius is None else radii_of(radius, count, state.allow_negative)
-        request.filters = filters_of(state, count, allow, exclude, group, distinct)
+        queries, size = (None, state.count) if Q is None else state.read(Q)
+        request = Request(COUNTS if count else LISTS)
+        request.k = None if count or k is None else whole_number(k, "k")
+        request.radii = None if radius is None else radii_of(radius, size, state.allow_negative)
+        request.filters = filters_of(state, size, allow, exclude, group, distinct)
         target = state.settings.recall if recall is None else recall_of(recall)
         steps: list[tuple[Any, ...]] = []
         if isinstance(state, State):

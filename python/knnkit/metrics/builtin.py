@@ -16,7 +16,7 @@ from .description import Metric, Refusal
 from .gower import GOWER
 from .places import GREAT_CIRCLE, HAVERSINE
 from .product import matmul
-from .routes import per_column
+from .routes import NanEuclidean, per_column
 from .sequences import DTW, LEVENSHTEIN
 from .whitening import check_flat, fit_mahalanobis, fit_seuclidean, whiten
 
@@ -29,17 +29,21 @@ _TINY = 1e-300
 _HUGE, _SHRINK = 2.0**900, 2.0**-124
 
 
-def _minkowski(p: float = 2, w: Weights = None, scale: Weights = None) -> dict[str, object]:
+def _minkowski(
+    p: float = 2, w: Weights = None, scale: Weights = None, boxsize: Weights = None
+) -> dict[str, object]:
     if isinstance(p, bool) or not isinstance(p, numbers.Real) or not p > 0:
         raise ValueError(f"Minkowski's p must be a number above 0, not {p!r}")
     if w is not None and p == math.inf:
         w = np.sign(w)  # the limit of w ** (1 / p)
-    return {"p": float(p), "weights": w, "scale": scale}
+    return {"p": float(p), "weights": w, "scale": scale, "boxsize": boxsize}
 
 
 def _of_order(name: str, p: float, *aliases: str) -> Metric:
-    def options(w: Weights = None, scale: Weights = None) -> dict[str, object]:
-        return _minkowski(p, w, scale)
+    def options(
+        w: Weights = None, scale: Weights = None, boxsize: Weights = None
+    ) -> dict[str, object]:
+        return _minkowski(p, w, scale, boxsize)
 
     return Metric.from_kernel(name, "minkowski", options, aliases=aliases, triangle=True)
 
@@ -174,7 +178,7 @@ METRICS = [
     Metric.from_kernel(
         "sqeuclidean",
         "sqeuclidean",
-        lambda w=None, scale=None: _minkowski(2, w, scale),
+        lambda w=None, scale=None, boxsize=None: _minkowski(2, w, scale, boxsize),
         aliases=("sqeuclid", "sqe"),
     ),
     Metric.from_kernel(
@@ -220,7 +224,7 @@ METRICS = [
     Metric.from_formula("braycurtis", _bray_curtis),
     Metric.from_formula("chi2", _chi_squared, aliases=("chi_squared",), check=_no_negatives),
     Metric.from_formula("jensenshannon", _jensen_shannon, aliases=("js",)),
-    Metric.from_formula("nan_euclidean", _nan_euclidean, allow_nan=True),
+    Metric("nan_euclidean", NanEuclidean(_nan_euclidean), allow_nan=True),
     GOWER,
     LEVENSHTEIN,
     DTW,

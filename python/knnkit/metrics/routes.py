@@ -105,7 +105,9 @@ class Kernel(Direct):
                 if context.schema.from_strings:
                     raise TypeError("it compares series of numbers; use 'levenshtein' for strings")
                 return Routine.dtw(context.name, **options)
-            for name in ("scale", "weights"):
+            if (period := options.get("boxsize")) is not None and not np.ndim(period):
+                options["boxsize"] = np.full(context.dim, period)
+            for name in ("scale", "weights", "boxsize"):
                 if options.get(name) is not None:
                     options[name] = per_column(options[name], name, context.dim)
             if self.kernel == "gower":
@@ -140,6 +142,15 @@ class Formula(Direct):
         pairs = ((rows[0].copy(), row.copy()) for row in rows[1:])
         _verify(context.label, routine, function, _csr(rows) if is_sparse else rows, pairs)
         return routine
+
+
+class NanEuclidean(Formula):
+    """The formula of the Euclidean distance with missing values, which the core can prune by."""
+
+    def routine(self, context: Context) -> Routine:
+        params, routine = {**self.keywords.defaults, **context.params}, super().routine(context)
+        with blame(context.label):
+            return routine.as_nan_euclidean(bool(params["squared"]), params["missing_values"])
 
 
 class Counts(Direct):

@@ -289,11 +289,8 @@ class cKDTree:
         """
         _check_output(output_type, ("set", "ndarray"))
         index, radius = self._index(p), float(_widened(r, eps))
-        found = index.pairs(radius) if radius >= 0 else _nothing(self.n)
-        first, second = _owners(found), found.indices
-        if output_type == "set":
-            return set(zip(first.tolist(), second.tolist(), strict=True))
-        return np.column_stack([first, second])
+        pairs = index.pair_ids(radius) if radius >= 0 else np.empty((0, 2), np.intp)
+        return set(zip(*pairs.T.tolist(), strict=True)) if output_type == "set" else pairs
 
     def count_neighbors(
         self,

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::filter::{
     Bits, ByteGrid, Dots, Filter, Floats, Inverted, PROBED_K, Precision, Prefix, Unfiltered,
 };
-use crate::metric::Norm;
+use crate::metric::{Geometry, Norm};
 use crate::pool::Job;
 use crate::simd::math::median;
 use crate::storage::{Archive, sample};
@@ -47,16 +47,16 @@ impl Scan {
             let filter = Floats::<f64>::stored(job, store, store.fitted_space())?;
             return Ok(Self::of(vec![Arc::new(filter), Arc::new(Unfiltered)]));
         }
+        let needs_floats = store.geometry().is_some_and(Geometry::needs_floats);
         if store.rows.dim() <= MANY_COLUMNS {
-            store.fit_space::<f32>(job, true)?;
+            store.fit_space::<f32>(job, !needs_floats)?;
         }
         let Some(space) = &store.space else { return Ok(Self::direct()) };
         let (norm, narrow) = (space.geometry.norm, space.dim <= FEW_COLUMNS);
         let mut prefixable = None;
         let mut filters: Vec<Arc<dyn Filter>> = vec![match norm {
             Norm::Mismatch => Arc::new(ByteGrid::build(job, store, space)?),
-            Norm::Mixed => Arc::new(Floats::<f32>::stored(job, store, space)?),
-            _ if narrow => Arc::new(Floats::<f32>::stored(job, store, space)?),
+            _ if narrow || needs_floats => Arc::new(Floats::<f32>::stored(job, store, space)?),
             Norm::L2 | Norm::Dot => {
                 let dots = Arc::new(finest_needed(job, store)?);
                 let suits = norm == Norm::L2
@@ -67,10 +67,10 @@ impl Scan {
                     Prefix::size_for(space.dim).filter(|_| suits).map(|size| (dots.clone(), size));
                 dots
             }
-            Norm::L1 | Norm::Max => Arc::new(ByteGrid::build(job, store, space)?),
+            _ => Arc::new(ByteGrid::build(job, store, space)?),
         }];
         let has_finer = space.geometry.distortion == 1.0 && !store.is_bounded();
-        if has_finer && !matches!(norm, Norm::Mismatch | Norm::Mixed) {
+        if has_finer && norm != Norm::Mismatch && !needs_floats {
             if !narrow {
                 filters.push(Arc::new(Floats::<f32>::streaming()));
             }
@@ -89,7 +89,7 @@ impl Scan {
         if !has_floats || store.rows.dense_values().is_none() || store.rows.dim() > MANY_COLUMNS {
             return Ok(Self::direct());
         }
-        store.fit_space::<f32>(job, true)?;
+        store.fit_space::<f32>(job, !store.geometry().is_some_and(Geometry::is_periodic))?;
         Ok(Self::of(vec![Arc::new(Floats::<f32>::streaming()), Arc::new(Unfiltered)]))
     }
 

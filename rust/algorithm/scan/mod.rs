@@ -53,7 +53,12 @@ impl Scan {
             .and_then(Option::as_ref)
             .filter(|prefix| goal.k.unwrap_or(0) <= prefix.most_k)
             .map(|prefix| prefix as &dyn Filter);
-        prefix.into_iter().chain(self.filters.iter().map(|filter| &**filter))
+        // A sum needs every distance that is not negligible, which no finer filter can spare it.
+        let (filters, last) = match goal.sums {
+            None => (&self.filters[..], None),
+            Some(_) => (&self.filters[..1], Some(&Unfiltered as &dyn Filter)),
+        };
+        prefix.into_iter().chain(filters.iter().map(|filter| &**filter)).chain(last)
     }
 
     fn cycles_per_query(&self, search: &Search) -> f64 {

@@ -302,6 +302,28 @@ impl Nodes for Balls {
         Ok(leftward)
     }
 
+    #[inline(always)]
+    fn reaches<S: Backend>(
+        &self,
+        _: S,
+        node: usize,
+        active: u64,
+        batch: &Batch,
+        pivot_distances: &PivotDistances,
+        reaches: &mut [Gaps; 2],
+    ) {
+        let store = batch.search.store;
+        let unit = store.fitted_space().geometry.unit * (1.0 + 4.0 * store.metric.tolerance);
+        let lengths = pivot_distances.lengths.chunks(active.count_ones() as usize);
+        for ((reaches, radius), lengths) in reaches.iter_mut().zip(self.0[node].radii).zip(lengths)
+        {
+            for (q, to_pivot) in set_bits(active).zip(lengths) {
+                let bound_map = batch.bound_map(q);
+                reaches[q] = bound_map.convert((to_pivot + radius) * unit) + 4.0 * bound_map.slack;
+            }
+        }
+    }
+
     fn save(&self, archive: &mut Archive) {
         archive.put("nodes", bytemuck::cast_slice::<_, f64>(&self.0).to_vec());
     }

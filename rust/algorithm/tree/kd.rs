@@ -4,14 +4,13 @@ use std::ops::Range;
 
 use super::build::{Partition, Subtree, restore, split_all};
 use super::mixed::{Caps, spread};
-use super::{GROUP, Gaps, Nodes, Tree};
+use super::{GROUP, Gaps, Nodes, Tree, incomplete};
 use crate::collect::{Batch, Search, Store};
 use crate::error::{Result, ensure};
 use crate::filter::Floats;
 use crate::kernel::{STRIP, Strips};
 use crate::memory::{self, Aligned};
-use crate::metric::Norm;
-use crate::metric::gower::Column;
+use crate::metric::{Norm, Space};
 use crate::pool::{Job, blocks};
 use crate::simd::math::sort_key;
 use crate::simd::*;
@@ -27,6 +26,8 @@ pub struct Boxes {
     sides: Vec<[f64; 2]>,
     /// Per node, a column and a value that separate the children.
     cuts: Vec<(usize, f64)>,
+    /// Those of the space.
+    periods: Vec<f64>,
     /// Only for mixed rows.
     caps: Option<Caps>,
 }
@@ -47,7 +48,7 @@ pub fn build(job: &Job, store: &mut Store, saved: Option<&Archive>) -> Result<Tr
 fn build_as<T: Real>(job: &Job, store: &mut Store, saved: Option<&Archive>) -> Result<Tree<Boxes>> {
     store.fit_space::<T>(job, false)?;
     let saved_leaf = saved.map(|saved| restore(store, saved)).transpose()?;
-    let space = store.fitted_space();
+    let space = store.space.as_ref().expect("the metric has a geometry");
     let (norm, dim, level) = (space.geometry.norm, space.dim, store.level());
     // With more columns boxes prune less, so larger leaves waste less on testing them.
     let leaf = saved_leaf.unwrap_or(if dim <= 4 {
@@ -65,7 +66,7 @@ fn build_as<T: Real>(job: &Job, store: &mut Store, saved: Option<&Archive>) -> R
         split_all(
             job,
             root,
-            |subtree, partition| dispatch!(level, simd => split(simd, subtree, dim, mixed.as_deref(), partition)),
+            |subtree, partition| dispatch!(level, simd => split(simd, subtree, space, partition)),
         )?;
     }
     let len = store.order.len();
@@ -75,7 +76,10 @@ fn build_as<T: Real>(job: &Job, store: &mut Store, saved: Option<&Archive>) -> R
     job.for_each(leaf_boxes.chunks_mut(run * dim).zip(blocks(0..len, run * leaf)), |(boxes, slots)| {
         dispatch!(level, simd => for (sides, slots) in boxes.chunks_mut(dim).zip(blocks(slots, leaf)) {
             for (column, side) in sides.iter_mut().enumerate() {
-                *side = extent(simd, strips.from(slots.start), dim, column, slots.len(), 1);
+                *side = match norm {
+                    Norm::Shared => incomplete::side(&strips, slots.clone(), column),
+                    _ => extent(simd, strips.from(slots.start), dim, column, slots.len(), 1),
+                };
             }
         });
         Ok(())
@@ -85,6 +89,7 @@ fn build_as<T: Real>(job: &Job, store: &mut Store, saved: Option<&Archive>) -> R
         dim,
         sides: memory::zeroed(2 * leaves * dim)?,
         cuts: memory::zeroed(leaves)?,
+        periods: space.periods.clone(),
         caps: mixed
             .map(|columns| Caps::new(&columns, &strips, len, leaf, &mut leaf_boxes))
             .transpose()?,
@@ -95,7 +100,7 @@ fn build_as<T: Real>(job: &Job, store: &mut Store, saved: Option<&Archive>) -> R
 
 /// The least and greatest value of a column, over every `step`-th strip of `len` slots.
 #[inline(always)]
-fn extent<S: Backend, T: Real>(
+pub(super) fn extent<S: Backend, T: Real>(
     simd: S,
     strips: &[T],
     dim: usize,
@@ -121,15 +126,16 @@ fn extent<S: Backend, T: Real>(
 fn split<S: Backend, T: Real>(
     simd: S,
     subtree: &mut Subtree<T, ()>,
-    dim: usize,
-    mixed: Option<&[Column]>,
+    space: &Space,
     partition: &mut Partition,
 ) -> Result {
     let (len, left) = (subtree.order.len(), subtree.middle() * subtree.leaf);
-    let mut widest = (0, 0.0);
+    let (dim, norm, mut widest) = (space.dim, space.geometry.norm, (0, 0.0));
     for column in 0..dim {
-        let width = if let Some(columns) = mixed {
-            spread(simd, subtree.strips, columns, column, len)
+        let width = if norm == Norm::Mixed {
+            spread(simd, subtree.strips, &space.geometry.columns, column, len)
+        } else if norm == Norm::Shared {
+            incomplete::spread(subtree.strips, dim, column, len)
         } else {
             let step = (len / T::LANES).div_ceil(SAMPLED_STRIPS);
             let [low, high] = extent(simd, subtree.strips, dim, column, len, step);
@@ -142,6 +148,9 @@ fn split<S: Backend, T: Real>(
     let values = subtree.strips[widest.0 * T::LANES..].chunks_exact(T::LANES).step_by(dim);
     for (keys, values) in partition.resize(len)?.chunks_mut(T::LANES).zip(values) {
         keys.iter_mut().zip(values).for_each(|(key, &value)| *key = sort_key(value.into()));
+    }
+    if norm == Norm::Shared {
+        incomplete::key_by_pattern(simd, subtree.strips, dim, &mut partition.keys);
     }
     for (a, b) in partition.swaps(left) {
         subtree.order.swap(a, b);
@@ -174,29 +183,71 @@ impl Boxes {
         }
     }
 
-    /// The gaps to two boxes from eight of a group's points, but squared under [`Norm::L2`].
     #[inline(always)]
-    fn sums<S: Backend>(
+    pub(super) fn period(&self, column: usize) -> f64 {
+        self.periods.get(column).copied().unwrap_or(f64::INFINITY)
+    }
+
+    /// The boxes of a node's two children, column by column.
+    #[inline(always)]
+    pub(super) fn children(&self, node: usize) -> &[[[f64; 2]; 2]] {
+        self.sides[2 * node * self.dim..][..2 * self.dim].as_chunks::<2>().0
+    }
+
+    /// The norms from eight of a group's points to a node's children, where `gap` gives a column's
+    /// part from the points' values, a box's side and the column's number.
+    #[inline(always)]
+    fn norms<S: Backend>(
         &self,
         simd: S,
-        sides: &[[[f64; 2]; 2]],
-        columns: &[[f64; GROUP]],
-        first: usize,
+        node: usize,
+        (columns, first): (&[f64], usize),
+        gap: impl Fn(f64x8<S>, [f64; 2], usize) -> f64x8<S>,
     ) -> [f64x8<S>; 2] {
-        let mut sums = [splat(simd, 0f64); 2];
-        for (sides, column) in sides.iter().zip(columns) {
+        let (mut sums, columns) = ([splat(simd, 0f64); 2], columns.as_chunks::<GROUP>().0);
+        for (number, (sides, column)) in self.children(node).iter().zip(columns).enumerate() {
             let values = load(simd, &column[first..]);
-            for (sum, &[low, high]) in sums.iter_mut().zip(sides) {
-                let gap = values - values.max(low).min(high);
-                *sum = match self.norm {
-                    Norm::L2 => gap.mul_add(gap, *sum),
-                    Norm::L1 => *sum + gap.abs(),
-                    _ => sum.max(gap.abs()),
-                };
+            for (sum, &side) in sums.iter_mut().zip(sides) {
+                *sum = accumulate::<S, f64>(self.norm, *sum, gap(values, side, number));
             }
         }
-        sums
+        if sums_squares(self.norm) { [sums[0].sqrt(), sums[1].sqrt()] } else { sums }
     }
+}
+
+#[inline(always)]
+pub(super) fn sums_squares(norm: Norm) -> bool {
+    matches!(norm, Norm::L2 | Norm::Shared)
+}
+
+/// Adds one column's gap to a norm, or to its square if it [`sums_squares`].
+#[inline(always)]
+pub(super) fn accumulate<S: Simd, T: Real>(
+    norm: Norm,
+    sum: T::Vector<S>,
+    gap: T::Vector<S>,
+) -> T::Vector<S> {
+    match norm {
+        _ if sums_squares(norm) => T::mul_add(gap, gap, sum),
+        Norm::L1 => sum + gap.abs(),
+        _ => sum.max(gap.abs()),
+    }
+}
+
+/// How far values are from the nearest and from the furthest point of a side, in a column that has
+/// this period.
+#[inline(always)]
+pub(super) fn to_side<S: Simd, T: Real>(
+    values: T::Vector<S>,
+    [low, high]: [T; 2],
+    period: T,
+) -> [T::Vector<S>; 2] {
+    let simd = values.token();
+    let (low, high, period) = (splat(simd, low), splat(simd, high), splat(simd, period));
+    let nearest = (values - values.max(low).min(high)).abs();
+    let furthest = (values - low).max(high - values);
+    let half = period * splat(simd, T::round_from(0.5));
+    [nearest.min(period - furthest), furthest.min(period - nearest).min(half)]
 }
 
 impl Nodes for Boxes {
@@ -254,7 +305,6 @@ impl Nodes for Boxes {
         columns: &mut Aligned<f64>,
         gaps: &mut [Gaps; 2],
     ) -> Result<u64> {
-        let sides = self.sides[2 * node * self.dim..][..2 * self.dim].as_chunks::<2>().0;
         // Nearby numbers are the node's last descendants.
         if node.is_multiple_of(8) {
             memory::prefetch(
@@ -262,18 +312,66 @@ impl Nodes for Boxes {
                     ..2 * (node + 8).min(self.cuts.len()) * self.dim],
             );
         }
-        let (columns, mut leftward) = (columns.as_chunks::<GROUP>().0, 0);
+        let mut leftward = 0;
         for first in (0..GROUP).step_by(8).filter(|first| active >> first & 0xff != 0) {
-            let sums = match &self.caps {
-                Some(caps) => caps.gaps(simd, node, sides, columns, first),
-                None => self.sums(simd, sides, columns, first),
+            macro_rules! norms {
+                (|$values:ident, $side:pat_param, $column:pat_param| $gap:expr) => {
+                    self.norms(
+                        simd,
+                        node,
+                        (columns, first),
+                        #[inline(always)]
+                        |$values, $side, $column| $gap,
+                    )
+                };
+            }
+            let norms = if let Some(caps) = &self.caps {
+                caps.gaps(simd, node, self.children(node), columns.as_chunks().0, first)
+            } else if self.norm == Norm::Shared {
+                norms!(|values, [low, high], _| {
+                    let gap = values - values.max(low).min(high);
+                    gap.is_nan().select(splat(simd, 0f64), gap)
+                })
+            } else if self.periods.is_empty() {
+                norms!(|values, [low, high], _| values - values.max(low).min(high))
+            } else {
+                norms!(|values, side, column| to_side(values, side, self.periods[column])[0])
             };
-            leftward |= sums[0].simd_le(sums[1]).to_bitmask() << first;
-            for (sum, gaps) in sums.into_iter().zip(&mut *gaps) {
-                if self.norm == Norm::L2 { sum.sqrt() } else { sum }
-                    .store_slice(&mut gaps[first..first + 8]);
+            leftward |= norms[0].simd_le(norms[1]).to_bitmask() << first;
+            for (norms, gaps) in norms.into_iter().zip(&mut *gaps) {
+                norms.store_slice(&mut gaps[first..first + 8]);
             }
         }
         Ok(leftward)
+    }
+
+    #[inline(always)]
+    fn reaches<S: Backend>(
+        &self,
+        simd: S,
+        node: usize,
+        active: u64,
+        _: &Batch,
+        columns: &Aligned<f64>,
+        reaches: &mut [Gaps; 2],
+    ) {
+        // A box says nothing of how far a missing value is.
+        let active = if self.norm.allows_nan() { 0 } else { active };
+        for first in (0..GROUP).step_by(8).filter(|first| active >> first & 0xff != 0) {
+            let norms = self.norms(
+                simd,
+                node,
+                (columns, first),
+                #[inline(always)]
+                |values, side, column| to_side(values, side, self.period(column))[1],
+            );
+            for (norms, reaches) in norms.into_iter().zip(&mut *reaches) {
+                norms.store_slice(&mut reaches[first..first + 8]);
+            }
+        }
+    }
+
+    fn boxes(&self) -> Option<&Boxes> {
+        Some(self)
     }
 }

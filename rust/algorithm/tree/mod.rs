@@ -9,16 +9,23 @@
 
 pub mod ball;
 mod build;
+mod count;
+mod incomplete;
+mod join;
 pub mod kd;
 mod mixed;
 
 use std::ops::Range;
 
+use self::count::Sizes;
+pub use self::join::Pairs;
 use super::{Algorithm, even_block, save_codes};
 use crate::collect::{Batch, Search, Sink, Store};
+use crate::costs::{RADIUS_EXCESS, SUMMED_TOGETHER};
 use crate::error::Result;
-use crate::filter::{Filter, Pass};
+use crate::filter::{Filter, Pass, Unfiltered};
 use crate::memory;
+use crate::pool::Job;
 use crate::simd::*;
 use crate::storage::Archive;
 
@@ -57,8 +64,22 @@ pub trait Nodes: Send + Sync {
         context: &mut Self::Context,
         gaps: &mut [Gaps; 2],
     ) -> Result<u64>;
+    /// Right after [`Nodes::gaps`], writes a bound above which each child holds no row, if it can.
+    fn reaches<S: Backend>(
+        &self,
+        simd: S,
+        node: usize,
+        active: u64,
+        batch: &Batch,
+        context: &Self::Context,
+        reaches: &mut [Gaps; 2],
+    );
     /// Adds what cannot be worked out again from the order of the rows.
     fn save(&self, _: &mut Archive) {}
+
+    fn boxes(&self) -> Option<&kd::Boxes> {
+        None
+    }
 }
 
 pub struct Tree<N> {
@@ -74,28 +95,26 @@ impl<N: Nodes> Algorithm for Tree<N> {
         // With more columns queries are dearer and less alike, so smaller blocks share out better.
         let most = (4 * MOST_SORTED / weight.clamp(2, 22).pow(2))
             .min(8 * MOST_SORTED / search.job.threads());
-        even_block(search.job, queries, (30 * weight * (k + 10)) as f64, most.max(GROUP))
+        let cycles = (30 * weight * (k + 10)) as f64;
+        match search.goal.k {
+            Some(_) => even_block(search.job, queries, cycles, most.max(GROUP)),
+            // A radius may reach any number of rows.
+            None => even_block(search.job, queries, RADIUS_EXCESS * cycles, most.max(GROUP)),
+        }
     }
 
     fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
-        let (mut batch, mut context) = (Batch::new(search), N::Context::default());
-        let group = GROUP.min(Batch::most_queries(search, 16));
-        if queries.len() <= group {
-            batch.start(queries.map(|query| query as u32))?;
-            return self.answer(&mut batch, &mut context, sink);
+        if !Sizes::serve(search) {
+            return self.in_groups(search, queries, None, sink);
         }
-        let mut homes = memory::zeroed(queries.len())?;
-        self.nodes.homes(search, queries.clone(), self.leaves(search.store), &mut homes)?;
-        let keys = homes
-            .into_iter()
-            .zip(queries)
-            .map(|(home, query)| u64::from(home) << 32 | query as u64);
-        let mut sorted = memory::collect(keys)?;
-        sorted.sort_unstable();
-        sorted.chunks(group).try_for_each(|group| {
-            batch.start(group.iter().map(|&key| key as u32))?;
-            self.answer(&mut batch, &mut context, sink)
+        count::less_excluded(search, sink, |search, sink| {
+            self.in_groups(search, queries, Some(&mut Sizes::default()), sink)
         })
+    }
+
+    fn pairs(&self, job: &Job, store: &Store, radius: f64) -> Result<Option<Pairs>> {
+        let Some(boxes) = self.nodes.boxes() else { return Ok(None) };
+        join::pairs(job, store, (boxes, self.leaf), &*self.filter, radius)
     }
 
     fn save(&self, store: &Store, archive: &mut Archive) {
@@ -104,8 +123,8 @@ impl<N: Nodes> Algorithm for Tree<N> {
         self.nodes.save(archive);
     }
 
-    fn filter_name(&self, _: &Search) -> &'static str {
-        self.filter.name()
+    fn filter_name(&self, search: &Search) -> &'static str {
+        if search.goal.sums.is_some() { Unfiltered.name() } else { self.filter.name() }
     }
 
     fn pair_cost(&self, store: &Store) -> f64 {
@@ -118,14 +137,52 @@ impl<N: Nodes> Tree<N> {
         store.order.len().div_ceil(self.leaf)
     }
 
+    /// Answers queries a group at a time. With `sizes`, it counts whole nodes.
+    fn in_groups(
+        &self,
+        search: &Search,
+        queries: Range<usize>,
+        mut sizes: Option<&mut Sizes>,
+        sink: &mut dyn Sink,
+    ) -> Result {
+        let (mut batch, mut context) = (Batch::new(search), N::Context::default());
+        let group = GROUP.min(Batch::most_queries(search, 16));
+        if queries.len() <= group {
+            batch.start(queries.map(|query| query as u32))?;
+            return self.answer(&mut batch, &mut context, sizes, sink);
+        }
+        let mut homes = memory::zeroed(queries.len())?;
+        self.nodes.homes(search, queries.clone(), self.leaves(search.store), &mut homes)?;
+        let keys = homes
+            .into_iter()
+            .zip(queries)
+            .map(|(home, query)| u64::from(home) << 32 | query as u64);
+        let mut sorted = memory::collect(keys)?;
+        sorted.sort_unstable();
+        sorted.chunks(group).try_for_each(|group| {
+            batch.start(group.iter().map(|&key| key as u32))?;
+            self.answer(&mut batch, &mut context, sizes.as_deref_mut(), sink)
+        })
+    }
+
     /// Takes a batch of one group down the tree.
-    fn answer(&self, batch: &mut Batch, context: &mut N::Context, sink: &mut dyn Sink) -> Result {
+    fn answer(
+        &self,
+        batch: &mut Batch,
+        context: &mut N::Context,
+        sizes: Option<&mut Sizes>,
+        sink: &mut dyn Sink,
+    ) -> Result {
         let (store, all) = (batch.search.store, low_bits(batch.len()));
         let leaves = self.leaves(store);
         if leaves > 0 {
             self.nodes.prepare(batch, context)?;
-            let mut walk =
-                Walk { tree: self, pass: self.filter.begin(batch)?, batch, context, leaves: 0 };
+            // A sum wants most rows of the leaves that it reaches, so a filter would only delay them.
+            let (pass, together) = match batch.search.goal.sums {
+                None => (self.filter.begin(batch)?, 1),
+                Some(_) => (Unfiltered.begin(batch)?, SUMMED_TOGETHER.div_ceil(self.leaf)),
+            };
+            let mut walk = Walk { tree: self, pass, together, batch, context, sizes, leaves: 0 };
             dispatch!(store.level(), simd => walk.visit(simd, 0..leaves, all))?;
         }
         batch.finish(true, sink)
@@ -137,6 +194,9 @@ struct Walk<'a, 'b, N: Nodes> {
     pass: Box<dyn Pass + 'a>,
     batch: &'a mut Batch<'b>,
     context: &'a mut N::Context,
+    /// A node of up to this many leaves is scanned whole.
+    together: usize,
+    sizes: Option<&'a mut Sizes>,
     /// Leaves scanned so far.
     leaves: usize,
 }
@@ -145,8 +205,8 @@ impl<N: Nodes> Walk<'_, '_, N> {
     /// Searches the node over `leaves` for the `active` queries.
     #[simd]
     fn visit<S: Backend>(&mut self, simd: S, leaves: Range<usize>, active: u64) -> Result {
-        if leaves.len() == 1 {
-            return self.scan(leaves.start, active);
+        if leaves.len() <= self.together {
+            return self.scan(leaves, active);
         }
         let node = leaves.start.midpoint(leaves.end);
         if leaves.len() <= 3 {
@@ -157,6 +217,9 @@ impl<N: Nodes> Walk<'_, '_, N> {
         let mut gaps = [[0.0; GROUP]; 2];
         let leftward = active
             & self.tree.nodes.gaps(simd, node, active, self.batch, self.context, &mut gaps)?;
+        if self.sizes.is_some() {
+            self.count_inside(simd, [leaves.start..node, node..leaves.end], active, &mut gaps);
+        }
         // The majority sets the order. But a query with no bound yet would take all of the wrong
         // side, so it first goes its own way.
         let first = usize::from(2 * leftward.count_ones() < active.count_ones());
@@ -176,6 +239,31 @@ impl<N: Nodes> Walk<'_, '_, N> {
         Ok(())
     }
 
+    /// Has queries count each child that lies inside their radius, and sets their gaps to it to NaN,
+    /// which no bound reaches across.
+    #[inline(never)]
+    #[simd]
+    fn count_inside<S: Backend>(
+        &mut self,
+        simd: S,
+        children: [Range<usize>; 2],
+        active: u64,
+        gaps: &mut [Gaps; 2],
+    ) {
+        let Self { tree, batch, context, sizes: Some(sizes), .. } = self else { return };
+        let mut reaches = [[f64::INFINITY; GROUP]; 2];
+        tree.nodes.reaches(simd, children[1].start, active, batch, context, &mut reaches);
+        for ((leaves, reaches), gaps) in children.into_iter().zip(&reaches).zip(gaps) {
+            let inside = set_bits(active)
+                .fold(0, |inside, q| inside | u64::from(reaches[q] < batch.certain(q)) << q);
+            let size = if inside == 0 { 0 } else { sizes.of(batch.search, leaves, tree.leaf) };
+            for q in set_bits(inside) {
+                batch.count(q, size);
+                gaps[q] = f64::NAN;
+            }
+        }
+    }
+
     /// The queries whose bounds reach across their gaps.
     #[inline(always)]
     fn within<S: Backend>(&self, simd: S, gaps: &Gaps) -> u64 {
@@ -189,16 +277,16 @@ impl<N: Nodes> Walk<'_, '_, N> {
     }
 
     #[inline(always)]
-    fn scan(&mut self, leaf: usize, active: u64) -> Result {
+    fn scan(&mut self, leaves: Range<usize>, active: u64) -> Result {
         let (mut queries, count) = ([0; GROUP], active.count_ones() as usize);
         queries.iter_mut().zip(set_bits(active)).for_each(|(query, q)| *query = q as u32);
 
-        self.batch.visited += count * self.tree.leaf;
+        self.batch.visited += count * leaves.len() * self.tree.leaf;
         self.leaves += 1;
         if self.leaves.is_multiple_of(CHECK_EVERY) {
             self.batch.search.job.check()?;
         }
-        self.pass.scan(self.slots(leaf..leaf + 1), &queries[..count], self.batch)
+        self.pass.scan(self.slots(leaves), &queries[..count], self.batch)
     }
 
     #[inline(always)]

@@ -198,6 +198,18 @@ impl<'a> Batch<'a> {
         self.collectors[q].best.limit()
     }
 
+    /// When counting: the norm below which a row is certainly within the query's radius.
+    #[inline(always)]
+    pub fn certain(&self, q: usize) -> f64 {
+        self.collectors[q].certain
+    }
+
+    /// Counts rows that are certainly within the query's radius, and that it may have.
+    #[inline(always)]
+    pub fn count(&mut self, q: usize, rows: usize) {
+        self.collectors[q].best.count += rows;
+    }
+
     /// Whether the query has its whole answer already.
     pub fn is_concluded(&self, q: usize) -> bool {
         self.collectors[q].best.is_concluded

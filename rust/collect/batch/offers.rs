@@ -67,7 +67,7 @@ impl Batch<'_> {
         Ok(())
     }
 
-    /// Takes the rows that are within the limit, and returns their number.
+    /// Takes the rows that are within the limit, and returns their number. A sum keeps none.
     #[inline(never)]
     #[simd]
     pub(super) fn take_near<S: Backend>(
@@ -78,6 +78,10 @@ impl Batch<'_> {
         distances: &[f64],
     ) -> Result<usize> {
         let mut near = 0;
+        if let Some(sums) = self.search.goal.sums {
+            sums.add(simd, &self.search.eligible, self.queries[q], rows, distances);
+            return Ok(near);
+        }
         for (rows, distances) in rows.chunks(64).zip(distances.chunks(64)) {
             self.collectors[q].best.trim_if_due(&self.search.goal);
             let (limit, mut within) = (self.limit(q), 0);
@@ -106,6 +110,10 @@ impl Batch<'_> {
         for row in rows {
             if !self.collectors[q].best.wants(Neighbor { distance, row: row.into() }) {
                 break;
+            }
+            if self.search.goal.sums.is_some() {
+                dispatch!(self.search.store.level(), simd => self.take_near(simd, q, &[row], &[distance]))?;
+                continue;
             }
             self.take(q, row, distance)?;
             self.collectors[q].best.trim_if_due(&self.search.goal);

@@ -2,7 +2,7 @@
 
 use libm::{frexp, pow, scalbn};
 
-use super::{Kind, Native};
+use super::{Kind, Native, periodic};
 use crate::metric::fold::total;
 use crate::simd::*;
 
@@ -55,6 +55,10 @@ impl Native {
     /// difference. `pairs` are columns, ascending, and the two values there.
     #[cold]
     pub(super) fn rescaled(&self, pairs: impl Iterator<Item = (usize, f64, f64)> + Clone) -> f64 {
+        let pairs = pairs.map(|(column, a, b)| match self.geometry.periods.get(column) {
+            Some(&period) if period.is_finite() => (column, periodic::gap(a, b, period), 0.0),
+            _ => (column, a, b),
+        });
         let counts = |&(column, a, b): &(usize, f64, f64)| {
             a != b && self.scale.get(column).is_none_or(|&scale| scale > 0.0)
         };

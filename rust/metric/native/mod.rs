@@ -5,6 +5,7 @@
 mod dense;
 mod finish;
 mod narrow;
+mod periodic;
 mod sparse;
 mod terms;
 
@@ -110,6 +111,23 @@ impl Native {
         );
         ensure!((1e-100..1e100).contains(&sphere.radius), "radius must be from 1e-100 to 1e100");
         self.geometry.sphere = sphere;
+        Ok(self)
+    }
+
+    /// Makes the columns wrap around whose `periods` are above zero.
+    pub fn in_box(mut self, periods: &[f64]) -> Result<Self> {
+        let valid = periods.iter().all(|period| (0.0..f64::INFINITY).contains(period));
+        ensure!(valid && periods.len() == self.dim, "expected {} periods, none negative", self.dim);
+        if periods.iter().all(|&period| period == 0.0) {
+            return Ok(self);
+        }
+        // Periods are applied together with the factors.
+        if self.scale.is_empty() {
+            self = Self::new(self.kind, self.dim, &vec![1.0; self.dim], &[])?;
+        }
+        let period = |at| periods.get(at).copied().filter(|&period| period > 0.0);
+        let padded = (0..self.scale.len()).map(|at| period(at).unwrap_or(f64::INFINITY));
+        self.geometry.periods = padded.collect();
         Ok(self)
     }
 

@@ -1,6 +1,6 @@
 //! What each metric sums over the columns.
 
-use super::{Kind, Native};
+use super::{Kind, Native, periodic};
 use crate::metric::fold::Fold;
 use crate::simd::*;
 
@@ -32,6 +32,10 @@ impl Native {
                         let mut $gap = a - b;
                         if !WEIGHTED {
                             return $term;
+                        }
+                        if self.geometry.is_periodic() {
+                            let periods = F::factors(simd, &self.geometry.periods, column);
+                            $gap = periodic::gaps(a, b, periods);
                         }
                         let scale = F::factors(simd, &self.scale, column);
                         $gap *= scale;
