@@ -33,13 +33,6 @@ pub const TRIAL_QUERIES: usize = 32;
 pub const MOST_VISITED: f64 = 0.9;
 /// Under a plugin, a row costs a ball tree about twice what it costs the scan.
 pub const MOST_VISITED_BY_PLUGIN: f64 = 0.5;
-/// With fewer rows, choosing partitions or candidates takes as long as the scan.
-pub const LEAST_TO_APPROXIMATE: usize = 4000;
-/// A group or view with more of a segment's rows uses the segment's approximate searcher under a
-/// mask. Higher makes such searches a little faster, and takes more memory and time to build.
-pub const MOST_APPROXIMATED_PERCENT: usize = 75;
-/// Under a mask that allows at most one row in this many, exact search is as fast as approximate.
-pub const SELECTIVE_SHARE: usize = 25;
 
 /// The share of `len` rows that a kd-tree may visit before the scan is as fast.
 pub fn tree_break_even(len: usize, dim: usize, value_bytes: usize) -> f64 {
@@ -59,6 +52,46 @@ pub fn tree_break_even(len: usize, dim: usize, value_bytes: usize) -> f64 {
 pub const RADIUS_EXCESS: f64 = 4.0;
 /// Rows that a kernel sum scores at once. More repay the call, and fewer prune better.
 pub const SUMMED_TOGETHER: usize = 128;
+
+// Approximate search. Answers depend on these, so they hold for every CPU and size of batch.
+
+/// With fewer rows, choosing partitions or candidates takes as long as the scan.
+pub const LEAST_TO_APPROXIMATE: usize = 4000;
+/// An approximate searcher is kept if an ordinary query takes at most this many times as long as in
+/// a large exact batch. A single query, which waits for memory, is then several times as fast.
+pub const MOST_APPROXIMATE_COST: f64 = 1.2;
+/// A group or view with more of a segment's rows uses the segment's approximate searcher under a
+/// mask. Higher makes such searches a little faster, and takes more memory and time to build.
+pub const MOST_APPROXIMATED_PERCENT: usize = 75;
+/// A mask that allows more of the rows than this is never searched exactly, as one query would take
+/// far longer that way.
+pub const MOST_SELECTIVE: f64 = 1.0 / 6.0;
+
+/// What any query spends besides its filter, mostly on finding and scoring its ten best rows.
+pub fn best_rows(rows: &Rows) -> f64 {
+    8000.0 + 24.0 * rows.weight() as f64
+}
+
+/// One pair in the scan's byte filter.
+pub fn byte_pair(dim: usize) -> f64 {
+    (dim + 16) as f64 / 128.0
+}
+
+/// A query that ranks so many centres, and meets the coarse codes of `visited` rows in partitions
+/// of `size`.
+pub fn quantized_query(dim: usize, centres: usize, size: f64, visited: f64) -> f64 {
+    centres as f64 * byte_pair(dim + 48) + visited * (0.5 + dim as f64 / 192.0 + 250.0 / size)
+}
+
+/// A query that ranks so many medoids, and meets rows that cost the scan `filtering` cycles.
+pub fn medoid_query(rows: &Rows, medoids: usize, filtering: f64) -> f64 {
+    medoids as f64 * direct_pair(rows) + 2.0 * filtering
+}
+
+/// An approximate query that takes `cycles`, under a mask that allows this share of the rows.
+pub fn masked_query(cycles: f64, share: f64) -> f64 {
+    cycles / share.sqrt()
+}
 
 // The scan's chain of filters.
 

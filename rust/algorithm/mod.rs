@@ -1,11 +1,13 @@
 //! Algorithms: which slots each query meets, and how the work is divided.
 
+mod approximate;
 mod pairwise;
 mod scan;
 mod tree;
 
 use std::ops::Range;
 
+use approximate::Approximate;
 pub use pairwise::{condensed, pairwise};
 pub use tree::Pairs;
 
@@ -79,6 +81,11 @@ pub trait Algorithm: Send + Sync {
     /// About how many cycles a query spends on a row in that filter.
     fn pair_cost(&self, store: &Store) -> f64;
 
+    /// For an approximate algorithm, about how many cycles an ordinary query takes.
+    fn query_cost(&self) -> Option<f64> {
+        None
+    }
+
     /// The share of the ten nearest rows that it finds when it is asked for `recall`.
     fn estimated_recall(&self, _recall: f64) -> f64 {
         1.0
@@ -120,8 +127,26 @@ impl Searcher {
     }
 
     /// `None` where approximation would not be faster than the scan.
-    pub fn approximate(_: &Job, _: Store, _: Method, _: Training) -> Result<Option<Self>> {
-        Ok(None)
+    pub fn approximate(
+        job: &Job,
+        mut store: Store,
+        method: Method,
+        training: Training,
+    ) -> Result<Option<Self>> {
+        store.condense(
+            job,
+            training
+                .earlier
+                .map(|(earlier, _)| earlier.store.duplicates.is_some())
+                .filter(|&had| had),
+        )?;
+        let built = Approximate::build(job, &mut store, method, training)?;
+        Ok(built.map(|built| Self {
+            store,
+            algorithm: Box::new(built),
+            method,
+            reason: "as asked".into(),
+        }))
     }
 
     fn new(
@@ -136,7 +161,11 @@ impl Searcher {
             Method::Stream => Box::new(scan::Scan::streaming(job, &mut store)?),
             Method::KdTree => Box::new(tree::kd::build(job, &mut store, saved)?),
             Method::BallTree => Box::new(tree::ball::build(job, &mut store, saved)?),
-            _ => Box::new(scan::Scan::new(job, &mut store, saved)?),
+            Method::Scan => Box::new(scan::Scan::new(job, &mut store, saved)?),
+            Method::Ivf | Method::Lsh => {
+                let saved = saved.expect("`approximate` builds the others");
+                Box::new(Approximate::load(job, &mut store, saved)?)
+            }
         };
         Ok(Self { store, algorithm, method, reason })
     }

@@ -47,7 +47,8 @@ impl Best {
         }
     }
 
-    fn trim(&mut self, goal: &Goal) {
+    /// Keeps only the answer so far, and brings the limit down to its last row.
+    pub fn trim(&mut self, goal: &Goal) {
         let k = goal.k.unwrap_or(usize::MAX);
         if goal.distinct.is_some() {
             self.finish(goal);

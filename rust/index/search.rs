@@ -92,8 +92,9 @@ fn narrowed(visible: &Visible, allow: &[u8], wanted: Wanted) -> Option<Part> {
     // A sample, as reading the whole mask takes longer than one query in a tree.
     let sampled =
         (0..runs * run).map(|at| (at / run * part.size() / runs + at % run) % part.size());
-    let allowed =
-        sampled.filter(|&at| allow[segment.records.ids.get(part.place(at)) as usize] != 0);
+    let allowed = sampled.map(|at| part.place(at)).filter(|&place| {
+        allow[segment.records.ids.get(place) as usize] != 0 && !visible.tombstones.contains(place)
+    });
     let pays = |size| part.should_narrow(size, &segment.whole, wanted);
     let places =
         pays(allowed.count() * part.size() / (runs * run)).then(|| visible.allowed(allow))?;

@@ -22,6 +22,7 @@ const SAMPLE: usize = 128;
 /// Sample rows this many times further out than the median do not move the centre.
 const OUTLYING: f64 = 8.0;
 
+#[derive(Clone)]
 pub struct Space {
     pub geometry: Geometry,
     /// Columns of a point, before padding.

@@ -232,8 +232,12 @@ impl Part {
     /// Whether it pays to list the rows that a mask allows, which are about `size` of this part's.
     /// The list makes a part that lasts for one search.
     pub fn should_narrow(&self, size: usize, whole: &Part, wanted: Wanted) -> bool {
-        if wanted.approximate && self.approximate_searcher(whole).is_some() {
-            return size * SELECTIVE_SHARE <= self.size();
+        let approximate = self.approximate_searcher(whole).filter(|_| wanted.approximate);
+        if let Some(Searcher { algorithm, store, .. }) = approximate.map(Arc::as_ref) {
+            let (size, cycles) = (size as f64, algorithm.query_cost().unwrap_or(0.0));
+            let share = size / self.size() as f64;
+            return share <= MOST_SELECTIVE
+                && size * algorithm.pair_cost(store) <= masked_query(cycles, share);
         }
         // Without an index, the rows that the mask forbids are skipped anyway.
         let Some(searcher) = self.exact.get() else { return 2 * size < self.size() };

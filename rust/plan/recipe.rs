@@ -49,13 +49,11 @@ impl Recipe {
         Some(match method {
             Method::Direct | Method::Stream | Method::Scan => return None,
             _ if points.is_sparse() => "it needs dense rows, and these are sparse".into(),
+            Method::Ivf | Method::Lsh if points.is_sequences() => {
+                "it needs rows of one width, and these are sequences".into()
+            }
             Method::Ivf | Method::Lsh if self.metric.routine.lower_bound().is_some() => {
                 format!("it would rank rows by {label}")
-            }
-            Method::Ivf if !is_euclidean && self.norm() != Some(Norm::Dot) => {
-                format!(
-                    "it takes Euclidean, cosine, inner product and transforms over them, not {label}"
-                )
             }
             Method::Lsh if !is_euclidean => {
                 format!("it takes Euclidean, cosine and transforms over them, not {label}")

@@ -48,6 +48,32 @@ impl Rows {
             unbounded: part(|all| &all.unbounded)?,
         })
     }
+
+    /// A copy of some rows.
+    pub fn pick(&self, job: &Job, picks: &[u32]) -> Result<Self> {
+        let runs = picks.iter().map(|&row| (self, row as usize..row as usize + 1));
+        self.gather(job, &memory::collect(runs)?)
+    }
+
+    /// Rows of these values that a metric takes as it does this dense or packed matrix: as bits, or
+    /// as the floats that it would get. It undoes [`Rows::load`].
+    pub fn like(&self, values: &[f64]) -> Result<Self> {
+        if self.is_bits() {
+            let bytes = values.chunks(self.dim()).flat_map(|row| row.chunks(8)).map(|bits| {
+                bits.iter()
+                    .zip((0..8).rev())
+                    .map(|(&bit, place)| u8::from(bit != 0.0) << place)
+                    .sum()
+            });
+            return Self::bits(bytes.collect::<Vec<u8>>().into(), self.dim());
+        }
+        let values = if self.is_narrow() {
+            Values::F32(memory::collect(values.iter().map(|&value| value as f32))?.into())
+        } else {
+            Values::F64(memory::collect(values.iter().copied())?.into())
+        };
+        Self::dense(values, self.dim())
+    }
 }
 
 /// Joins values that are all of the type of `_like`.

@@ -1,136 +1,304 @@
-"""Approximate indexes deliver the recall that was asked for, on queries that they have not seen."""
+"""Approximate indexes reach the recall that was asked for, whatever the queries are like."""
 
 import functools
+import io
 
 import knnkit
+import numba
 import numpy as np
 import pytest
 from checks import assert_lists, assert_table
-from knnkit.index.recall import _nearest
-from knnkit.index.request import Request
 
 approximate = pytest.mark.parametrize("algorithm", ["ivf", "lsh"])
+
+ROWS, QUERIES = 30_000, 600
+
+
+def clusters(seed, size, dim, count=200, spread=0.7, rank=32):
+    """Overlapping clusters near a subspace, and the cluster of each row."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(count, size=size)
+    points = rng.standard_normal((count, rank))[labels] + spread * rng.standard_normal((size, rank))
+    rows = points @ rng.standard_normal((rank, dim)) + rng.standard_normal((size, dim))
+    return rows.astype(np.float32), labels
 
 
 @functools.cache
 def data():
-    """Overlapping clusters, wide and many enough that approximation is faster than the scan."""
-    rng = np.random.default_rng(0)
-    centres = rng.standard_normal((3000, 20)) @ rng.standard_normal((20, 256))
-    rows = centres[rng.integers(3000, size=63_000)]
-    rows += 0.4 * rng.standard_normal((63_000, 20)) @ rng.standard_normal((20, 256))
-    rows = (rows + rng.standard_normal(rows.shape)).astype(np.float32)
-    return rows[3000:], rows[:3000]
+    rows, labels = clusters(0, ROWS + 6000, 256, count=2000)
+    return rows[:ROWS], rows[ROWS:][:QUERIES], labels[:ROWS]
 
 
 @functools.cache
-def built(algorithm, metric="euclidean", recall=0.95):
-    return knnkit.Index(data()[0], metric, algorithm=algorithm, recall=recall)
+def built(algorithm, metric="euclidean"):
+    return knnkit.Index(data()[0], metric, algorithm=algorithm)
 
 
-def recall_of(index, queries, k, metric="euclidean", exact=None, **restrictions):
-    truth = (exact or built("brute", metric)).search(queries, k, **restrictions)
-    return (index.search(queries, k, **restrictions).distances <= truth.distances[:, -1:]).mean()
+def assert_recall(index, exact, queries, k=10, recall=0.95, **filters):
+    """Hold an index against an exact one, where a tie is a hit, and see that it approximated."""
+    assert index.trace(queries, k, recall=recall, **filters)[0].algorithm in ("ivf", "lsh")
+    found = index.search(queries, k, recall=recall, **filters).distances
+    hits = (found <= exact.search(queries, k, **filters).distances[:, -1:]).mean(axis=1)
+    assert hits.mean() >= recall - 2 * hits.std() / np.sqrt(len(hits))
 
 
+def visited(index, queries, k=10, **options):
+    """The share of the rows that a query meets, on average."""
+    steps = index.trace(queries, k, **options)
+    return sum(step.visited for step in steps) / len(queries) / len(index)
+
+
+STRANGE = {
+    "like the rows": lambda X, Q, rng: Q,
+    "between two rows": lambda X, Q, rng: 0.5 * X[:QUERIES] + 0.5 * X[-QUERIES:],
+    "means of fifty rows": lambda X, Q, rng: X.reshape(QUERIES, 50, -1).mean(axis=1),
+    "noisy": lambda X, Q, rng: Q + 10 * rng.standard_normal(Q.shape),
+    "shifted": lambda X, Q, rng: Q + 10 * rng.standard_normal(Q.shape[1]),
+    "opposite": lambda X, Q, rng: -Q,
+    "far outside": lambda X, Q, rng: 300 * Q,
+    "mostly zeros": lambda X, Q, rng: Q * (rng.random(Q.shape) < 0.05),
+}
+
+
+@pytest.mark.parametrize("kind", STRANGE)
 @pytest.mark.parametrize(
-    ("algorithm", "metric", "recall"),
-    [
-        ("ivf", "euclidean", 0.9),
-        ("ivf", "euclidean", 0.95),
-        ("ivf", "cosine", 0.99),
-        ("ivf", "inner_product", 0.9),
-        ("ivf", "correlation", 0.95),
-        ("lsh", "euclidean", 0.95),
-        ("lsh", "cosine", 0.9),
-    ],
+    ("algorithm", "metric"),
+    [("ivf", "euclidean"), ("ivf", "cosine"), ("ivf", "inner_product"), ("lsh", "euclidean")],
 )
-def test_recall(algorithm, metric, recall):
-    index = built(algorithm, metric, recall)
-    for k in (100, 1, 10):
-        measured = recall_of(index, data()[1], k, metric)
-        assert measured >= recall - 0.005
-        assert index.estimated_recall == pytest.approx(measured, abs=0.025)
-    assert measured < 1, "it should have approximated"
+def test_recall_for_any_kind_of_query(algorithm, metric, kind, rng):
+    queries = STRANGE[kind](*data()[:2], rng)[:300]
+    for k, recall in [(1, 0.95), (10, 0.9), (10, 0.99), (40, 0.95), (100, 0.95)]:
+        assert_recall(built(algorithm, metric), built("brute", metric), queries, k, recall)
+
+
+def test_effort_follows_the_query_and_the_recall():
+    index, Q = built("ivf"), data()[1]
+    assert visited(index, Q, recall=0.8) < visited(index, Q) < visited(index, Q, recall=0.99) < 0.5
+    assert visited(index, -Q) > 1.5 * visited(index, Q)
+
+
+@approximate
+def test_codes_leave_few_rows_to_score(algorithm):
+    (step,) = built(algorithm).trace(data()[1], 10)
+    assert step.filter == "signs"
+    assert step.scored < 20 * QUERIES
+
+
+@approximate
+def test_the_estimate_is_that_of_ordinary_queries_and_never_changes(algorithm):
+    index, Q = built(algorithm), data()[1]
+    before = index.estimated_recall
+    assert before == pytest.approx(index.measure_recall(Q, 10), abs=0.015)
+    index.search(-Q, 3, allow=np.arange(ROWS) % 2 == 0, recall=0.5)
+    assert index.estimated_recall == before
 
 
 @approximate
 def test_rows_are_distinct_ordered_and_at_their_exact_distances(algorithm):
-    X, Q = data()
-    distances, indices = built(algorithm).search(Q[:40], 10)
-    matrix = knnkit.pairwise_distances(Q[:40], X)
+    X, Q, _ = data()
+    queries = np.concatenate([Q[:20], -Q[:20]])
+    distances, indices = built(algorithm).search(queries, 150, recall=0.01)
+    matrix = knnkit.pairwise_distances(queries, X)
     np.testing.assert_array_equal(distances, np.take_along_axis(matrix, indices, axis=1))
     assert (np.diff(distances) > 0).all()
 
 
-@approximate
-def test_one_seed_gives_one_answer(algorithm):
-    X, Q = data()
-    whole = built(algorithm).search(Q, 10)
-    again = knnkit.Index(X, algorithm=algorithm, n_jobs=1)
+@pytest.mark.parametrize(
+    ("algorithm", "metric"), [("ivf", "euclidean"), ("ivf", "manhattan"), ("lsh", "cosine")]
+)
+def test_one_seed_gives_one_answer_on_any_threads_batch_and_cpu(algorithm, metric, monkeypatch):
+    X, Q, _ = data()
+    Q = np.concatenate([Q[:150], -Q[:50]])
+    whole = built(algorithm, metric).search(Q, 10, recall=0.7)
+    other = knnkit.Index(X, metric, algorithm=algorithm, random_state=1)
+    assert (other.search(Q, 10, recall=0.7).indices != whole.indices).any()
+    monkeypatch.setenv("KNNKIT_SIMD", "avx2")
+    again = knnkit.Index(X, metric, algorithm=algorithm, n_jobs=1, recall=0.7)
     assert_table(again.search(Q[::-1], 10), [part[::-1] for part in whole])
-    for query in range(30):
-        assert_table(again.search(Q[query], 10), [part[query : query + 1] for part in whole])
-    other = knnkit.Index(X, algorithm=algorithm, random_state=1).search(Q, 10)
-    assert (other.indices != whole.indices).any()
+    for at in range(0, len(Q), 7):
+        assert_table(again.search(Q[at], 10), [part[at : at + 1] for part in whole])
 
 
 @approximate
-@pytest.mark.parametrize("share", [0.01, 0.3])
-def test_recall_under_a_mask(algorithm, share):
-    X, Q = data()
-    allow = X[:, 0] < np.quantile(X[:, 0], share)  # most queries lie far from the allowed rows
-    assert recall_of(built(algorithm), Q, 10, allow=allow) >= 0.945
-    assert allow[built(algorithm).search(Q, 10, allow=allow).indices].all()
+def test_recall_where_the_queries_region_is_masked_out_or_removed(algorithm):
+    X, Q, _ = data()
+    kept, queries = X[:, 0] < np.quantile(X[:, 0], 0.8), Q[np.argsort(Q[:, 0])[-100:]]
+    assert_recall(built(algorithm), built("brute"), queries, allow=kept)
+    index, exact = (knnkit.Index(X, algorithm=name) for name in (algorithm, "brute"))
+    for each in (index, exact):
+        each.remove(np.flatnonzero(~kept))
+    assert_recall(index, exact, queries)
+    index.compact()
+    assert_recall(index, exact, queries)
+
+
+@approximate
+def test_a_selective_mask_is_searched_exactly(algorithm):
+    Q, allow = data()[1], np.arange(ROWS) % 30 == 0
+    assert_table(built(algorithm).search(Q, allow=allow), built("brute").search(Q, allow=allow))
 
 
 @approximate
 def test_recall_without_the_rows_already_seen(algorithm):
-    Q = data()[1][:1500]
-    seen = built("brute").search(Q, 12).indices
-    assert recall_of(built(algorithm), Q, 10, exclude=seen) >= 0.945
-    assert not (
-        built(algorithm).search(Q, 10, exclude=seen).indices[:, :, None] == seen[:, None]
-    ).any()
+    Q = data()[1][:200]
+    seen = built("brute").search(Q, 200).indices
+    assert_recall(built(algorithm), built("brute"), Q, exclude=seen)
+
+
+@approximate
+def test_recall_where_each_document_has_many_chunks(algorithm, rng):
+    documents = rng.standard_normal((1700, 64)) @ rng.standard_normal((64, 384))
+    chunks = documents[:1500].repeat(20, axis=0)
+    chunks = (chunks + 0.6 * chunks.std() * rng.standard_normal(chunks.shape)).astype(np.float32)
+    keys = np.arange(len(chunks)) // 20
+    pair = [knnkit.Index(chunks, "cosine", algorithm=a, keys=keys) for a in (algorithm, "brute")]
+    assert_recall(*pair, documents[1500:])
+    assert_recall(*pair, documents[1500:], distinct=True)
+
+
+def test_recall_for_user_profiles_against_items_of_uneven_length(rng):
+    items = data()[0] * rng.lognormal(0, 0.3, (ROWS, 1)).astype(np.float32)
+    users = items[rng.integers(ROWS, size=(300, 12))].mean(axis=1)
+    pair = [knnkit.Index(items, "inner_product", algorithm=name) for name in ("ivf", "brute")]
+    assert_recall(*pair, users)
+    assert_recall(*pair, users, k=1)
+
+
+AWKWARD = {
+    "far from the origin": lambda X, rng: X + 1e4,
+    "tiny": lambda X, rng: X.astype(float) * 1e-100,
+    "with outliers": lambda X, rng: X * np.where(rng.random((len(X), 1)) < 0.002, 1e4, 1),
+    "with copies": lambda X, rng: X[rng.integers(len(X) * 2 // 3, size=len(X))],
+    "in distant groups": lambda X, rng: X + 30 * X[rng.integers(2, size=len(X))],
+    "of an odd width": lambda X, rng: X[:, :203],
+}
+
+
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_recall_on_awkward_rows(kind, rng):
+    rows = AWKWARD[kind](data()[0], rng)
+    pair = [knnkit.Index(rows[300:], algorithm=name) for name in ("ivf", "brute")]
+    assert_recall(*pair, rows[:300])
+
+
+def test_rows_and_queries_of_zeros_under_cosine():
+    X, Q, _ = data()
+    X = np.abs(X) * (np.arange(ROWS) % 1000 > 0)[:, None]
+    index, exact = (knnkit.Index(X, "cosine", algorithm=name) for name in ("ivf", "brute"))
+    assert index.estimated_recall < 1
+    queries = np.stack([0 * Q[0], -np.abs(Q[0])])
+    assert_table(index.search(queries, 10), exact.search(queries, 10))
+
+
+@numba.njit
+def chi_squared(a, b):
+    total = 0.0
+    for at in range(len(a)):
+        total += (a[at] - b[at]) ** 2 / (a[at] + b[at])
+    return total
+
+
+CHI_SQUARED = knnkit.Metric.from_compiled("chi_squared", chi_squared)
+
+
+@pytest.mark.parametrize(
+    ("metric", "size", "convert"),
+    [
+        ("manhattan", 20_000, lambda rows: rows),
+        ("canberra", 8000, lambda rows: rows[:, :24]),
+        ("gower", 20_000, lambda rows: rows[:, :64]),
+        ("hamming", 30_000, lambda rows: np.tile(rows > 0, 4)),
+        ("jaccard", 20_000, lambda rows: rows > 2),
+        (CHI_SQUARED, 8000, lambda rows: np.exp(rows[:, :24] / 10)),
+    ],
+)
+def test_recall_under_any_metric(metric, size, convert):
+    rows, labels = clusters(1, size + 3000, 256, spread=0.5)
+    X, Q, region = convert(rows[:size]), convert(rows[size:]), labels < 20
+    index, exact = (knnkit.Index(X, metric, algorithm=name) for name in ("ivf", "brute"))
+    assert visited(index, Q[:200]) < 0.25
+    assert_recall(index, exact, Q[:200])
+    assert_recall(index, exact, Q[region[size:]][:200], allow=~region[:size])
+    assert_recall(index, exact, convert((rows[:200] + rows[200:400]) / 2), k=3)
+
+
+def test_a_plugin_may_refuse_rows_that_it_was_never_given():
+    rows = np.exp(clusters(1, 12_000, 16, spread=0.3)[0].astype(float) / 10)
+    rows /= rows.sum(axis=1, keepdims=True)
+
+    @numba.njit
+    def strict(a, b):
+        return np.abs(a - b).sum() if abs(a.sum() - 1) < 1e-9 else np.nan
+
+    metric = knnkit.Metric.from_compiled("strict", strict)
+    pair = [knnkit.Index(rows[200:], metric, algorithm=name) for name in ("ivf", "brute")]
+    assert_recall(*pair, rows[:200])
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "metric"), [("ivf", "cosine"), ("ivf", "manhattan"), ("lsh", "euclidean")]
+)
+def test_rows_on_new_topics_join_without_loss_of_recall(algorithm, metric):
+    X, Q, _ = data()
+    new = clusters(2, 5300, 256, count=300)[0]
+    index, exact = (knnkit.Index(X, metric, algorithm=name) for name in (algorithm, "brute"))
+    for each in (index, exact):
+        each.add(new[300:])
+        each.remove(np.arange(0, ROWS, 9))
+    for _ in ("apart", "merged"):
+        assert_recall(index, exact, new[:300])
+        assert_recall(index, exact, Q[:300])
+        index.compact()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "metric"), [("ivf", "inner_product"), ("ivf", "manhattan"), ("lsh", "cosine")]
+)
+def test_dropping_removed_rows_changes_no_answer(algorithm, metric):
+    X, Q, _ = data()
+    index, stream = knnkit.Index(X, metric, algorithm=algorithm, recall=0.7), io.BytesIO()
+    index.remove(np.arange(0, ROWS, 7))
+    index.save(stream)
+    stream.seek(0)
+    loaded = knnkit.Index.load(stream)
+    assert loaded.estimated_recall == index.estimated_recall < 1
+    assert_table(loaded.search(Q, 10), index.search(Q, 10))
+
+
+def test_codes_take_three_quarters_of_a_byte_for_each_value():
+    X, stream = data()[0], io.BytesIO()
+    built("ivf").save(stream)
+    assert stream.tell() - X.nbytes <= 0.75 * X.size + 32 * ROWS
 
 
 @approximate
 def test_neighbour_graph(algorithm):
     found = built(algorithm).search(None, 10)
-    assert (found.indices != np.arange(len(found.indices))[:, None]).all()
-    truth = built("brute").search(data()[0][:3000], 11).distances
-    assert (found.distances[:3000] <= truth[:, -1:]).mean() >= 0.945
+    assert (found.indices != np.arange(ROWS)[:, None]).all()
+    truth = built("brute").search(data()[0][:2000], 11).distances
+    assert (found.distances[:2000] <= truth[:, -1:]).mean() >= 0.95
+
+
+def test_calibrating_helps_queries_made_to_be_missed():
+    X, Q, _ = data()
+    index = knnkit.Index(X, algorithm="ivf")
+    many = clusters(0, ROWS + 6000, 256, count=2000)[0][ROWS:]
+    missed = index.search(many, 10).distances[:, -1] > built("brute").search(many, 10)[0][:, -1]
+    before = index.measure_recall(many[missed], 10)
+    assert before < 0.9
+    assert index.calibrate(many[missed]) >= 0.95
+    assert index.measure_recall(many[missed], 10) >= 0.95
+    assert visited(index, Q) > visited(built("ivf"), Q)
 
 
 @approximate
-def test_copies_among_the_rows_do_not_flatter_the_estimate(algorithm):
-    X, Q = data()
-    X = np.tile(X[:30_000], (3, 1))
-    index = knnkit.Index(X, algorithm=algorithm)
-    assert recall_of(index, Q, 1, exact=knnkit.Index(X)) >= 0.945
-
-
-@approximate
-def test_calibrating_on_queries_of_another_kind(algorithm, rng):
-    X, Q = data()
-    strange = (Q + Q[::-1]) / 2 + 3 * rng.standard_normal(Q.shape)
-    index = knnkit.Index(X, algorithm=algorithm)
-    assert recall_of(index, strange[1500:], 10) < 0.94
-    assert index.calibrate(strange[:1500]) >= 0.95
-    assert recall_of(index, strange[1500:], 10) >= 0.945
-
-
-@approximate
-def test_radius_searches_are_exact(algorithm):
-    Q, exact = data()[1][:100], built("brute")
+def test_a_radius_alone_is_searched_exactly_and_with_k_cuts_the_answer(algorithm):
+    index, exact, Q = built(algorithm), built("brute"), data()[1][:100]
     radii = exact.search(Q, 20).distances[:, -1]
-    assert_lists(built(algorithm).search_radius(Q, radii), list(exact.search_radius(Q, radii)))
-
-
-def test_partitions_too_small_for_k_still_fill_it():
-    X, Q = data()
-    index = knnkit.Index(X, algorithm="ivf", recall=0.01)
-    assert (np.diff(index.search(Q[:300], 150).distances) > 0).all()
+    assert_lists(index.search_radius(Q, radii), list(exact.search_radius(Q, radii)))
+    distances, indices = index.search(Q, 10)
+    found = index.search_radius(Q, distances[:, 4], 10)
+    np.testing.assert_array_equal(found.indices, indices[:, :5].ravel())
 
 
 @approximate
@@ -149,59 +317,13 @@ def test_a_bad_recall(algorithm, recall):
         knnkit.Index(np.eye(3), algorithm=algorithm, recall=recall)
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "metric"), [("ivf", "manhattan"), ("lsh", "inner_product"), ("lsh", "canberra")]
-)
-def test_an_unsupported_metric(algorithm, metric):
-    with pytest.raises(ValueError, match=f"{algorithm}.*Euclidean.*{metric}"):
-        knnkit.Index(np.eye(3), metric, algorithm=algorithm)
-
-
-@pytest.mark.parametrize(("k", "share"), [(300, 1), (30, 0.1), (10, 0.05)])
-def test_recall_where_a_few_partitions_hold_fewer_than_k_rows(k, share):
-    allow = np.random.default_rng(1).random(60_000) < share
-    measured = recall_of(built("ivf", recall=0.8), data()[1][:1000], k, allow=allow)
-    assert measured >= 0.795
-
-
-@pytest.mark.parametrize("k", [10, 300])
-@approximate
-def test_more_effort_never_finds_less(algorithm, k):
-    searcher, Q = built(algorithm)._snapshot.segments[0].approximation.searcher, data()[1][:50]
-    found = [
-        _nearest(searcher, Q, Request(k), 2, np.uint32([effort])).distances
-        for effort in (1, 2, 3, 5, 9, 40, 400, 900)
-    ]
-    assert (np.diff(found, axis=0) <= 0).all()
-
-
-def test_a_batch_that_is_sorted_answers_as_a_small_one_does():
-    index, X = built("ivf"), data()[0]
-    some = index.search(X[::500], 10, exclude=index.ids[::500, None])
-    whole = index.search(X, 10, exclude=index.ids[:, None])
-    assert_table(some, [part[::500] for part in whole])
+@pytest.mark.parametrize("metric", ["inner_product", "canberra"])
+def test_a_metric_that_lsh_cannot_serve(metric):
+    with pytest.raises(ValueError, match=f"lsh.*Euclidean.*{metric}"):
+        knnkit.Index(np.eye(3), metric, algorithm="lsh")
 
 
 @approximate
-def test_near_copies_do_not_pass_for_neighbours(algorithm):
-    X, Q = data()
-    rows = X[:12_000].repeat(5, axis=0)
-    rows += 1e-3 * np.random.default_rng(2).standard_normal(rows.shape, np.float32)
-    index, exact = knnkit.Index(rows, algorithm=algorithm, recall=0.9), knnkit.Index(rows)
-    assert recall_of(index, Q, 1, exact=exact) >= 0.895
-    index.calibrate(rows[::20])
-    assert recall_of(index, Q, 1, exact=exact) >= 0.895
-
-
-@approximate
-def test_a_query_that_excludes_very_many_rows_is_searched_exactly(algorithm):
-    index, Q = built(algorithm), data()[1][:6]
-    exclude = [[], range(3000), [], [], range(0, 9000, 2), []]
-    exact = built("brute").search(Q, 10, exclude=exclude)
-    expected = [part.copy() for part in index.search(Q, 10)]
-    for part, true in zip(expected, exact, strict=True):
-        part[[1, 4]] = true[[1, 4]]
-    assert_table(index.search(Q, 10, exclude=exclude), expected)
-    assert index.estimated_recall < 1
-    found = index.search_radius(Q, expected[0][:, 4], 10, exclude=exclude)
-    np.testing.assert_array_equal(found.indices, expected[1][:, :5].ravel())
+def test_sequences_are_refused(algorithm):
+    with pytest.raises(ValueError, match="these are sequences"):
+        knnkit.Index(["one", "three"], "levenshtein", algorithm=algorithm)

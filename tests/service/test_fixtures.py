@@ -27,8 +27,8 @@ def test_fixture(name):
         if index.algorithm not in APPROXIMATE:
             assert answers(index) == EXPECTED[name]
             continue
-        # Which neighbours it misses may change; how many may not.
+        # It is built afresh, and misses no more than was asked for.
         assert answers(index)["ids"] == EXPECTED[name]["ids"]
         exact = knnkit.Index(index.rows(index.ids)).search(None)
         assert np.isclose(recall(index.search(None), exact), index.estimated_recall, atol=0.05)
-        assert index.estimated_recall < 1
+        assert index.estimated_recall >= 0.3

@@ -37,6 +37,15 @@ impl Scan {
             Some(saved) => adopt_order(store, &saved.get("order")?)?,
             None => fastrand::Rng::with_seed(0).shuffle(store.order.as_chunks_mut::<64>().0),
         }
+        Self::in_order(job, store)
+    }
+
+    /// The coarsest filter for dense rows or bits, with their slots in the order that they have.
+    pub fn first_filter(job: &Job, store: &mut Store) -> Result<Arc<dyn Filter>> {
+        Ok(Self::in_order(job, store)?.filters.swap_remove(0))
+    }
+
+    fn in_order(job: &Job, store: &mut Store) -> Result<Self> {
         if Bits::serves(store) {
             return Ok(Self::of(vec![Arc::new(Bits::build(job, store)?)]));
         }

@@ -62,6 +62,14 @@ impl Batch<'_> {
         Ok(())
     }
 
+    /// The answer, if no more rows were offered. The bound is then as tight as it can be.
+    pub fn nearest_so_far(&mut self, q: usize) -> Result<&[Neighbor]> {
+        self.settle(q)?;
+        self.collectors[q].best.trim(&self.search.goal);
+        self.tighten(q);
+        Ok(self.collectors[q].best.finish(&self.search.goal))
+    }
+
     /// Moves the `k` most promising candidates to the end, starts to fetch their rows, and returns
     /// where they begin.
     fn promising(&mut self, q: usize) -> usize {

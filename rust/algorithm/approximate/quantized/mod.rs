@@ -1,0 +1,226 @@
+//! Partitions for Euclidean distances and inner products: k-means, with two codes for each row.
+//!
+//! Rows are rotated at random, and each is coded as what is left when a centre is taken from it.
+//! A query meets a partition's rows in three steps, each for the few that the last could not drop:
+//!
+//! 1. `signs`, one bit a column, in the partition's `lists`. Most rows are in two partitions.
+//! 2. `nibbles`, four bits a column, in one *record* for each of the store's slots.
+//! 3. The reference routine, on the row itself.
+//!
+//! `estimate` says how far a code may be trusted. That holds for any query, so `"lsh"` needs no
+//! training: it is the same codes, with every centre at the origin and every partition visited.
+
+mod centres;
+mod encoder;
+mod estimate;
+mod kmeans;
+mod lists;
+mod nibbles;
+mod query;
+mod records;
+mod rotation;
+mod rounding;
+mod scanner;
+mod signs;
+
+use centres::Centres;
+use encoder::{Codes, Encoder, Homes};
+use lists::Lists;
+use records::Records;
+use rotation::Rotation;
+use scanner::CodeScanner;
+
+use super::walk::{Scanner, Visit};
+use super::{Inheritance, Partitions, crowding};
+use crate::algorithm::{Method, Training};
+use crate::collect::{Search, Store};
+use crate::costs;
+use crate::error::{Result, intact};
+use crate::memory;
+use crate::metric::Norm;
+use crate::pool::Job;
+use crate::storage::{Archive, Buffer};
+
+/// In a partition's rank under a Euclidean distance, the weight of its variance: a wide one has
+/// fewer rows near its centre.
+const VARIANCE_WEIGHT: f32 = 0.5;
+/// Under the inner product, that of its standard deviation: a wide one has larger products.
+const DEVIATION_WEIGHT: f32 = -0.3;
+/// Beyond this, the sums of `signs` would leave its tables too few bits.
+const MOST_COLUMNS: usize = 1 << 14;
+
+pub struct Quantized {
+    norm: Norm,
+    rotation: Rotation,
+    centres: Centres,
+    /// Per partition, the mean squared length of its residuals.
+    variances: Buffer<f32>,
+    /// What its variance adds to its score; under the inner product, for a query of length one.
+    penalties: Vec<f32>,
+    typical_deviation: f32,
+    lists: Lists,
+    records: Records,
+}
+
+impl Quantized {
+    pub fn serves(store: &Store) -> bool {
+        let suits = store.geometry().is_some_and(|own| own.is_euclidean() || own.norm == Norm::Dot);
+        suits && store.rows.dim() <= MOST_COLUMNS
+    }
+
+    /// Finds centres among the `shuffled` rows, and codes all rows.
+    pub fn train(
+        job: &Job,
+        store: &mut Store,
+        shuffled: &[u32],
+        random: &mut fastrand::Rng,
+    ) -> Result<Self> {
+        store.fit_space::<f32>(job, true)?;
+        let rotation = Rotation::new(store.fitted_space().dim, random)?;
+        let centres = kmeans::centres(job, store, &rotation, shuffled)?;
+        Self::encode(job, store, rotation, centres, Homes::Nearest, None)
+    }
+
+    /// Codes all rows around the origin.
+    pub fn unclustered(job: &Job, store: &mut Store, random: &mut fastrand::Rng) -> Result<Self> {
+        store.fit_space::<f32>(job, true)?;
+        let rotation = Rotation::new(store.fitted_space().dim, random)?;
+        let centres = at_origin(store, &rotation, Homes::runs(store.order.len()))?;
+        Self::encode(job, store, rotation, centres, Homes::InOrder, None)
+    }
+
+    /// Keeps the codes of the earlier rows, and codes the added ones around the same centres.
+    pub(super) fn join(
+        job: &Job,
+        store: &mut Store,
+        earlier: &Inheritance,
+        method: Method,
+    ) -> Result<Self> {
+        store.space.clone_from(&earlier.store.space);
+        let old = Self::of_saved(earlier.store, earlier.archive)?;
+        // A row may have had no slot, as the duplicate of one that is now removed.
+        let earlier_slot = |&row: &u32| {
+            let slot = earlier.store.order.binary_search(&earlier.places[row as usize]);
+            slot.map_or(Training::ADDED, |slot| slot as u32)
+        };
+        let slots = memory::collect(store.order.iter().map(earlier_slot))?;
+        let rotation = old.rotation.clone();
+        let (centres, homes) = if method == Method::Lsh {
+            let count = Homes::runs(store.order.len()).max(old.centres.len());
+            (at_origin(store, &rotation, count)?, Homes::InOrder)
+        } else {
+            (Centres::load(earlier.archive, store.level(), rotation.dim)?, Homes::Nearest)
+        };
+        Self::encode(job, store, rotation, centres, homes, Some((&old, &slots)))
+    }
+
+    /// `earlier` has for each slot the one that its codes are taken from, or [`Training::ADDED`].
+    fn encode(
+        job: &Job,
+        store: &Store,
+        rotation: Rotation,
+        centres: Centres,
+        homes: Homes,
+        earlier: Option<(&Self, &[u32])>,
+    ) -> Result<Self> {
+        let mut codes = Codes::new(store.order.len(), rotation.dim)?;
+        let is_added =
+            |slot: usize| earlier.is_none_or(|(_, slots)| slots[slot] == Training::ADDED);
+        Encoder { store, rotation: &rotation, centres: &centres, homes }
+            .encode(job, is_added, &mut codes)?;
+        if let Some((old, slots)) = earlier {
+            codes.inherit(&old.lists, &old.records, slots)?;
+        }
+        let variances = match earlier {
+            // Dropping removed rows must not change the order in which partitions are visited.
+            Some((old, slots)) if !slots.contains(&Training::ADDED) => old.variances.clone(),
+            _ => codes.variances(centres.len()).into(),
+        };
+        let (lists, records) = codes.finish(job, centres.len())?;
+        Ok(Self::new(store, rotation, centres, variances, lists, records))
+    }
+
+    fn new(
+        store: &Store,
+        rotation: Rotation,
+        centres: Centres,
+        variances: Buffer<f32>,
+        lists: Lists,
+        records: Records,
+    ) -> Self {
+        let norm = store.fitted_space().geometry.norm;
+        let penalty = |&variance: &f32| match norm {
+            Norm::Dot => DEVIATION_WEIGHT * variance.sqrt(),
+            _ => VARIANCE_WEIGHT * variance,
+        };
+        let mut penalties: Vec<_> = variances.iter().map(penalty).collect();
+        penalties.resize(centres.stride(), 0.0);
+        let deviations = variances.iter().map(|&variance| f64::from(variance).sqrt());
+        let typical_deviation =
+            crate::simd::math::median(deviations.filter(|&own| own > 0.0).collect()) as f32;
+        Self { norm, rotation, centres, variances, penalties, typical_deviation, lists, records }
+    }
+
+    pub fn load(job: &Job, store: &mut Store, archive: &Archive) -> Result<Self> {
+        intact!(store.codes.is_some(), "its codes have no space");
+        store.fit_space::<f32>(job, true)?;
+        Self::of_saved(store, archive)
+    }
+
+    fn of_saved(store: &Store, archive: &Archive) -> Result<Self> {
+        let rotation = Rotation::load(archive, store.fitted_space().dim)?;
+        let centres = Centres::load(archive, store.level(), rotation.dim)?;
+        let (count, slots) = (centres.len(), store.order.len());
+        intact!((1..Visit::LIMIT).contains(&count), "it has {count} partitions");
+        let (lists, records) = (
+            Lists::load(archive, rotation.dim, count, slots)?,
+            Records::load(archive, rotation.dim, slots)?,
+        );
+        Ok(Self::new(store, rotation, centres, archive.sized("variances", count)?, lists, records))
+    }
+}
+
+fn at_origin(store: &Store, rotation: &Rotation, count: usize) -> Result<Centres> {
+    Centres::new(store.level(), rotation.dim, &memory::zeroed(count * rotation.dim)?)
+}
+
+impl Partitions for Quantized {
+    fn sizes(&self) -> &[u32] {
+        &self.lists.sizes
+    }
+
+    fn scanner<'a>(&'a self, search: &Search) -> Box<dyn Scanner + 'a> {
+        Box::new(CodeScanner::new(self, search.recall))
+    }
+
+    fn companions(&self, store: &Store, rows: &[u32]) -> Vec<Vec<u32>> {
+        let of = |row| {
+            let slot = store.order.partition_point(|other| other < row);
+            let slots = self.lists.first_slots(self.records.view().header(slot).homes[0].into());
+            slots.iter().map(|&slot| store.order[slot as usize]).collect()
+        };
+        rows.iter().map(of).collect()
+    }
+
+    fn save(&self, store: &Store, archive: &mut Archive) {
+        archive.put("codes.space", store.fitted_space().placement());
+        archive.put("variances", self.variances.clone());
+        self.rotation.save(archive);
+        self.centres.save(archive);
+        self.lists.save(archive);
+        self.records.save(archive);
+    }
+
+    fn filter_name(&self) -> &'static str {
+        "signs"
+    }
+
+    fn pair_cost(&self, store: &Store) -> f64 {
+        costs::byte_pair(store.rows.dim())
+    }
+
+    fn query_cost(&self, _: &Store, visited: f64) -> f64 {
+        let size = crowding(self.sizes());
+        costs::quantized_query(self.rotation.dim, self.centres.len(), size, visited)
+    }
+}

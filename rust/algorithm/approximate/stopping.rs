@@ -1,0 +1,105 @@
+//! When a query has visited enough partitions.
+//!
+//! A fixed number would suit only queries like those that it was measured on. So after each round
+//! a query weighs the *evidence* that the remaining partitions hold few of its neighbours:
+//!
+//! - the gap between the next partition's score and its k-th best row so far. A query that is far
+//!   from all rows, or whose near rows are masked or removed, sees a small gap and goes on;
+//! - how early it found the rows that it now holds. A query that keeps finding better ones goes on;
+//! - the share of the partitions that it has visited.
+//!
+//! It stops once the evidence passes a threshold, which `calibration` measures for every recall.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The weights of the second and third kinds of evidence, where the gap has weight one. They were
+/// fitted so that very different queries need about the same threshold for the same recall.
+const EARLINESS_WEIGHT: f32 = 0.06;
+const SHARE_WEIGHT: f32 = 0.04;
+
+/// Thresholds are kept for shares of missed neighbours that halve every eight steps.
+const STEPS_PER_HALVING: f64 = 8.0;
+const STEPS: usize = 64;
+/// The part of the misses that stopping may cause. The rest is left to the codes.
+const SHARE_OF_MISSES: f64 = 0.85;
+
+/// Where a query stands after a round. Scores are in the units of its ranking.
+pub struct Standing {
+    /// The score of its k-th best row; infinite while it has fewer.
+    pub kth: f32,
+    /// How many of its `k` best rows it found in this round.
+    pub entered: usize,
+    /// What a gap between scores is measured in, if not in the scores' own size.
+    pub unit: Option<f32>,
+}
+
+/// What a query remembers from round to round.
+#[derive(Clone, Copy, Default)]
+pub struct History {
+    /// About how many partitions it had visited, on average, when it found its `k` best rows.
+    found_at: f32,
+}
+
+impl History {
+    /// The evidence for stopping after `visited` out of `count` partitions. It may be NaN, which
+    /// passes no threshold.
+    #[inline]
+    pub fn evidence(
+        &mut self,
+        standing: &Standing,
+        k: usize,
+        next_score: f32,
+        (visited, count): (usize, usize),
+    ) -> f32 {
+        let Standing { kth, entered, unit } = *standing;
+        let visited = visited as f32;
+        let renewed = if kth.is_finite() { entered.min(k) as f32 / k as f32 } else { 1.0 };
+        self.found_at = (self.found_at + renewed * (visited - self.found_at)).max(1.0);
+        let gap = (next_score - kth) / unit.unwrap_or((next_score.abs() + kth.abs()) / 2.0);
+        gap + EARLINESS_WEIGHT * libm::logf(visited / self.found_at)
+            + SHARE_WEIGHT * libm::logf(visited / count as f32)
+    }
+}
+
+/// The evidence that a query must have more than, for each recall.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Thresholds([f32; STEPS]);
+
+impl Thresholds {
+    /// Stops at once; the start of a series of [`Thresholds::raise`].
+    pub const LOWEST: Self = Self([f32::NEG_INFINITY; STEPS]);
+    /// Never stops.
+    pub const HIGHEST: Self = Self([f32::INFINITY; STEPS]);
+
+    pub fn for_recall(&self, recall: f64) -> f32 {
+        let step = -STEPS_PER_HALVING * libm::log2(SHARE_OF_MISSES * (1.0 - recall));
+        self.0.get(step.ceil() as usize).copied().unwrap_or(f32::INFINITY)
+    }
+
+    /// Makes sure of every recall for a sample of queries. For each true neighbour of each, `needs`
+    /// has the least threshold under which it is found. They may lose only `allowance` times the
+    /// share that the recall lets them.
+    pub fn raise(&mut self, needs: &[Vec<f32>], allowance: f64) {
+        let mut neighbors: Vec<_> = (needs.iter().enumerate())
+            .flat_map(|(query, needs)| needs.iter().map(move |&need| (need, query)))
+            .collect();
+        neighbors.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+        // Lowering the threshold past each neighbour in turn loses that one.
+        let (mut lost, mut lost_squares) = (vec![0.0; needs.len()], 0.0);
+        let mut steps = (0..STEPS).rev().peekable();
+        for (before, &(need, query)) in neighbors.iter().enumerate() {
+            lost_squares += 2.0 * lost[query] + 1.0;
+            lost[query] += 1.0;
+            // With a standard error more, in case the sample is an easy one.
+            let misses = (before + 1) as f64;
+            let variance: f64 = lost_squares - misses * misses / needs.len() as f64;
+            let share = (misses + variance.max(0.0).sqrt()) / neighbors.len() as f64 / allowance;
+            while let Some(step) =
+                steps.next_if(|&step| share > libm::exp2(-(step as f64) / STEPS_PER_HALVING))
+            {
+                self.0[step] = self.0[step].max(need);
+            }
+        }
+    }
+}
