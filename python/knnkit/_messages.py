@@ -14,6 +14,8 @@ _SYNONYMS = {
     "ip": "inner_product",
     "edit": "levenshtein",
     "geodesic": "great_circle",
+    "l1": "manhattan",
+    "l2": "euclidean",
     "pearson": "correlation",
     "taxicab": "manhattan",
 }

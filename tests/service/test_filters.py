@@ -117,6 +117,8 @@ def test_too_few_rows_raise_or_give_a_shorter_list():
         ({"exclude": [[0], [-1]]}, "unknown id -1"),
         ({"exclude": [[0.5], []]}, "integer ids"),
         ({"exclude": np.ones((2, 6), bool)}, "integer ids"),
+        ({"exclude": np.eye(2, 6, 3, int)}, "csr_array"),
+        ({"exclude": [["a"], []]}, "keys are not ids"),
         ({"exclude": {0, 1}}, "is a set"),
         ({"exclude": {2: [0]}}, "the key 2"),
         ({"exclude": {"user": [0]}}, "the key 'user'"),

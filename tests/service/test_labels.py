@@ -210,3 +210,19 @@ def test_a_result_as_a_sparse_matrix_and_as_a_pickle():
     assert lists[1].keys.tolist() == ["c", "d"]
     distances, indices = table
     assert (distances is table.distances, indices is table.indices) == (True, True)
+
+
+def test_stored_rows_as_queries_go_by_id_in_frames_and_matrices():
+    index = knnkit.Index([[0], [1], [3], [7], [9]])
+    index.remove([0, 2])
+    nearest = index.search(None, 1), index.search_with_ties(None, 1)
+    for found in (
+        *nearest,
+        index.search_radius(None, 6, 1),
+        pickle.loads(pickle.dumps(nearest[0])),
+    ):
+        assert found.to_frame()[["query", "id"]].to_numpy().tolist() == [[1, 3], [3, 4], [4, 3]]
+        graph = found.to_sparse()
+        assert (graph.shape, dict(graph.todok())) == ((5, 5), {(1, 3): 6, (3, 4): 2, (4, 3): 2})
+    assert dict(index.pairs(6).to_sparse().todok()) == {(1, 3): 6, (3, 4): 2}
+    assert index.view([3, 4]).pairs(6).to_frame()["query"].tolist() == [3]

@@ -48,6 +48,11 @@ class Search:
         self.has_keys = self._no_keys.values is not None
         self.has_groups = cluster.summaries[0].has_groups
 
+    @property
+    def ids(self) -> Ints:
+        """The rows' ids."""
+        return np.arange(self.count)
+
     def read(self, Q: object) -> tuple[Queries, int]:
         """Return a table, or chunks for the workers to read, and the number of queries."""
         schema = self.cluster.template.schema

@@ -53,6 +53,11 @@ class _Distances:
         self.matrix, self.n_jobs, self.count = matrix, n_jobs, matrix.shape[0]
         self.catalog: Catalog = Excerpt(self.count, np.empty(0, np.int64), None)
 
+    @property
+    def ids(self) -> Ints:
+        """The rows' ids."""
+        return np.arange(self.count)
+
     def read(self, Q: object) -> tuple[Any, int]:
         """Return the queries' distances, and their number."""
         matrix = _matrix(Q, "Q")

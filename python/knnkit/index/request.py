@@ -145,7 +145,11 @@ def ids_of(ids: object, what: str, issued: int) -> Ints:
     """Return ids that have been issued, in the shape given."""
     array = as_array(ids)
     if array.size and array.dtype.kind not in "iu":
-        raise TypeError(f"{what} must hold integer ids, not {array.dtype}")
+        hint = "; keys are not ids, and only remove(keys=...) takes them"
+        raise TypeError(
+            f"{what} must hold integer ids, not {array.dtype}"
+            + (hint if array.dtype.kind in "UO" else "")
+        )
     if array.size and not 0 <= array.min() <= array.max() < issued:
         stranger = array[(array < 0) | (array >= issued)][0]
         raise ValueError(f"{what} holds the unknown id {stranger}; ids are below {issued}")
@@ -163,6 +167,12 @@ def lists_of(exclude: Any, queries: int, issued: int) -> IdLists:
     elif hasattr(exclude, "__array__") and (table := np.asarray(exclude)).dtype != object:
         if table.ndim not in (1, 2):
             raise ValueError(f"exclude has shape {table.shape}; it needs a row for each query")
+        zeros = table.size - np.count_nonzero(table)
+        if table.shape[-1] == issued and zeros > max(table.size / 2, queries):
+            raise ValueError(
+                "exclude has a column for each id and is mostly 0, but a dense array must list "
+                "ids; to leave out its non-zero entries, pass scipy.sparse.csr_array(exclude)"
+            )
         lists = 1 if table.ndim == 1 and queries == 1 else len(table)
         offsets, ids = np.arange(lists + 1) * (table.size // max(lists, 1)), table.ravel()
     else:

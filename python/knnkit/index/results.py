@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class _Result:
     distances: Floats
     indices: Ints
     _catalog: Catalog | None = None
+    _query_ids: Ints | None = None  # if the queries were the stored rows
 
     def _offsets(self) -> Ints:
         raise NotImplementedError
@@ -65,7 +66,7 @@ class _Result:
         -------
         data frame
             The columns are ``query``, ``rank`` (both from 0), ``id``, ``key`` if the index has
-            keys, and ``distance``.
+            keys, and ``distance``. If the queries were the stored rows, ``query`` is an id too.
 
         Examples
         --------
@@ -81,6 +82,8 @@ class _Result:
         offsets, keys = self._offsets(), self.keys
         query = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
         columns: dict[str, Any] = {"query": query, "rank": np.arange(len(query)) - offsets[query]}
+        if self._query_ids is not None:
+            columns["query"] = self._query_ids[query]
         columns["id"] = self.indices.ravel()
         if keys is not None:
             columns["key"] = keys.ravel().tolist() if keys.dtype == object else keys.ravel()
@@ -89,6 +92,8 @@ class _Result:
 
     def to_sparse(self) -> "csr_array":
         """Return the distances as a matrix with a row for each query and a column for each id.
+
+        If the queries were the stored rows, it is square: a graph in which removed ids are empty.
 
         Returns
         -------
@@ -105,6 +110,8 @@ class _Result:
 
         offsets, ids = self._offsets(), self.indices.ravel()
         width = self._catalog.issued if self._catalog else ids.max(initial=-1) + 1
+        if self._query_ids is not None:
+            offsets = offsets[self._query_ids.searchsorted(np.arange(width + 1))]
         arrays = self.distances.ravel(), ids, offsets
         return csr_array(arrays, (len(offsets) - 1, width), copy=True)
 
@@ -180,6 +187,15 @@ def table(arrays: tuple[Array, ...], catalog: Catalog | None) -> Neighbors:
     """Return distances and ids as a result that knows their keys."""
     found = tuple.__new__(Neighbors, arrays)
     found._catalog = catalog
+    return found
+
+
+_Found = TypeVar("_Found", bound=_Result)
+
+
+def of_stored_rows(found: _Found, ids: Ints) -> _Found:
+    """Return a result, marked as that of the rows with these ascending ids as queries."""
+    vars(found)["_query_ids"] = ids
     return found
 
 

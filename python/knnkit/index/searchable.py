@@ -22,7 +22,7 @@ from .request import (
     mask_of,
     radii_of,
 )
-from .results import Neighbors, RaggedNeighbors, table
+from .results import Neighbors, RaggedNeighbors, of_stored_rows, table
 from .settings import recall_of
 
 # Stands for the radius of a search that has none, as None is a mistake to report.
@@ -39,6 +39,10 @@ class Backend(Protocol):
     has_keys: bool
     has_groups: bool
     allow_negative: bool  # whether distances can be negative
+
+    @property
+    def ids(self) -> Ints:
+        """The live rows' ids, ascending."""
 
     def read(self, Q: Any) -> tuple[Any, int]:
         """Return the queries in a form of its own, and their number."""
@@ -113,7 +117,8 @@ class Searchable:
         found = ask(
             backend, Q, request, NO_RADIUS, allow, exclude, group, distinct, recall, progress
         )
-        return table(found, backend.catalog)
+        result = table(found, backend.catalog)
+        return of_stored_rows(result, backend.ids) if Q is None else result
 
     def search_with_ties(
         self,
@@ -151,7 +156,7 @@ class Searchable:
         found = ragged(lists, backend)
         if (short := found.counts < k).any():
             raise _too_few(request, int(short.argmax()), found.counts[short][0])
-        return found
+        return of_stored_rows(found, backend.ids) if Q is None else found
 
     def search_radius(
         self,
@@ -198,7 +203,8 @@ class Searchable:
         backend = self._backend
         request = Request(LISTS, None if k is None else min(whole_number(k, "k"), _LARGEST_K))
         lists = ask(backend, Q, request, radius, allow, exclude, group, distinct, recall, progress)
-        return ragged(lists, backend)
+        found = ragged(lists, backend)
+        return of_stored_rows(found, backend.ids) if Q is None else found
 
     def count_radius(
         self,

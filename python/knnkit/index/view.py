@@ -22,7 +22,7 @@ from .request import (
     radii_of,
     weights_of,
 )
-from .results import RaggedNeighbors, Step
+from .results import RaggedNeighbors, Step, of_stored_rows
 from .searchable import Searchable, filters_of, ragged
 from .settings import APPROXIMATE, recall_of
 from .state import Blank, State
@@ -220,7 +220,7 @@ class Readable(Searchable):
         radii = radii_of(radius, 1, state.allow_negative)
         request = Request(LISTS, radii=radii, filters=filters)
         with bar(progress, "search", state.count, "query") as report:
-            return ragged(state.answer(None, request, report), state)
+            return of_stored_rows(ragged(state.answer(None, request, report), state), state.ids)
 
     def pair_ids(self, radius: float) -> Ints:
         """List the pairs that `pairs` finds, without distances and in no particular order.
