@@ -136,6 +136,10 @@ W = np.array([1, 0, 3.0])
         ({}, lambda a, b, X: (a - b) ** 2),
         ({"p": 3, "metric_params": {"w": W}}, lambda a, b, X: W * abs(a - b) ** 3),
         ({"p": 1, "scale": "minmax"}, lambda a, b, X: abs(a - b) / np.ptp(X, axis=0)),
+        (
+            {"p": 1, "metric_params": {"boxsize": [4, 0, 30]}},
+            lambda a, b, X: np.minimum(abs(a - b), [4, np.inf, 30] - abs(a - b)),
+        ),
         ({"metric": "seuclidean"}, lambda a, b, X: (a - b) ** 2 / X.var(axis=0)),
         ({"metric": "sqeuclidean"}, lambda a, b, X: (a - b) ** 2),
         ({"metric": "hamming_count"}, lambda a, b, X: a != b),

@@ -9,6 +9,7 @@ from pathlib import Path
 import knnkit
 import numpy as np
 import pytest
+import scipy.sparse
 from knnkit.estimators.state import VERSION
 from numpy.testing import assert_allclose
 from sklearn.base import clone
@@ -23,19 +24,25 @@ MODELS = [
     knnkit.NearestNeighbors(n_neighbors=2, p=3),
     knnkit.KNeighborsTransformer(n_neighbors=2),
     knnkit.RadiusNeighborsTransformer(radius=20),
+    # Since format 2.
+    knnkit.LocalOutlierFactor(2, novelty=True),
+    knnkit.KernelDensity(bandwidth="scott", kernel="exponential"),
+    knnkit.KNNImputer(n_neighbors=2, missing_values=1),
 ]
 
 
 def answer(model):
+    if hasattr(model, "score_samples"):
+        return model.score_samples(X)
     if hasattr(model, "transform"):
-        return model.transform(X).toarray()
+        return scipy.sparse.csr_array(model.transform(X)).toarray()
     return model.predict(X) if hasattr(model, "predict") else model.kneighbors(X)
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_old_pickles_answer_as_a_new_fit_does(version):
     models = pickle.loads((FIXTURES / f"version-{version}.pickle").read_bytes())
-    for old, model in zip(models, MODELS, strict=True):
+    for old, model in zip(models, MODELS[:7] if version == 1 else MODELS, strict=True):
         assert old.get_params() == model.get_params()
         assert_allclose(answer(old), answer(clone(model).fit(X, Y)))
 

@@ -22,7 +22,7 @@ QUERIES = [
     pd.DataFrame(B),
     np.float32(B[:, ::-1]),
 ]
-BOXES = [None, 0]
+BOXES = [None, 1, [1, 0, 1.5]]
 
 
 @pytest.fixture(params=["KDTree", "cKDTree"])
