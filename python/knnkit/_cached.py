@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 else:
 
     class cached_property(functools.cached_property):
-        """In Python 3.11 all instances share one lock, which a forked child can find held."""
+        """Python 3.11's has one lock for all instances, which a forked child can find held."""
 
         def __get__(self, instance: object, owner: type | None = None) -> object:
             if instance is None:

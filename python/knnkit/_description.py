@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Self
 
 _PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
-# How to find again each description that an installed package provides. The registry fills it.
+# For each description that an installed package provides, what `__reduce__` returns: a call that
+# finds it again by name. `plugins` fills this in.
 ORIGINS: weakref.WeakKeyDictionary["Description", tuple[Any, ...]] = weakref.WeakKeyDictionary()
 
 
@@ -65,7 +66,7 @@ class Description:
             ) from error
 
 
-def _by_value(fields: Mapping[str, Any]) -> tuple[bytes, str | None]:
+def _by_value(fields: Mapping[str, object]) -> tuple[bytes, str | None]:
     """Return a pickle and, if it holds bytecode, the Python that this bytecode is for."""
     import cloudpickle
 
@@ -84,7 +85,7 @@ def _by_value(fields: Mapping[str, Any]) -> tuple[bytes, str | None]:
 def _rebuild(
     cls: type[Description], fields: bytes, python: str | None = None, label: str = ""
 ) -> Description:
-    """Pickles refer to this function by name."""
+    """Undo `_by_value`. Pickles refer to this function by name."""
     if python not in (None, _PYTHON):  # another version's bytecode crashes the interpreter
         raise pickle.UnpicklingError(
             f"{label} was pickled with its code under {python}, and this is {_PYTHON}. Load it "

@@ -3,7 +3,6 @@
 import dataclasses
 import types
 from collections.abc import Iterable
-from typing import Any
 
 import pluggy
 
@@ -32,7 +31,7 @@ class Plugin:
 
     @classmethod
     def load(cls, source: object, name: str | None, package: str | None) -> "Plugin":
-        """Call the hooks. A manager of its own keeps a faulty plugin from the others."""
+        """Call the hooks. Each plugin gets its own manager, so that a faulty one harms no other."""
         name = name or getattr(source, "__name__", None) or type(source).__qualname__
         manager = pluggy.PluginManager("knnkit")
         manager.add_hookspecs(hookspecs)
@@ -80,5 +79,5 @@ class Plugin:
         return self.package is None and same_name and old is not new
 
 
-def _definition(source: object) -> Any:
+def _definition(source: object) -> object:
     return source if isinstance(source, type | types.ModuleType) else type(source)

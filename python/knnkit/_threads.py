@@ -32,6 +32,7 @@ def threads(n_jobs: int | None = None) -> int:
 
 
 def _ambient() -> int:
+    """Return the threads that ``OMP_NUM_THREADS`` allows, or else every core."""
     return min(_knnkit.ambient_threads() or _CORES, _CORES)
 
 

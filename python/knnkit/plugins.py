@@ -10,7 +10,7 @@ import pickle
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from . import hookspecs
 from ._description import ORIGINS, Description
@@ -51,7 +51,7 @@ _lock = threading.RLock()
 _plugins: list[Plugin] = []
 # The entry points that have been tried, and what is wrong with each, if anything.
 _tried: dict[str, str] = {}
-_searched = False
+_searched = False  # whether the entry points have been loaded at least once
 # Pickled descriptions that came with an estimator from another process.
 _adopted: dict[Key, bytes] = {}
 _unpickle = functools.lru_cache(maxsize=64)(pickle.loads)
@@ -66,11 +66,11 @@ def _load_installed(source: object, name: str, package: str) -> Plugin:
 
 
 def _find_again(kind: str, name: str, plugin: str, package: str) -> Description:
-    """Pickles refer to this function by name."""
+    """Return an installed package's description. Pickles refer to this function by name."""
     for found in _select(lambda p: p.name == plugin and p.is_from(package)):
         if (kind, name) in found.descriptions:
             return found.descriptions[kind, name]
-    raise ValueError(f"{kind} {name!r} comes from {package}; install that package{_faults()}")
+    raise ValueError(f"{kind} {name!r} comes from {package}; install that package{_broken_note()}")
 
 
 def _select(wanted: Callable[[Plugin], bool]) -> list[Plugin]:
@@ -78,7 +78,7 @@ def _select(wanted: Callable[[Plugin], bool]) -> list[Plugin]:
     return list(filter(wanted, [_BUILT_IN, *_plugins])) or list(filter(wanted, loaded()[0]))
 
 
-def _faults() -> str:
+def _broken_note() -> str:
     return "".join(f". Note that {name} is broken: {why}" for name, why in _tried.items() if why)
 
 
@@ -86,7 +86,7 @@ _BUILT_IN = _load_installed(_BuiltIn(), "built-in", "knnkit")
 
 
 def _add(plugin: Plugin) -> list[str]:
-    """Add a plugin, and return a warning for each rival with whom it shares names."""
+    """Add a plugin, and return a warning for each other one that has some of its names."""
     _plugins[:] = [*(old for old in _plugins if not old.is_redefined_by(plugin)), plugin]
     clashes = []
     for other in (_BUILT_IN, *_plugins[:-1]):
@@ -118,7 +118,7 @@ def loaded() -> tuple[list[Plugin], dict[str, str]]:
             package = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.module
             if (label := f"plugin {entry.name!r} of {package}") in _tried:
                 continue
-            _tried[label] = ""  # already, since the plugin may look up a metric as it loads
+            _tried[label] = ""  # marked first, as the plugin may look up a metric while it loads
             try:
                 problems += _add(_load_installed(entry.load(), entry.name, package))
             except (Exception, SystemExit) as error:
@@ -187,10 +187,12 @@ def unregister(plugin: object) -> None:
     False
     """
     with _lock:
-        own = [p for p in _plugins if not p.package and (p.source is plugin or p.name == plugin)]
-        if not own:
+        registered = [
+            p for p in _plugins if not p.package and (p.source is plugin or p.name == plugin)
+        ]
+        if not registered:
             raise ValueError(f"{plugin!r} is not registered")
-        for removed in own:
+        for removed in registered:
             _plugins.remove(removed)
             for key in removed.descriptions:
                 _adopted.pop(key, None)
@@ -215,11 +217,11 @@ def find(cls: type[D], name: str) -> D:
     if not claims:
         # SciPy's abbreviations would crowd the list.
         known = (alias for alias, x in _listing(cls).items() if len(alias) > 5 or alias == x.name)
-        raise ValueError(unknown(cls.kind, name, known) + _faults())
+        raise ValueError(unknown(cls.kind, name, known) + _broken_note())
     return cast(D, next(iter(claims)))
 
 
-def resolve(cls: type[D], value: Any, parameter: str) -> D:
+def resolve(cls: type[D], value: object, parameter: str) -> D:
     """Return the description that a parameter names, or is."""
     if isinstance(value, str):
         return find(cls, value)
@@ -233,7 +235,7 @@ def built_in(name: str) -> Metric | None:
     return cast(Metric | None, _BUILT_IN.descriptions.get((Metric.kind, name)))
 
 
-def find_metric(metric: Any) -> Metric:
+def find_metric(metric: object) -> Metric:
     """Return the description that a name, a function or a description stands for."""
     if isinstance(metric, str):
         return find(Metric, metric)

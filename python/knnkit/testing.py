@@ -6,13 +6,13 @@ import pickle
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import plugins
-from ._arrays import Floats
+from ._arrays import Array, Flags, Floats
 from ._description import Description
 from ._input import Rows, Schema, Table, dense
 from ._knnkit import pairwise
@@ -28,6 +28,8 @@ __all__ = ["check_distance_ties", "check_metric", "check_vote_ties", "check_weig
 # Checking the triangle inequality takes the cube of this.
 _MOST_ROWS = 300
 
+_T = TypeVar("_T")
+
 
 @contextlib.contextmanager
 def _expecting(description: Description, what: str) -> Iterator[None]:
@@ -38,16 +40,17 @@ def _expecting(description: Description, what: str) -> Iterator[None]:
         raise AssertionError(f"{description.label} must {what}: {str(error).strip()}") from error
 
 
-def _same(found: Any, expected: Any) -> None:
+def _same(found: ArrayLike, expected: ArrayLike) -> None:
     np.testing.assert_array_equal(found, expected, verbose=False)
 
 
-def _pickled(value: Any) -> Any:
-    return pickle.loads(pickle.dumps(value))
+def _pickled(value: _T) -> _T:
+    copy: _T = pickle.loads(pickle.dumps(value))
+    return copy
 
 
 def check_metric(
-    metric: Metric | str, X: Any = None, metric_params: Mapping[str, Any] | None = None
+    metric: Metric | str, X: object = None, metric_params: Mapping[str, Any] | None = None
 ) -> None:
     """Check that a metric is what it declares, and gives one answer however it is asked.
 
@@ -70,12 +73,12 @@ def check_metric(
     choice = Choice.of(metric, metric_params, plugins.find_metric)
     accepts = choice.accepts
     if X is None:
-        X = _sample() > 0.5 if accepts.binary else _sample()
+        X = sample = _sample() > 0.5 if accepts.binary else _sample()
         if accepts.sequences == "always":
-            X = [(4 * row).round()[: 5 + at % 4] for at, row in enumerate(X)]
+            X = [(4 * row).round()[: 5 + at % 4] for at, row in enumerate(sample)]
     table = accepts.table(X, "X").part(0, _MOST_ROWS)
 
-    def distances(rows: Any) -> Any:
+    def distances(rows: object) -> Floats:
         return pairwise_distances(rows, None, metric, metric_params)
 
     with _expecting(metric, "give a distance for each pair of rows"):
@@ -85,7 +88,7 @@ def check_metric(
     slack = tolerance * np.median(abs(matrix[np.isfinite(matrix)]).tolist() or 0)
     if not fitted.allow_negative:
         with _expecting(metric, "declare allow_negative, or give no negative distance"):
-            _refute(matrix < -slack, "it is negative")
+            _require_none(matrix < -slack, "it is negative")
     if fitted.triangle:
         with _expecting(metric, "be symmetric and obey the triangle inequality, as it declares"):
             _check_triangle(matrix, tolerance)
@@ -93,7 +96,7 @@ def check_metric(
     if fitted.is_bounded:
         with _expecting(metric, "be at least its lower bound"):
             bounds = _bounds(fitted, rows)
-            _refute(bounds > matrix + tolerance * abs(matrix), "the bound is greater")
+            _require_none(bounds > matrix + tolerance * abs(matrix), "the bound is greater")
 
     index = Index(table, metric, metric_params, "brute")
     with _expecting(metric, "give a pair the same distance in any block (BLAS products do not)"):
@@ -121,15 +124,15 @@ def check_metric(
                 distances(narrow)
 
 
-def _sample() -> Any:
-    """Return random rows, then some midway between two, which test a triangle, and some twins."""
+def _sample() -> Floats:
+    """Return random rows, midpoints of some (a tight triangle inequality), and duplicates."""
     rng = np.random.default_rng(0)
     rows = rng.random((120, 8))
     rows[:, 1:] *= rng.random((120, 7)) > 0.2
     return np.concatenate([rows, (rows[:50] + rows[50:100]) / 2, rows[:10]])
 
 
-def _refute(faults: Any, problem: str) -> None:
+def _require_none(faults: Flags, problem: str) -> None:
     if faults.any():
         first, second = np.argwhere(faults)[0]
         raise AssertionError(f"between rows {first} and {second}, {problem}")
@@ -143,14 +146,16 @@ def _bounds(fitted: FittedMetric, rows: Rows) -> Floats:
     return np.where(bounded.unbounded | bounded.unbounded.T, -np.inf, bounds)
 
 
-def _check_triangle(matrix: Any, tolerance: float) -> None:
-    _refute(~np.isclose(matrix, matrix.T, tolerance, 0), "it depends on which is the query")
+def _check_triangle(matrix: Floats, tolerance: float) -> None:
+    _require_none(~np.isclose(matrix, matrix.T, tolerance, 0), "it depends on which is the query")
     for via in range(len(matrix)):
         detours = matrix[:, via, None] + matrix[via]
-        _refute(matrix * (1 - tolerance) > detours * (1 + tolerance), f"row {via} is a shortcut")
+        _require_none(
+            matrix * (1 - tolerance) > detours * (1 + tolerance), f"row {via} is a shortcut"
+        )
 
 
-def _check_blocks(index: Index, table: Table, matrix: Any) -> None:
+def _check_blocks(index: Index, table: Table, matrix: Floats) -> None:
     rng, count = np.random.default_rng(0), len(matrix)
     for queries, rows in ((1, 1), (1, count), (3, 5), (count, 1), (17, 33)) * 4:
         start = int(rng.integers(max(count - queries, 0) + 1))
@@ -159,7 +164,7 @@ def _check_blocks(index: Index, table: Table, matrix: Any) -> None:
         _same(found.distances, np.take_along_axis(matrix[start:][:queries], found.indices, 1))
 
 
-def _check_search(index: Index, table: Table, matrix: Any) -> None:
+def _check_search(index: Index, table: Table, matrix: Floats) -> None:
     nearest = matrix.argsort(axis=1, kind="stable")[:, :5]
     distances = np.take_along_axis(matrix, nearest, 1)
     found = index.search(table, nearest.shape[1])
@@ -257,18 +262,20 @@ def check_vote_ties(policy: VoteTies | str, classes: Sequence[Any] = (0, 1, 2)) 
     _check_policy("vote_ties", plugins.resolve(VoteTies, policy, "policy"), classes)
 
 
-def _check_policy(parameter: str, policy: Description, classes: Sequence[Any]) -> Any:
+def _check_policy(parameter: str, policy: Description, classes: Sequence[Any]) -> Array:
     """Classify points of a small grid, where most k-th places and many votes are tied."""
     rng = np.random.default_rng(0)
     X, Q = rng.integers(0, 6, (90, 2)), rng.integers(0, 11, (60, 2)) / 2
     y = rng.choice(np.asarray(classes), len(X))
 
-    def fitted(algorithm: str = "brute") -> Any:
+    def fitted(algorithm: str = "brute") -> KNeighborsClassifier:
         options: dict[str, Any] = {parameter: policy, "outlier_label": "no decision"}
         return KNeighborsClassifier(4, algorithm=algorithm, **options).fit(X, y)
 
-    def answer(model: Any, queries: Any) -> Any:
-        return np.c_[model.predict(queries).astype(object), model.predict_proba(queries)]
+    def answer(model: KNeighborsClassifier, queries: Floats) -> Array:
+        return np.column_stack(
+            [model.predict(queries).astype(object), model.predict_proba(queries)]
+        )
 
     with _expecting(policy, "make a valid choice in every tie"):
         answers = answer(model := fitted(), Q)

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -128,16 +128,16 @@ class Weighting(Description):
         return weights.astype(np.float64, copy=False)
 
 
-def _is_finite(value: Any) -> bool:
+def _is_finite(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def _check_epsilon(epsilon: Any) -> None:
+def _check_epsilon(epsilon: object) -> None:
     if epsilon is not None and not (_is_finite(epsilon) and epsilon >= 0):
         raise ValueError(f"epsilon must be a number of 0 or more, not {epsilon!r}")
 
 
-def _check_sigma(sigma: Any) -> None:
+def _check_sigma(sigma: object) -> None:
     if sigma is not None and not (_is_finite(sigma) and sigma > 0):
         raise ValueError(f"sigma must be a number above 0, not {sigma!r}")
 

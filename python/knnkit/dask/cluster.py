@@ -1,4 +1,4 @@
-"""A client's hold on the shards that the workers keep."""
+"""The client's side of the shards: futures for them, and the way to run tasks on them."""
 
 import dataclasses
 from collections.abc import Callable
@@ -40,7 +40,7 @@ class Cluster:
     ) -> Self:
         """Make a shard of each chunk."""
         client, everything = rows.client, range(len(rows))
-        own_keys, own_groups = _labels(keys, "key", rows), _labels(groups, "group", rows)
+        chunk_keys, chunk_groups = _labels(keys, "key", rows), _labels(groups, "group", rows)
         chunks = rows.compute(everything)
         if sample is not None:
             training = everything[:: max(len(rows) // sample, 1)]
@@ -55,8 +55,8 @@ class Cluster:
                 client,
                 partial(Shard.build, template, ids.start),
                 chunk,
-                own_keys.pop(ids, None),
-                own_groups.pop(ids, None),
+                chunk_keys.pop(ids, None),
+                chunk_groups.pop(ids, None),
                 near=next(workers),
             )
             for ids, chunk in chunks.futures.items()
@@ -89,10 +89,10 @@ class Cluster:
         if (no_keys := self.no_keys) is None:
             return None
         wanted, places = np.unique(ids.ravel(), return_inverse=True)
-        parts = np.split(wanted, wanted.searchsorted([own.stop for own in self.shards][:-1]))
+        parts = np.split(wanted, wanted.searchsorted([span.stop for span in self.shards][:-1]))
         run = self.runner()
         pairs = zip(self.shards, parts, strict=True)
-        futures = [run(own, partial(Shard.keys, ids=part)) for own, part in pairs if len(part)]
+        futures = [run(span, partial(Shard.keys, ids=part)) for span, part in pairs if len(part)]
         return np.concatenate([no_keys, *self.gather(futures)])[places].reshape(ids.shape)
 
     def runner(self) -> "Runner":

@@ -29,7 +29,8 @@ _TASKS_PER_SHARD = 8
 _WAITING_NEIGHBORS = 1 << 22
 # Assumed for each query and shard, in a search that has no k.
 _USUAL_NEIGHBORS = 64
-# With fewer queries, waiting for one shard's answer costs more than it saves the others.
+# In a *staggered* search each block goes to one shard first, whose answer lets the others prune.
+# With fewer queries than this, the wait costs more than it saves.
 _LEAST_TO_STAGGER = 2000
 
 # On the client, on the workers, or the stored rows themselves.

@@ -20,7 +20,8 @@ from ..index.settings import Settings
 from ..index.state import State
 from ..metrics import Metric, learn
 
-# Where messages name a row: any while a chunk is read, and those about a key or a group.
+# The row numbers in error messages that count from the start of a chunk, and so must be shifted:
+# any while the chunk is being read, and afterwards those about a key or a group.
 _ANY_ROW = r"(\brow )(\d+)"
 _ROW_OF_LABEL = r"^(the \w+ of row )(\d+)"
 
@@ -59,7 +60,7 @@ class Summary(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """A shard's neighbours for some queries, as in `RaggedNeighbors`, with the whole's ids."""
+    """A shard's neighbours for some queries, as in `RaggedNeighbors`, with global ids."""
 
     offsets: Ints
     distances: Floats
@@ -68,7 +69,7 @@ class Answer(NamedTuple):
 
 
 class Shard:
-    """An index whose id 0 is the whole's id `first`.
+    """An index of some rows, whose id 0 is the global id `first`.
 
     A mapped one can `reopen` its file, and so moves to another worker without its rows.
     """
@@ -185,7 +186,7 @@ def _read(schema: Schema, chunk: object, what: str, first: int) -> Table:
 
 @contextlib.contextmanager
 def _counting_from(first: int, pattern: str) -> Iterator[None]:
-    """Have an error name a row by its number in the whole, where it knows only the chunk."""
+    """Have an error name a row by its global number, where it knows only the chunk."""
     try:
         yield
     except (TypeError, ValueError) as error:

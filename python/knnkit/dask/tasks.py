@@ -42,5 +42,5 @@ def send(client: Client, value: T) -> "Future[T]":
 
 
 def workers_in_turn(client: Client) -> Iterator[list[str]]:
-    """Deal out shards. Dask knows nothing of the searches to come, and would do it unevenly."""
+    """Yield each worker in turn, for ever. Left to itself, Dask would place shards unevenly."""
     return itertools.cycle([[worker] for worker in client.nthreads()] or [[]])

@@ -84,7 +84,7 @@ def _terms_of(metric: FittedMetric) -> tuple[Terms, Mapping[str, Any]] | None:
     if described.name in _BUILT_IN and described is plugins.find_metric(described.name):
         return _BUILT_IN[described.name], metric.params
     if isinstance(route, routes.Kernel) and route.kernel in _KERNELS:
-        options = route.bound(metric.params)()
+        options = route.with_params(metric.params)()
         return None if options.get("p") == np.inf else (_KERNELS[route.kernel], options)
     return None
 

@@ -25,7 +25,7 @@ Weights: TypeAlias = ArrayLike | None
 
 # A floor for a denominator, which makes 0 / 0 into 0 in one step fewer than `_ratio`.
 _TINY = 1e-300
-# Values whose sums may overflow, and a factor that leaves room for any number of them.
+# Sums of values above `_HUGE` may overflow. Times `_SHRINK`, any number of them can be summed.
 _HUGE, _SHRINK = 2.0**900, 2.0**-124
 
 
@@ -150,6 +150,7 @@ def _nan_euclidean(
     a: Floats, b: Floats, squared: bool = False, missing_values: float = np.nan
 ) -> Array:
     gaps = a - b
+    # NaN is the one value that differs from itself.
     shared = gaps == gaps
     if missing_values == missing_values:
         shared = shared & (a != missing_values) & (b != missing_values)

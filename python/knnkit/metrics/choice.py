@@ -11,7 +11,7 @@ from .._input import Accepts, Labelled
 from .._messages import blame, unknown
 from . import routes
 from .description import Metric
-from .parameters import lent, own_copy
+from .parameters import for_plugin, frozen_copy
 
 _ALLOW_NAN = (
     "impute it or, if your function can take NaN, describe it with allow_nan=True, as in "
@@ -21,17 +21,17 @@ _ALLOW_NAN = (
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Choice:
-    """A metric, and parameters that it takes. `variant` is the form of it that they call for."""
+    """A metric, with the user's parameters for it checked. It has not yet seen any rows."""
 
     metric: Metric
-    variant: Metric
+    variant: Metric  # the metric itself, or the one of its `variants` that the parameters call for
     params: Mapping[str, Any]
-    base: "Choice | None"
-    labels: Any = None  # the parameter ``y``, which only `fit` sees, and which is not saved
+    base: "Choice | None"  # for a transform, the metric that compares the transformed rows
+    labels: object = None  # the parameter ``y``, which only `fit` sees, and which is not saved
     bound: "Choice | None" = None  # its lower bound, with the user's parameters that this names
 
     @classmethod
-    def of(cls, metric: Any, params: Any, find: Callable[[Any], Metric]) -> "Choice":
+    def of(cls, metric: object, params: object, find: Callable[[object], Metric]) -> "Choice":
         """Check the parameters' names. `find` turns a name or a function into a description."""
         metric = find(metric)
         if params is not None and not isinstance(params, Mapping):
@@ -51,28 +51,33 @@ class Choice:
                     base = cls.of(route.base, {**route.base_params, "y": labels}, find)
         if "y" not in route.keywords.defaults and cls(metric, variant, {}, base).takes_labels:
             params.pop("y", None)
-        takers = (route.keywords, fit_keywords(variant)) if params else ()
-        for name in params.keys() - {name for taker in takers for name in taker.pick(params)}:
-            known = {*metric.variants, *(name for taker in takers for name in taker.defaults)}
+        signatures = (route.keywords, fit_keywords(variant)) if params else ()
+        for name in params.keys() - {
+            name for signature in signatures for name in signature.pick(params)
+        }:
+            known = {
+                *metric.variants,
+                *(name for signature in signatures for name in signature.defaults),
+            }
             raise ValueError(f"{metric.label}: {unknown('parameter', name, known)}")
-        kept = {name: _kept(value) for name, value in params.items()}
+        kept = {name: _stored_parameter(value) for name, value in params.items()}
         bound = None
         if variant.lower_bound is not None:
             with blame(metric.label):
                 lower = find(variant.lower_bound)
                 named = _named_by(lower, {**kept, "y": labels} if labels is not None else kept)
                 bound = dataclasses.replace(cls.of(lower, named, find), bound=None)
-        return cls(metric, variant, kept, base, own_copy(labels), bound)
+        return cls(metric, variant, kept, base, frozen_copy(labels), bound)
 
     def given(self, params: Mapping[str, Any]) -> "Choice":
-        """Return the choice with those of these parameters that it names, in place of its own."""
+        """Return the choice with its parameters overridden by those of `params` that it takes."""
         return dataclasses.replace(self, params={**self.params, **_named_by(self.variant, params)})
 
     @property
     def takes_labels(self) -> bool:
         """Whether its `fit`, or that of a metric which it builds on, has a parameter ``y``."""
-        is_own = "y" in fit_keywords(self.variant).defaults
-        return is_own or (self.base is not None and self.base.takes_labels)
+        by_itself = "y" in fit_keywords(self.variant).defaults
+        return by_itself or (self.base is not None and self.base.takes_labels)
 
     @property
     def learns(self) -> bool:
@@ -83,7 +88,7 @@ class Choice:
     def aligned(self, names: tuple[str, ...] | None, dim: int) -> dict[str, Any]:
         """Return the parameters, with each Series or frame as an array in the columns' order."""
         return {
-            name: own_copy(value.aligned(name, names, dim))
+            name: frozen_copy(value.aligned(name, names, dim))
             if isinstance(value, Labelled)
             else value
             for name, value in self.params.items()
@@ -100,7 +105,9 @@ class Choice:
         }
         params = {k: v.values if isinstance(v, Labelled) else v for k, v in params.items()}
         with blame(self.metric.label):
-            return bool(declared(**Keywords.of(declared, 0).pick({**defaults, **lent(params)})))
+            return bool(
+                declared(**Keywords.of(declared, 0).pick({**defaults, **for_plugin(params)}))
+            )
 
     @cached_property
     def is_fixed(self) -> bool:
@@ -154,6 +161,6 @@ def _named_by(metric: Metric, params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in params.items() if name in names}
 
 
-def _kept(value: object) -> object:
+def _stored_parameter(value: object) -> object:
     """Return a copy of a user's parameter, with its labels if it has any."""
-    return value if isinstance(value, Labelled) else Labelled.of(value) or own_copy(value)
+    return value if isinstance(value, Labelled) else Labelled.of(value) or frozen_copy(value)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from .._description import Description
 from .._messages import blame
 from . import pointers, routes
-from .parameters import own_copy
+from .parameters import frozen_copy
 
 Property = bool | Callable[..., bool]
 # What a check returns: None, or the number of a row and what is wrong with it.
@@ -212,7 +212,9 @@ class Metric(Description):
         >>> knnkit.pairwise_distances([[1, 10]], [[100, 10]], decades).tolist()
         [[2.0]]
         """
-        return cls(name, routes.Transform(fn, base, own_copy(dict(base_params or {}))), **options)
+        return cls(
+            name, routes.Transform(fn, base, frozen_copy(dict(base_params or {}))), **options
+        )
 
     @classmethod
     def from_compiled(
@@ -260,7 +262,7 @@ class Metric(Description):
         with blame(f"{cls.kind} {name!r}"):
             abi = pointers.abi_of(fn, abi)
             pointers.address_of(fn, abi)
-        return cls(name, routes.Block(fn, own_copy(dict(params or {})), abi), **options)
+        return cls(name, routes.Block(fn, frozen_copy(dict(params or {})), abi), **options)
 
     @classmethod
     def from_batch(cls, name: str, fn: Callable[..., Any], **options: Any) -> Self:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._description import Keywords
 from .._input import Accepts, PackedBits, Rows, Schema, Sequences, Table, concatenate, is_sparse
@@ -14,19 +15,20 @@ from . import routes
 from .bounds import BoundedPoints, Points
 from .choice import Choice, fit_keywords
 from .description import Refusal
-from .parameters import lent, own_copy
+from .parameters import for_plugin, frozen_copy
 
 # Values that a transform gets at once: bounds its temporaries, and the wait for Ctrl-C.
 _TRANSFORM_VALUES = 1 << 21
-# Saved beside what a transform learned, so that loading need not call it on invented rows.
+# Two keys that files hold among what a metric learned. The first has the form of a transform's
+# output, so that loading need not call it on invented rows.
 _BASE_FORM = "base rows"
-# Saved likewise: the lower bound's name, its version, and what it learned.
+# The second has the lower bound's name, its version, and what it learned.
 _BOUND = "lower bound"
 
-Check = Callable[[Rows], Refusal]
+Check = Callable[[Any], Refusal]
 
 
-def _read_only(rows: Rows, schema: Schema) -> Any:
+def _read_only(rows: Rows, schema: Schema) -> object:
     if isinstance(rows, Sequences):
         return schema.for_plugin(rows)
     if is_sparse(rows):
@@ -41,8 +43,13 @@ def _read_only(rows: Rows, schema: Schema) -> Any:
 class FittedMetric:
     """A metric, ready to compare rows of one schema.
 
-    `learned` restores what `fit` returned before: this metric's dict, then its bases'. It uses its
-    lower bound if it did then, or else if `bounded`. `is_bound` says that it is itself one.
+    It turns rows into *points*, which its `routine` compares. The points are the rows themselves,
+    unless the metric is a transform (then `base` takes over) or has a lower bound (then `bound`
+    makes a second set of points, which searches run on).
+
+    Without `learned`, it learns from `rows`, and uses a lower bound if `bounded`. With `learned` it
+    is restored instead: that has what `fit` returned for this metric and then for each base, and
+    records whether a lower bound was used. `is_bound` says that this is another's lower bound.
     """
 
     def __init__(
@@ -61,9 +68,8 @@ class FittedMetric:
         self._check(metric.check, rows, what, 0)
         with blame(metric.label):
             given = choice.aligned(schema.names, schema.dim)
-        own = own_copy(learned[0] if learned else self._learn(schema, rows, given))
-        self.learned = [own]
-        self.params = {**given, **own}
+        self.learned = [frozen_copy(learned[0] if learned else self._learn(schema, rows, given))]
+        self.params = {**given, **self.learned[0]}
         form, saved_bound = self.params.pop(_BASE_FORM, None), self.params.pop(_BOUND, None)
         if missing := route.keywords.missing(self.params):
             raise ValueError(f"{metric.label} needs metric_params for: {', '.join(missing)}")
@@ -146,7 +152,7 @@ class FittedMetric:
         if metric.fit is None:
             return {}
         keywords = fit_keywords(metric)
-        arguments = lent(keywords.pick(given))
+        arguments = for_plugin(keywords.pick(given))
         if "y" in keywords.defaults and self.choice.labels is not None:
             arguments["y"] = self.choice.labels
         elif keywords.defaults.get("y") is Keywords.REQUIRED:
@@ -265,7 +271,7 @@ class FittedMetric:
     def _transform(self, rows: Rows, accepts: Accepts) -> Table:
         label = self.metric.label
         with blame(label):
-            result = self.metric.route.bound(self.params)(self._schema.for_plugin(rows))
+            result = self.metric.route.with_params(self.params)(self._schema.for_plugin(rows))
         table = accepts._replace(text=False).table(result, f"the output of {label}")
         if table.shape[0] != rows.shape[0]:
             raise ValueError(f"{label} returned {table.shape[0]} rows for {rows.shape[0]}")
@@ -291,8 +297,11 @@ def learn(
 
 
 @functools.lru_cache(64)
-def _fixed(choice: Choice, dim: int, dtype: Any, _level: str) -> tuple[Schema, FittedMetric]:
-    """Set up a metric once: that takes longer than a small search, and tracing much longer."""
+def _fixed(choice: Choice, dim: int, dtype: DTypeLike, _level: str) -> tuple[Schema, FittedMetric]:
+    """Fit a metric that has nothing to learn, once for each width, type and SIMD level.
+
+    That takes longer than a small search, and tracing a formula takes much longer.
+    """
     no_rows = np.empty((0, dim), dtype)
     schema = Schema.of(Table.of(no_rows, "X", text=False), choice.accepts)
     return schema, FittedMetric(choice, schema, no_rows)

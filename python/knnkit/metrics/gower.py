@@ -59,13 +59,13 @@ def _describe(column: Floats, categorical: bool) -> tuple[float, float, float]:
     """Return a column's range, its mean term over pairs of rows, and its entry in `constants`."""
     values = np.sort(column[~np.isnan(column)])
     count = len(values)
-    if count == 0 or values[0] == values[-1]:  # a number that never varied says nothing
+    if count == 0 or values[0] == values[-1]:  # a column that never varied adds no distance
         return np.inf, 0.0, values[0] if count else np.inf
     pairs = count * (count - 1.0)
     if categorical:
         sizes = np.unique(values, return_counts=True)[1].astype(float)
         return 1.0, 1 - (sizes * (sizes - 1)).sum() / pairs, np.nan
-    # Each gap between neighbours lies between all values up to it and all values after it.
+    # The mean difference: each gap in the sorted values counts once for every pair that spans it.
     span, below = values[-1] - values[0], np.arange(1.0, count)
     return span, 2 * (np.diff(values) / span * below * (count - below)).sum() / pairs, np.nan
 

@@ -1,6 +1,7 @@
 """The NumPy functions that a formula may use, in terms of the interpreter's operations.
 
-The arguments are the tracer's stand-ins. Only values matter here: the tracer sets a result's type.
+The arguments are `Traced` stand-ins, on which NumPy's functions record steps instead of computing.
+Only values matter here: the tracer sets a result's type.
 """
 
 import math

@@ -155,14 +155,14 @@ def _agrees(
     return tried
 
 
-def _or_nan(function: Callable[..., float], *args: Any) -> float:
+def _or_nan(function: Callable[..., float], *args: object) -> float:
     try:
         return function(*args)
     except Exception:
         return np.nan
 
 
-def _as_argument(value: Any) -> Any:
+def _as_argument(value: object) -> object:
     if not isinstance(value, list | np.ndarray):
         return value
     array = np.asarray(value)
@@ -197,7 +197,7 @@ class _Constants:
         self.values, self._key = values, self._identity(tuple(values.items()))
 
     @classmethod
-    def _identity(cls, value: Any) -> tuple[object, ...]:
+    def _identity(cls, value: object) -> tuple[object, ...]:
         if isinstance(value, tuple):
             return type(value), *map(cls._identity, value)
         if isinstance(value, np.ndarray):
@@ -233,7 +233,7 @@ class _Compilation:
         def is_for_other_rows(signature: Any) -> bool:
             return bool(getattr(signature.args[0], "dtype", None) != self.dtype)
 
-        def misfit(signature: Any) -> tuple[bool, list[int]]:
+        def conversion_rank(signature: Any) -> tuple[bool, list[int]]:
             """Rank a signature as numba does, by its worst conversions."""
             pairs = zip(given.values(), signature.args[2:], strict=True)
             conversions = (self.function.typingctx.can_convert(*pair) for pair in pairs)
@@ -242,7 +242,7 @@ class _Compilation:
             )
             return is_for_other_rows(signature), ranks
 
-        declared = min(_signatures(self.function), key=misfit, default=None)
+        declared = min(_signatures(self.function), key=conversion_rank, default=None)
         if declared is None:
             return types.float64, given
         for name, kind in zip(names, declared.args[2:], strict=True):
@@ -253,7 +253,7 @@ class _Compilation:
         return types.float64 if is_for_other_rows(declared) else declared.return_type, given
 
     def _jitted(self, jit: Any, rows: list[Any], readonly: bool, **options: Any) -> Any:
-        """Return a dispatcher of our own, which leaves the author's as it is."""
+        """Compile the function into a new dispatcher, and leave the author's as it is."""
         result, params = self._signature
         kinds = [
             kind.copy(readonly=readonly) if isinstance(kind, types.Array) else kind
@@ -367,6 +367,10 @@ def _call(
 def _scan(
     kernel: int, lanes: int, arrays: int, queries: Any, rows: Any, cutoffs: Any, out: Any
 ) -> Any:
+    """Call a kernel on every query and row, and return the number of distances, or 0 on failure.
+
+    With several `lanes`, rows are first transposed into a tile, with one row in each lane.
+    """
     count, dim = rows.shape
     tile = np.empty((dim if lanes > 1 else 0, lanes), rows.dtype)
     distances = np.empty(lanes)

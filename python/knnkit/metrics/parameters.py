@@ -15,13 +15,13 @@ _JSON_SCALARS = (type(None), bool, int, float, str)
 _LONG_DOUBLES = (np.longdouble, np.clongdouble)
 
 
-def own_copy(value: Any) -> Any:
+def frozen_copy(value: Any) -> Any:
     """Return a parameter that neither the caller nor a plugin can change afterwards."""
     return _rebuilt(value, _frozen)
 
 
-def lent(value: Any) -> Any:
-    """Return a parameter for a plugin: the same read-only arrays, in lists and dicts of its own."""
+def for_plugin(value: Any) -> Any:
+    """Return a `frozen_copy` with the same read-only arrays, in new lists and dicts."""
     return _rebuilt(value, lambda item: item)
 
 

@@ -8,17 +8,17 @@ _ARGUMENTS = {1: 10, 2: 11}
 _CAPSULE_PREFIX = b"knnkit.block.v"
 
 
-def is_pointer(function: Any) -> bool:
+def is_pointer(function: object) -> bool:
     """Tell a native function from one that numba is to compile."""
     foreign = _is_cffi(function) or _is_capsule(function)
     return foreign or hasattr(function, "argtypes") or hasattr(function, "address")
 
 
-def _is_cffi(function: Any) -> bool:
+def _is_cffi(function: object) -> bool:
     return type(function).__module__ == "_cffi_backend"
 
 
-def abi_of(function: Any, stated: int) -> int:
+def abi_of(function: object, stated: int) -> int:
     """Return the version of the ABI that a function follows. A capsule's name may say."""
     name = _capsule_name(function) if _is_capsule(function) else None
     is_named = name and name.startswith(_CAPSULE_PREFIX)
@@ -52,11 +52,11 @@ def address_of(function: Any, abi: int) -> int:
     return address
 
 
-def _is_capsule(function: Any) -> bool:
+def _is_capsule(function: object) -> bool:
     return type(function).__name__ == "PyCapsule"
 
 
-def _capsule_name(capsule: Any) -> bytes | None:
+def _capsule_name(capsule: object) -> bytes | None:
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     name: bytes | None = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
     return name

@@ -1,4 +1,7 @@
-"""The ways from a plugin's function to a routine that the core can run."""
+"""The ways from a plugin's function to a routine that the core can run.
+
+Each ``Metric.from_`` method has one `Route`. Pickles refer to these classes by name.
+"""
 
 import abc
 import contextlib
@@ -6,22 +9,22 @@ import dataclasses
 import functools
 import math
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from .._arrays import Floats
 from .._cached import cached_property
 from .._description import Keywords
-from .._input import PackedBits, Schema, Sequences
+from .._input import Matrix, PackedBits, Rows, Schema, Sequences
 from .._knnkit import Routine, pairwise
 from .._messages import blame
 from . import pointers, tracer
-from .parameters import lent
+from .parameters import for_plugin
 from .tape import Untraceable
 
-# The most columns that are not 0 in the random rows which a formula is tried on, if sparse or bits.
+# A traced formula is verified on random rows. Sparse and packed ones fill about this many columns.
 _TRIAL_COLUMNS = 1024
 
 Takes = Literal["never", "if needed", "always"]
@@ -55,6 +58,7 @@ class Route:
     """A plugin's function, and the parameters that it takes."""
 
     function: Any
+    # How many of the function's first arguments are data, and not parameters.
     data_arguments = 2
 
     @cached_property
@@ -67,9 +71,9 @@ class Route:
         """When the rows that it gets are sequences."""
         return "never"
 
-    def bound(self, params: Mapping[str, Any]) -> functools.partial[Any]:
+    def with_params(self, params: Mapping[str, Any]) -> functools.partial[Any]:
         """Return the function with its parameters in place."""
-        return functools.partial(self.function, **lent(self.keywords.pick(params)))
+        return functools.partial(self.function, **for_plugin(self.keywords.pick(params)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -96,7 +100,7 @@ class Kernel(Direct):
 
     def routine(self, context: Context) -> Routine:
         with blame(context.label):
-            options = dict(self.bound(context.params)())
+            options = dict(self.with_params(context.params)())
             if self.kernel == "levenshtein":
                 if context.dim > 1:
                     raise ValueError(f"it compares one channel, and the rows have {context.dim}")
@@ -115,7 +119,7 @@ class Kernel(Direct):
             return Routine.native(context.name, self.kernel, context.dim, **options)
 
 
-def per_column(values: Any, name: str, dim: int) -> NDArray[np.float64]:
+def per_column(values: object, name: str, dim: int) -> Floats:
     """Return a parameter that must hold a finite, non-negative number for each column."""
     array = np.array(values, np.float64, order="C")
     if array.shape != (dim,):
@@ -131,7 +135,7 @@ class Formula(Direct):
     """NumPy code on two rows, traced into a program."""
 
     def routine(self, context: Context) -> Routine:
-        function = self.bound(context.params)
+        function = self.with_params(context.params)
         with blame(context.label), np.errstate(all="ignore"):
             steps = tracer.trace(context.label, function, context.dim)
         routine = Routine.formula(context.name, context.tolerance, steps, context.dim)
@@ -159,27 +163,31 @@ class Counts(Direct):
     data_arguments = 4
 
     def routine(self, context: Context) -> Routine:
-        function = self.bound(context.params)
+        function = self.with_params(context.params)
         with blame(context.label), np.errstate(all="ignore"):
             steps = tracer.trace(context.label, function, None)
         routine = functools.partial(Routine.counts, context.name, context.tolerance, steps)
         dim = min(context.dim, _TRIAL_COLUMNS)
         bits = np.random.default_rng(0).random((4, dim)) < 0.5
         a, b = bits[0], bits[1:]
-        counts = np.sum([a & b, a & ~b, ~a & b, ~a & ~b], axis=2, dtype=np.float64).T
+        counts = np.array([a & b, a & ~b, ~a & b, ~a & ~b], np.float64).sum(axis=2).T
         rows = PackedBits(np.packbits(bits, axis=1), dim)
         _verify(context.label, routine(dim), function, rows, counts)
         return routine(context.dim)
 
 
-def _csr(*arguments: Any) -> Any:
+def _csr(*arguments: object) -> Matrix:
     from scipy.sparse import csr_matrix
 
     return csr_matrix(*arguments)
 
 
 def _verify(
-    label: str, routine: Routine, function: Callable[..., Any], rows: Any, arguments: Any
+    label: str,
+    routine: Routine,
+    function: Callable[..., Any],
+    rows: Rows,
+    arguments: Iterable[Iterable[object]],
 ) -> None:
     """Catch a function that treats stand-ins unlike arrays, or that has a state of its own.
 
@@ -209,9 +217,9 @@ class Batch(Direct):
         return "if needed"
 
     def routine(self, context: Context) -> Routine:
-        function, label, schema = self.bound(context.params), context.label, context.schema
+        function, label, schema = self.with_params(context.params), context.label, context.schema
 
-        def score(queries: Any, rows: Any) -> NDArray[np.float64]:
+        def score(queries: Any, rows: Any) -> Floats:
             if schema.layout == "sequences":
                 queries, rows = (
                     schema.for_plugin(Sequences(x[0], x[1], schema.dim)) for x in (queries, rows)
@@ -240,10 +248,11 @@ class Pairs(Batch):
     """A Python function of two rows, as scikit-learn takes."""
 
     def distances(self, function: Callable[..., Any], queries: Any, rows: Any) -> Any:
+        # Iterating over a sparse matrix is slow, so it is done once.
         rows = list(rows)
         if isinstance(rows[0], str):
             distances = np.array([[function(query, row) for row in rows] for query in queries])
-        else:  # each is used many times, so the function gets copies to work in
+        else:  # each row is used many times, and the function may change its arguments
             distances = np.array([[function(q.copy(), r.copy()) for r in rows] for q in queries])
         if distances.dtype == object or distances[0, 0].size != 1:
             raise TypeError(f"it returned {distances[0, 0]!r}; a distance is one number")

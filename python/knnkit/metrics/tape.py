@@ -11,7 +11,7 @@ from .._knnkit import MAX_FORMULA_STEPS
 _NO_VALUES: NDArray[np.float64] = np.empty(0)
 # Each fold, and the operation that it repeats.
 FOLDS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
-# A column of these does not follow from the same column of their argument.
+# Operations whose result in one column depends on other columns of their argument.
 _ACROSS_COLUMNS = ("cumsum", "take")
 
 
@@ -85,8 +85,10 @@ class Tape:
         """Return the steps to `keep` and those that the result needs, with the result last."""
         if self.refusal:
             raise self.refusal
+        # The result must be the last step. If it is a bare count, a step that changes nothing
+        # copies it.
         if result in keep:
-            result = self.record("absolute", result)  # a count is its own magnitude
+            result = self.record("absolute", result)
         numbers = sorted({*keep, *self._ancestors(result, vectors_only=False)})
         place = {number: at for at, number in enumerate(numbers)}
         steps = (self.steps[number] for number in numbers)

@@ -21,15 +21,19 @@ _FOLD_OF = {each: fold for fold, each in FOLDS.items()}
 # These round, or give 0 for a division by 0, when NumPy applies them to integers.
 _DIVISIONS = ("reciprocal", "floor_divide", "remainder", "fmod")
 # Options that change nothing for an array with one axis.
-_IDLE: dict[str, tuple[Any, ...]] = {"axis": (None, 0, -1), "keepdims": (False,), "out": (None,)}
+_NO_OP_OPTIONS: dict[str, tuple[Any, ...]] = {
+    "axis": (None, 0, -1),
+    "keepdims": (False,),
+    "out": (None,),
+}
 _SHAPE_ONLY = ("size", "shape", "ndim")
 _SUPPORTED = {*library.FUNCTIONS, *library.REARRANGEMENTS, *library.JOINS, "select"}
-# The most values in an array with several axes, as a multiple of the columns, and in any case.
+# An array with several axes may hold as many values as this many rows, or `_FEW_VALUES` if more.
 _MOST_ROWS, _FEW_VALUES = 16, 4096
 
 
 class Traced(NDArrayOperatorsMixin):
-    """A vector or number that depends on the rows. `like` has the real one's type and shape."""
+    """The value of one `step` of a tape. `like` is ones, of the real value's type and shape."""
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -107,9 +111,9 @@ class Traced(NDArrayOperatorsMixin):
         places = arrange([part.places + start for part, start in zip(parts, starts, strict=True)])
         joined: Traced | None = None
         for part, start in zip(parts, starts, strict=True):
-            is_own = (places >= start) & (places < start + part.size)
-            own = part.pick(np.where(is_own, places - start, 0))
-            joined = own if joined is None else self.apply("where", is_own, own, joined)
+            in_part = (places >= start) & (places < start + part.size)
+            picked = part.pick(np.where(in_part, places - start, 0))
+            joined = picked if joined is None else self.apply("where", in_part, picked, joined)
         assert joined is not None
         return joined
 
@@ -137,8 +141,10 @@ class Traced(NDArrayOperatorsMixin):
         step = self.tape.record("cumsum", self._vector()) if self.size > 1 else self.step
         return Traced(self.tape, step, np.ones(self.size))
 
-    def _rehearse(self, function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
-        """Call the real function on real arrays."""
+    def _on_real_arrays(
+        self, function: Callable[..., Any], args: Any, options: dict[str, Any]
+    ) -> Any:
+        """Call NumPy's function on each stand-in's `like`, for the result's type and shape."""
         return function(*_real(args), **{name: _real(value) for name, value in options.items()})
 
     def _typed(self, like: Any) -> "Traced":
@@ -163,12 +169,12 @@ class Traced(NDArrayOperatorsMixin):
         if options or (out is None and where is not True):
             self.tape.refuse(f"it calls {name} with {', '.join(options) or 'where, but no out'}")
         args = [self.lift(x) for x in inputs]
-        result = self._ufunc(name, args, self._rehearse(ufunc, inputs, {}))
+        result = self._ufunc(name, args, self._on_real_arrays(ufunc, inputs, {}))
         if out is None or (isinstance(out, Traced) and np.isscalar(out.like) and where is True):
             return result  # NumPy's scalars are never changed in place
         if not isinstance(out, Traced) or out.shares_memory or out.dtype != result.dtype:
             self.tape.refuse("it changes an array in place", "write x = x + y, not x += y")
-        self._rehearse(lambda x, y: np.copyto(x, y), (out, result), {})
+        self._on_real_arrays(lambda x, y: np.copyto(x, y), (out, result), {})
         out.step = (result if where is True else self.apply("where", where, result, out)).step
         return out
 
@@ -202,7 +208,7 @@ class Traced(NDArrayOperatorsMixin):
 
     def _call(self, name: str, function: Callable[..., Any], args: Any, options: Any) -> Any:
         if name in (*_SHAPE_ONLY, "zeros_like", "ones_like"):
-            result = self._rehearse(function, args, options)
+            result = self._on_real_arrays(function, args, options)
             return result if name in _SHAPE_ONLY else self.lift(result)
         if name not in _SUPPORTED:
             self.tape.refuse(f"it uses the unsupported function {name}")
@@ -212,8 +218,8 @@ class Traced(NDArrayOperatorsMixin):
             if self.tape.refusal:
                 raise
             self.tape.refuse(f"it calls {name} with unsupported arguments")
-        like = self._rehearse(function, args, options)
-        return self._made_by(result._typed(like), like)
+        like = self._on_real_arrays(function, args, options)
+        return self._noting_view(result._typed(like), like)
 
     def _record(self, name: str, function: Callable[..., Any], args: Any, options: Any) -> "Traced":
         first, *rest = args
@@ -226,9 +232,9 @@ class Traced(NDArrayOperatorsMixin):
         first = self.lift(first)
         if name in library.REARRANGEMENTS:
             return first.pick(function(first.places, *rest, **options))
-        idle = _IDLE if first.ndim < 2 else {**_IDLE, "axis": (None,)}
-        kept = {k: v for k, v in options.items() if k not in idle or v not in idle[k]}
-        if name in library.REDUCTIONS and len(rest) == 1 and rest[0] in idle["axis"]:
+        no_ops = _NO_OP_OPTIONS if first.ndim < 2 else {**_NO_OP_OPTIONS, "axis": (None,)}
+        kept = {k: v for k, v in options.items() if k not in no_ops or v not in no_ops[k]}
+        if name in library.REDUCTIONS and len(rest) == 1 and rest[0] in no_ops["axis"]:
             rest = []
         if kept.get("dtype") in (float, np.float64):
             first = first.astype(kept.pop("dtype"))
@@ -240,8 +246,8 @@ class Traced(NDArrayOperatorsMixin):
             chosen = self.apply("where", condition, choice, chosen)
         return chosen
 
-    def _made_by(self, result: "Traced", like: Any) -> "Traced":
-        """Return a result, marked if NumPy's would be a view of this array."""
+    def _noting_view(self, result: "Traced", like: Any) -> "Traced":
+        """Return a result. If NumPy's would be a view of this, neither may change in place."""
         if np.may_share_memory(like, self.like):
             result.shares_memory = self.shares_memory = True
         return result
@@ -271,7 +277,7 @@ class Traced(NDArrayOperatorsMixin):
         if any(isinstance(part, Traced) for part in (key if isinstance(key, tuple) else [key])):
             self.tape.refuse("it picks columns by the data", "use numpy.where")
         like = self.like[key]
-        return self._made_by(Traced(self.tape, self.pick(self.places[key]).step, like), like)
+        return self._noting_view(Traced(self.tape, self.pick(self.places[key]).step, like), like)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         self.tape.refuse("it assigns to part of an array", "use numpy.where")

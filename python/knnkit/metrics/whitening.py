@@ -24,9 +24,12 @@ _BLOCK_VALUES = 1 << 17
 _GRAM_ROWS = 512
 # Rows whose values show how finely each column was rounded.
 _SAMPLE_ROWS = 256
-# In standard deviations, the most that rounding is blamed for, however coarse a column's type is.
+# Rows whose median is subtracted before whitening. Any centre near the data keeps the precision.
+_CENTRE_ROWS = 101
+# In standard deviations, the largest error that is put down to rounding, however coarse the type.
 _MOST_NOISE = 0.03
-# In standard deviations, how far an added row may always stray in a flat direction.
+# A *flat* direction is one without variance. An added row may always stray this many standard
+# deviations along it.
 _LEAST_SLACK = 1e-4
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -119,7 +122,7 @@ def fit_mahalanobis(
     X: Matrix, source_dtype: DTypeLike, VI: ArrayLike | None = None, V: ArrayLike | None = None
 ) -> dict[str, Floats]:
     """Find the matrix that whitens the rows. Directions without variance are ignored."""
-    centre = np.median(dense(X[:101]), axis=0)
+    centre = np.median(dense(X[:_CENTRE_ROWS]), axis=0)
     if VI is not None:
         matrix, spread, noise = _standardised(VI, X.shape[1])
         factors = _checked(matrix, _Factors.of(matrix, noise))

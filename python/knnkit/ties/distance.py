@@ -120,15 +120,15 @@ class DistanceTies(Policy):
         with blame(self.label):
             if self.vectorized:
                 ties.indices.flags.writeable = False
-                return self._kept(np.asarray(self.fn(ties)), ties.indices, ties.slots)
+                return self._checked_choice(np.asarray(self.fn(ties)), ties.indices, ties.slots)
             kept = np.empty(ties.indices.shape, np.bool_)
             for query, tied in enumerate(ties.indices):
                 rows = self.fn(ties[query])
                 rows = list(rows) if hasattr(rows, "__next__") else rows
-                kept[query] = self._kept(np.asarray(rows)[None], tied[None], ties.slots)
+                kept[query] = self._checked_choice(np.asarray(rows)[None], tied[None], ties.slots)
             return kept
 
-    def _kept(self, rows: Array, tied: Ints, slots: int) -> Flags:
+    def _checked_choice(self, rows: Array, tied: Ints, slots: int) -> Flags:
         if rows.ndim != 2 or len(rows) != len(tied) or rows.shape[1] < slots:
             shape = rows.shape if self.vectorized else rows.shape[1:]
             raise ValueError(
@@ -143,8 +143,8 @@ class DistanceTies(Policy):
         # Shifting each query's rows past the last one's makes a single ascending sequence.
         shifts = np.arange(len(tied))[:, None] * (tied[:, -1].max() + 1)
         places = (tied + shifts).ravel().searchsorted(rows + shifts).clip(max=tied.size - 1)
-        if (strangers := tied.take(places) != rows).any():
-            raise ValueError(f"{self.label} returned row {rows[strangers][0]}, which is not tied")
+        if (not_tied := tied.take(places) != rows).any():
+            raise ValueError(f"{self.label} returned row {rows[not_tied][0]}, which is not tied")
         kept = np.zeros(tied.shape, np.bool_)
         kept.put(places, True)
         if np.count_nonzero(kept) < rows.size:

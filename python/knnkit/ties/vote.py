@@ -103,9 +103,9 @@ class VoteTieBatch:
 
     def __getitem__(self, query: int) -> VoteTie:
         offsets, _, codes, distances, weights = self.voters
-        own, classes = slice(offsets[query], offsets[query + 1]), self.classes
+        span, classes = slice(offsets[query], offsets[query + 1]), self.classes
         tied = classes[self._places(query)]
-        return VoteTie(tied, classes[codes[own]], distances[own], weights[own])
+        return VoteTie(tied, classes[codes[span]], distances[span], weights[span])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

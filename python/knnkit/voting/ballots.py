@@ -86,6 +86,8 @@ def settle(
     certain, reached = (
         np.bincount(owners[within], minlength=len(counts)) for within in (kept, distances <= last)
     )
+    # A policy takes queries in batches that have equally many nearer rows, and equally many tied
+    # ones. Those two numbers make one key, as `certain` is below k.
     for key, queries in _equal(reached * k + certain):
         count, nearer = divmod(key, k)
         places = starts[queries, None] + np.arange(nearer, count)

@@ -61,7 +61,7 @@ def tally(ballots: Ballots, weights: Floats, output: Output) -> Tally:
     size, count, places = len(output.classes), len(ballots.counts), None
     rows = output.codes.take(ballots.indices)
     if output.cost is None and size * count > CLASSES_PER_VOTE * len(rows):
-        rows, places = _own_classes(rows, ballots.owners, size, count)
+        rows, places = _local_classes(rows, ballots.owners, size, count)
     height = size if places is None else len(places)
     rows *= count
     rows += ballots.owners
@@ -72,7 +72,7 @@ def tally(ballots: Ballots, weights: Floats, output: Output) -> Tally:
     return Tally(totals, most, totals >= most * (1 - _TOLERANCE), places)
 
 
-def _own_classes(codes: Ints, owners: Ints, size: int, count: int) -> tuple[Ints, Ints]:
+def _local_classes(codes: Ints, owners: Ints, size: int, count: int) -> tuple[Ints, Ints]:
     """Number each query's classes from 0. Return each vote's number, and each number's class."""
     pairs, inverse = np.unique(owners * size + codes, return_inverse=True)
     queries, classes = np.divmod(pairs, size)
@@ -116,18 +116,21 @@ def elect(
         return winners, winners[:0]
     voted = votes.most > 0
     winners[~voted] = NO_DECISION
-    rivals = leaders.sum(axis=0)
-    is_tied = voted & (rivals > 1)
+    leader_counts = leaders.sum(axis=0)
+    is_tied = voted & (leader_counts > 1)
     (tied,) = is_tied.nonzero()
 
     def gather() -> Voters:
-        own, counts = is_tied[ballots.owners], ballots.counts[tied]
+        in_tie, counts = is_tied[ballots.owners], ballots.counts[tied]
         offsets, queries = np.append(0, counts.cumsum()), np.arange(len(tied)).repeat(counts)
-        codes = output.codes.take(ballots.indices[own])
-        return Voters(offsets, queries, codes, ballots.distances[own], weights[own])
+        codes = output.codes.take(ballots.indices[in_tie])
+        return Voters(offsets, queries, codes, ballots.distances[in_tie], weights[in_tie])
 
     if len(tied):
-        candidates, offsets = votes.cells(leaders, tied)[1], np.append(0, rivals[tied].cumsum())
+        candidates, offsets = (
+            votes.cells(leaders, tied)[1],
+            np.append(0, leader_counts[tied].cumsum()),
+        )
         fixed = map(read_only, (output.classes, output.counts, candidates, offsets))
         classes, counts, candidates, offsets = fixed
         ties = VoteTieBatch(classes, counts, candidates, offsets, gather, lambda: seed(tied))

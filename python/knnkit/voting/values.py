@@ -4,16 +4,15 @@
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from .._arrays import Floats
-from .._input import dense, is_sparse
+from .._input import Matrix, dense, is_sparse
 from .ballots import Ballots
 
-Statistic = Callable[[Ballots, Floats, Any], Floats]
+Statistic = Callable[[Ballots, Floats, Matrix], Floats]
 
 # A mean of less than this may have lost digits to underflow.
 _SMALLEST = 1e-150
@@ -27,7 +26,7 @@ def _per_output(
     statistic: Callable[[Ballots, Floats, Floats], Floats],
     ballots: Ballots,
     weights: Floats,
-    targets: Any,
+    targets: Matrix,
 ) -> Floats:
     """Apply a function of each neighbour's value to each output."""
     if targets.ndim == 1:
@@ -59,7 +58,7 @@ def _careful_mean(ballots: Ballots, weights: Floats, values: Floats) -> Floats:
     return means * units
 
 
-def mean(ballots: Ballots, weights: Floats, targets: Any) -> Floats:
+def mean(ballots: Ballots, weights: Floats, targets: Matrix) -> Floats:
     """Return the weighted mean."""
     if targets.ndim == 1:
         means = _average(ballots, weights, targets.take(ballots.indices))
@@ -72,7 +71,8 @@ def mean(ballots: Ballots, weights: Floats, targets: Any) -> Floats:
     sizes = abs(means).ravel()
     if sizes[sizes.argmin()] >= _SMALLEST and sizes[sizes.argmax()] < np.inf:
         return means
-    # That may be an honest zero, or a query without neighbours. The targets tell.
+    # Some mean is tiny or not finite. Unless the targets are extreme, it is a true zero, or the NaN
+    # of a query without neighbours.
     used = targets[ballots.indices] if targets.shape[0] > len(weights) else targets
     exponents = np.frexp(used.data if is_sparse(used) else used)[1]
     if abs(exponents).max(initial=0) < _SAFE_EXPONENT:
@@ -95,7 +95,7 @@ def _median(ballots: Ballots, weights: Floats, values: Floats) -> Floats:
     return medians
 
 
-def median(ballots: Ballots, weights: Floats, targets: Any) -> Floats:
+def median(ballots: Ballots, weights: Floats, targets: Matrix) -> Floats:
     """Return the weighted median: midway between two values if exactly half the weight is below."""
     return _per_output(_median, ballots, weights, targets)
 
@@ -107,7 +107,7 @@ def _spread(ballots: Ballots, weights: Floats, values: Floats) -> Floats:
         return np.sqrt(ballots.total(weights * gaps * gaps) / ballots.total(weights)) * units
 
 
-def spread(ballots: Ballots, weights: Floats, targets: Any) -> Floats:
+def spread(ballots: Ballots, weights: Floats, targets: Matrix) -> Floats:
     """Return the weighted standard deviation about the weighted mean."""
     return _per_output(_spread, ballots, weights, targets)
 
