@@ -1,4 +1,4 @@
-"""Loading, masks and Dask, each against what knnkit itself does without them."""
+"""Updates, filters, stored types, loading and Dask, mostly against knnkit without them."""
 
 import itertools
 import tempfile
@@ -6,9 +6,10 @@ import weakref
 from functools import partial
 from pathlib import Path
 
+import contenders as c
 import data
 import numpy as np
-from harness import Row
+from harness import Row, same_values
 
 WIDE = partial(data.clustered, 200_000, 256, 2000)
 NARROW = partial(data.uniform, 1_000_000, 3, 50_000)
@@ -31,7 +32,7 @@ def as_rows(rows, metric):
 
 
 def loading(algorithm, metric, *, allowance):
-    """Time `load`, or its allowance: three reads of the file, and building a scan's codes."""
+    """Time `load`, or its allowance: three reads of the file, and building a scan."""
 
     def prepare(X, _):
         import knnkit
@@ -39,7 +40,6 @@ def loading(algorithm, metric, *, allowance):
         folder = tempfile.TemporaryDirectory()
         index = knnkit.Index(as_rows(X, metric), metric, algorithm=algorithm)
         index.save(Path(folder.name, "index"))
-        snapshot = index._snapshot
 
         def load():
             return [len(knnkit.Index.load(Path(folder.name, "index")))]
@@ -47,23 +47,21 @@ def loading(algorithm, metric, *, allowance):
         def read_and_build():
             for _ in range(3):
                 Path(folder.name, "index").read_bytes()
-            points, routine = snapshot.segments[0].points, snapshot.metric.routine
-            knnkit._knnkit.Searcher(points, routine, "brute", snapshot.recipe().threads)
-            return [points.shape[0]]
+            return [len(knnkit.Index(as_rows(X, metric), metric, algorithm="brute"))]
 
         return read_and_build if allowance else load
 
     return prepare
 
 
-def masked(algorithm, metric, share, queries, masks=2):
+def masked(algorithm, metric, share, queries):
     """Time searches under masks that take turns. Each answer is whether its rows were allowed."""
 
     def prepare(X, Q):
         import knnkit
 
         index, Q = knnkit.Index(as_rows(X, metric), metric, algorithm=algorithm), Q[:queries]
-        turns = itertools.cycle(np.random.default_rng(0).random((masks, len(index))) < share)
+        turns = itertools.cycle(np.random.default_rng(0).random((2, len(index))) < share)
         Q = as_rows(Q, metric)
 
         def search():
@@ -73,6 +71,77 @@ def masked(algorithm, metric, share, queries, masks=2):
         return search
 
     return prepare
+
+
+def repeated(algorithm, metric, how, share=0.1):
+    """Time single queries in a view, in a group or, with neither, in the whole index."""
+
+    def prepare(X, Q):
+        import knnkit
+
+        chosen = np.random.default_rng(0).random(X.shape[0]) < share
+        groups = chosen if how == "group" else None
+        index = knnkit.Index(as_rows(X, metric), metric, algorithm=algorithm, groups=groups)
+        search = (index.view(chosen) if how == "view" else index).search
+        search = partial(search, group=1) if how == "group" else search
+        queries = [as_rows(Q[at : at + 1], metric) for at in range(200)]
+        call = lambda: [len(search(query).indices) for query in queries]  # noqa: E731
+        call()  # pays for what is built lazily
+        return call
+
+    return prepare
+
+
+def one_at_a_time(search, Q):
+    queries = list(Q)
+    return lambda: [search(query, 10)[0] for query in queries]
+
+
+def updated(X, Q):
+    """An index that has had 1,000 rows added and ten removed, one by one."""
+    import knnkit
+
+    index = knnkit.Index(np.r_[X[:-1000], X[:10] + 9])
+    index.prepare()
+    for row in X[-1000:]:
+        index.add(row)
+    for id_ in range(len(X) - 1000, len(X) - 990):
+        index.remove(id_)
+    return one_at_a_time(index.search, Q)
+
+
+def scipy_tree(X, Q):
+    from scipy.spatial import cKDTree
+
+    return one_at_a_time(cKDTree(X).query, Q)
+
+
+def built_and_searched(library):
+    def prepare(X, Q):
+        import knnkit
+        from pykdtree.kdtree import KDTree
+
+        if library == "knnkit":
+            return lambda: knnkit.Index(X).search(Q, 10)[0]
+        return lambda: KDTree(X).query(Q, 10)[0]
+
+    return prepare
+
+
+def stored_as(dtype, algorithm, single):
+    """Search whole numbers, which every type holds."""
+
+    def build(X):
+        import knnkit
+
+        index = knnkit.Index(X, "cosine", algorithm=algorithm, dtype=dtype)
+        return lambda Q: index.search(Q).distances
+
+    return c.one_by_one(c.searching(build)) if single else c.searching(build)
+
+
+def whole_glosses():
+    return [np.rint(rows * 400).clip(-127, 127) for rows in data.gloss_embeddings()]
 
 
 def two_workers(X, Q):
@@ -100,6 +169,44 @@ def two_threads(X, Q):
 
 
 ROWS = [
+    Row(
+        "service/one query after updates, uniform 100k x 3",
+        partial(data.uniform, 100_000, 3, 2000),
+        {"knnkit": updated, "scipy, never updated": scipy_tree},
+        3,
+        lambda ours, theirs: same_values(np.concatenate(ours), np.reshape(theirs, (-1, 10))),
+    ),
+    Row(
+        "service/build and five queries, 100 x 4",
+        partial(data.uniform, 100, 4, 5),
+        {name: built_and_searched(name) for name in ("knnkit", "pykdtree")},
+        0.5,
+    ),
+    *(
+        Row(
+            f"service/repeated filter, {share:.0%} {how}, {algorithm}, {name}",
+            rows,
+            {
+                "knnkit": repeated(algorithm, metric, how, share),
+                "knnkit unfiltered": repeated(algorithm, metric, None),
+            },
+        )
+        for how, share in (("view", 0.01), ("view", 0.5), ("group", 0.1))
+        for algorithm, name, rows, metric in SETS
+    ),
+    *(
+        Row(
+            f"service/{dtype} rows, {algorithm}, {'one query' if single else 'batch'}, glosses",
+            whole_glosses,
+            {
+                "knnkit": stored_as(dtype, algorithm, single),
+                "knnkit float32": stored_as("float32", algorithm, single),
+            },
+        )
+        for dtype in ("float16", "bfloat16", "int8")
+        for algorithm in ("brute", "ivf")
+        for single in (False, True)
+    ),
     *(
         Row(
             f"service/load, {algorithm}, {name}",
@@ -116,15 +223,11 @@ ROWS = [
             f"service/1% mask, {batch}, {algorithm}, {name}",
             rows,
             {
-                "knnkit": masked(algorithm, metric, 0.01, queries, masks),
+                "knnkit": masked(algorithm, metric, 0.01, queries),
                 "knnkit without a mask": masked(algorithm, metric, 1, queries),
             },
         )
-        for batch, queries, masks in (
-            ("batch", None, 2),
-            ("one query", 1, 2),
-            ("repeated, one query", 1, 1),
-        )
+        for batch, queries in (("batch", None), ("one query", 1))
         for algorithm, name, rows, metric in SETS
     ),
     *(
