@@ -21,13 +21,11 @@ def searching(build, limit=None):
     return lambda X, Q: functools.partial(build(X), Q[:limit])
 
 
-def knnkit(metric="euclidean", k=10, algorithm="auto", limit=None, prepared=True, **params):
+def knnkit(metric="euclidean", k=10, algorithm="auto", limit=None, **params):
     def build(X):
         import knnkit
 
         index = knnkit.Index(X, metric, params, algorithm)
-        if prepared:  # so that the set-up time includes what would be built lazily
-            index.prepare()
         return lambda Q: index.search(Q, k).distances
 
     return searching(build, limit)

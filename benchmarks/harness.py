@@ -34,8 +34,9 @@ class Row:
 
     A contender takes the data, builds what it needs, and returns the call to be timed. That returns
     one entry per query, so a slow peer may answer only the first few. A contender's name up to the
-    first space picks its process; the first contender is the one that is judged. A call with the
-    attribute `build_seconds` reports that as its set-up time.
+    first space picks its process; the first contender is the one that is judged. Its set-up time is
+    the time to the end of its first call, less that of a later call, so it includes lazy builds.
+    A call with the attribute `build_seconds` reports that instead.
     """
 
     name: str
@@ -70,8 +71,8 @@ def _serve(connection) -> None:
             call, row = None, all_rows()[order[0]]
             data, start = row.data(), time.perf_counter()
             call = row.contenders[order[1]](*data)
-            built = getattr(call, "build_seconds", time.perf_counter() - start)
-            connection.send((built, call()))
+            answer = call()
+            connection.send((getattr(call, "build_seconds", None), time.perf_counter() - start, answer))
         except Exception as error:
             connection.send(error)
 
@@ -136,13 +137,13 @@ def measure(row: Row, rounds: int) -> list[Result]:
         for name, worker in workers.items():
             if sum(times[name]) < PATIENCE:
                 times[name].append(_ask(worker, "time"))
-    ours = next(iter(prepared.values()))[1]
-    return [
-        Result(
-            name, built, len(answer) / statistics.median(times[name]), row.agreement(ours, answer)
-        )
-        for name, (built, answer) in prepared.items()
-    ]
+    ours = next(iter(prepared.values()))[-1]
+    results = []
+    for name, (reported, until_answer, answer) in prepared.items():
+        seconds = statistics.median(times[name])
+        built = max(until_answer - seconds, 0) if reported is None else reported
+        results.append(Result(name, built, len(answer) / seconds, row.agreement(ours, answer)))
+    return results
 
 
 def stop() -> None:

@@ -15,14 +15,25 @@ SETS = [
 ]
 
 
-def batch(name, rows, metric, target, k=10, limit=5000):
-    peers = {
-        "faiss": c.faiss(metric, k, limit),
-        "sklearn": c.sklearn(metric, k, "brute", limit // 5),
+def batch(name, rows, metric, target, k=10, queries=5000):
+    """Every contender gets the same queries."""
+    contenders = {
+        "knnkit": c.knnkit(metric, k, limit=queries),
+        "faiss": c.faiss(metric, k, queries),
+        "sklearn": c.sklearn(metric, k, "brute", queries),
     }
-    return Row(
-        f"scan/{metric}, {name}, k={k}", rows, {"knnkit": c.knnkit(metric, k), **peers}, target
-    )
+    if rows is data.fashion and metric == "euclidean":  # where principal components prune
+        contenders["faiss Panorama"] = c.faiss(metric, k, queries, panorama=True)
+    return Row(f"scan/{metric}, {name}, k={k}", rows, contenders, target)
+
+
+def heavy_tailed(count=30_000, dim=1536, queries=2000):
+    """Clusters whose centres and spread follow Student's t."""
+    rng = np.random.default_rng(6)
+    centres = rng.standard_t(4, (count // 300, dim))
+    rows = centres[rng.integers(len(centres), size=count + queries)]
+    rows += 0.7 * rng.standard_t(4, rows.shape)
+    return data.hold_out(rows.astype(np.float32), queries)
 
 
 def five_hundred_queries(X, Q):
@@ -37,9 +48,10 @@ ROWS = [
     ),
     batch("Gaussian 200k x 128 as float64", partial(GAUSSIAN, np.float64), "euclidean", 4),
     batch("clustered 90k x 300", partial(data.clustered, 90_000, 300, 5000), "euclidean", 4),
+    batch("heavy-tailed clusters 30k x 1,536", heavy_tailed, "euclidean", 4, k=20),
     *(batch(name, rows, metric, 3, k=100) for name, rows, metric in SETS),
-    batch("Fashion-MNIST", data.fashion, "manhattan", 20, limit=300),
-    batch("Fashion-MNIST", data.fashion, "chebyshev", 10, limit=300),
+    batch("Fashion-MNIST", data.fashion, "manhattan", 20, queries=300),
+    batch("Fashion-MNIST", data.fashion, "chebyshev", 10, queries=300),
     Row(
         "scan/one query at a time, glosses",
         data.gloss_embeddings,
