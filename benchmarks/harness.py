@@ -72,7 +72,9 @@ def _serve(connection) -> None:
             data, start = row.data(), time.perf_counter()
             call = row.contenders[order[1]](*data)
             answer = call()
-            connection.send((getattr(call, "build_seconds", None), time.perf_counter() - start, answer))
+            connection.send(
+                (getattr(call, "build_seconds", None), time.perf_counter() - start, answer)
+            )
         except Exception as error:
             connection.send(error)
 

@@ -30,15 +30,15 @@ def random_rows(count, dim, dtype=np.float32):
     return np.random.default_rng(count).random((count, dim), dtype)
 
 
-def _status(field):
+def status(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def added_memory(call):
     """Return what `call` returns, the memory that it leaves in use, and the most that it used."""
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, result = _status("VmRSS"), call()
-    return result, _status("VmRSS") - before, _status("VmHWM") - before
+    before, result = status("VmRSS"), call()
+    return result, status("VmRSS") - before, status("VmHWM") - before
 
 
 def index_memory(count, dim, dtype=np.float32, metric="euclidean"):
@@ -109,7 +109,7 @@ def update_cost(algorithm, dim):
 
 def private_bytes():
     ctypes.CDLL(None).malloc_trim(0)
-    return _status("RssAnon")
+    return status("RssAnon")
 
 
 def replaced_memory(algorithm, dim):
