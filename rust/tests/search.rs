@@ -3,15 +3,14 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::oracle::{distance, index, job, lists, sum};
 use crate::algorithm::Method;
 use crate::collect::{Goal, Lists, gather_lists};
-use crate::index::{Queries, Records, Request, Snapshot, Update};
+use crate::index::{Queries, Request};
 use crate::metric::formula::{Formula, Node};
-use crate::metric::{Kind, Metric, Native, Routine};
-use crate::plan::Recipe;
-use crate::pool::Job;
+use crate::metric::{Kind, Native, Routine};
 use crate::simd::Level;
-use crate::storage::{Ids, Rows, Values};
+use crate::storage::{Rows, Values};
 
 const KINDS: [Kind; 6] = [
     Kind::Euclidean,
@@ -22,25 +21,6 @@ const KINDS: [Kind; 6] = [
     Kind::HammingCount,
 ];
 
-fn sum(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
-    let mut s = [0.0; 8];
-    (0..a.len()).for_each(|column| s[column % 8] += term(a[column], b[column]));
-    ((s[0] + s[1]) + (s[2] + s[3])) + ((s[4] + s[5]) + (s[6] + s[7]))
-}
-
-fn distance(kind: Kind, a: &[f64], b: &[f64]) -> f64 {
-    let dot = |a, b| sum(a, b, |a, b| a * b);
-    match kind {
-        Kind::Euclidean => sum(a, b, |a, b| (a - b) * (a - b)).sqrt(),
-        Kind::Manhattan => sum(a, b, |a, b| (a - b).abs()),
-        Kind::Chebyshev => a.iter().zip(b).fold(0.0, |gap, (a, b)| (a - b).abs().max(gap)),
-        Kind::Cosine if dot(a, a) * dot(b, b) == 0.0 => 1.0,
-        Kind::Cosine => (1.0 - dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()).clamp(0.0, 2.0),
-        Kind::InnerProduct => 0.0 - dot(a, b),
-        _ => sum(a, b, |a, b| f64::from(a != b)),
-    }
-}
-
 fn nearest(
     rows: &[f64],
     queries: &[f64],
@@ -48,16 +28,12 @@ fn nearest(
     k: usize,
     distance: impl Fn(&[f64], &[f64]) -> f64,
 ) -> Lists {
-    let mut lists = Lists { offsets: vec![0], distances: Vec::new(), ids: Vec::new() };
-    for query in queries.chunks(dim) {
+    lists(queries.chunks(dim).map(|query| {
         let mut all: Vec<_> = rows.chunks(dim).map(|row| distance(query, row)).zip(0..).collect();
         all.sort_by(|a, b| a.0.total_cmp(&b.0));
         all.truncate(k);
-        lists.distances.extend(all.iter().map(|neighbor| neighbor.0));
-        lists.ids.extend(all.iter().map(|neighbor| neighbor.1));
-        lists.offsets.push(lists.ids.len() as i64);
-    }
-    lists
+        all
+    }))
 }
 
 fn search(
@@ -67,16 +43,7 @@ fn search(
     [rows, queries]: &[Rows; 2],
     k: usize,
 ) -> Lists {
-    let job = Job::new(2, &|_| Ok(()));
-    let metric =
-        Metric { name: "test".into(), routine: Box::new(routine), tolerance: 1e-12, level };
-    let (metric, method) = (metric.into(), Some(method));
-    let recipe =
-        Recipe { metric, label: "test".into(), triangle: true, method, seed: 0, calibration: None };
-    let ids = Ids::Consecutive(0..rows.len() as u64);
-    let added = Records { rows: rows.clone(), transformed: None, ids, keys: None, groups: None };
-    let update = Update { added: Some(added), eager: true, ..Update::default() };
-    let index = Snapshot::empty(recipe).updated(&job, update).unwrap();
+    let (job, index) = (job(), index(level, routine, method, std::slice::from_ref(rows)));
     let request = Request::new(Queries::Ready(queries), Goal::nearest(k));
     gather_lists(&job, &index.search(&job, request, None).unwrap()).unwrap()
 }
