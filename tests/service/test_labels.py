@@ -1,5 +1,6 @@
 """Keys, groups, views and the forms of a result."""
 
+import copy
 import pickle
 import uuid
 
@@ -27,6 +28,12 @@ UUIDS = [uuid.UUID(int=number) for number in range(3)]
         (pl.Series(["a", "b", "c"]), None),
         (pa.array([7, 8, 9]), [7, 8, 9]),
         (pa.array([x.bytes for x in UUIDS], pa.uuid()), UUIDS),
+        (
+            pd.Series(
+                pa.array([x.bytes for x in UUIDS], pa.uuid()), dtype=pd.ArrowDtype(pa.uuid())
+            ),
+            UUIDS,
+        ),
         (range(7, 10), None),
         (np.uint64([1, 2**63, 2**64 - 1]), None),
         ([1, "1", 2.5], None),
@@ -41,13 +48,13 @@ def test_forms_of_keys_and_groups(labels, expected, tmp_path):
     index = knnkit.Index(LINE[:3], keys=labels, groups=labels)
     index.add([3], expected[3], expected[3])
     index.save(tmp_path / "index")
-    for copy in (index, knnkit.Index.load(tmp_path / "index", mmap=True)):
-        found = copy.search([-1], 4)
-        assert found.keys.tolist() == copy.keys[found.indices].tolist() == [expected]
-        assert copy.search(LINE[:4] * 0, 1, group=expected).indices.ravel().tolist() == [0, 1, 2, 3]
-        assert copy.search([0], 1, group=expected[2]).indices == 2
-        copy.remove(keys=expected[1])
-        assert copy.ids.tolist() == [0, 2, 3]
+    for each in (index, knnkit.Index.load(tmp_path / "index", mmap=True)):
+        found = each.search([-1], 4)
+        assert found.keys.tolist() == each.keys[found.indices].tolist() == [expected]
+        assert each.search(LINE[:4] * 0, 1, group=expected).indices.ravel().tolist() == [0, 1, 2, 3]
+        assert each.search([0], 1, group=expected[2]).indices == 2
+        each.remove(keys=expected[1])
+        assert each.ids.tolist() == [0, 2, 3]
 
 
 def test_equal_numbers_are_one_key():
@@ -196,6 +203,55 @@ def test_a_result_as_a_frame(library):
     plain = knnkit.Index(LINE).search([[0], [5]], 1)
     assert plain.keys is None
     assert pa.table(plain.to_frame(library)).column_names == ["query", "rank", "id", "distance"]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_a_frame_holds_keys_exactly(library):
+    def column(keys):
+        found = knnkit.Index(LINE[:3], keys=keys).search([0], 3).to_frame(library)["key"]
+        return found.to_pylist() if library == "pyarrow" else found.to_list()
+
+    for keys in ([1, 2**63 + 1, 3], [1, 2.5, -3], UUIDS):
+        assert column(keys) == keys
+    for keys in ([2**53 + 1, 0.5, 3], [1, "1", UUIDS[0]], [-1, 2**64 + 1, 10**400]):
+        if library == "pyarrow":
+            with pytest.raises(TypeError, match="no Arrow type"):
+                column(keys)
+        else:
+            assert column(keys) == keys
+
+
+def test_a_frame_without_neighbours_joins_on_its_keys():
+    nothing = knnkit.Index(LINE[:2], keys=["a", "b"]).search_radius([9], 1)
+    assert nothing.to_frame().merge(pd.DataFrame({"key": ["a"]})).empty
+    assert nothing.to_frame("polars").join(pl.DataFrame({"key": ["a"]}), "key").is_empty()
+
+
+def test_a_results_keys_can_be_removed():
+    index = knnkit.Index(LINE, keys=list("aabcde"))
+    index.remove(keys=index.search([[0], [5]], 2).keys)
+    assert index.ids.tolist() == [2, 3]
+
+
+def test_an_empty_list_adds_nothing():
+    for index in (knnkit.Index(LINE[:1], keys=["a"]), knnkit.Index.empty(1)):
+        before = pickle.dumps(index)
+        assert index.upsert([], []).tolist() == index.add([]).tolist() == []
+        assert pickle.dumps(index) == before
+        with pytest.raises(ValueError, match="there are 1 keys"):
+            index.upsert([], ["a"])
+
+
+def test_a_few_keys_are_read_without_the_others(monkeypatch):
+    keys = knnkit.Index(LINE, keys=list("abcdef")).keys
+    monkeypatch.delattr(type(keys), "__array__")
+    assert (keys.shape, keys[-1], keys[4:0:-2].tolist()) == ((6,), "f", ["e", "c"])
+    assert keys[np.int8([[-6, 1]])].tolist() == [["a", "b"]]
+
+
+def test_a_view_can_be_copied():
+    view = knnkit.Index(LINE).view([1, 4])
+    assert copy.copy(view).ids.tolist() == copy.deepcopy([view])[0].ids.tolist() == [1, 4]
 
 
 def test_a_result_as_a_sparse_matrix_and_as_a_pickle():

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import types
 
+import dask.array
 import knnkit
 import ml_dtypes
 import numpy as np
@@ -99,6 +100,9 @@ def test_tensors_with_gradients_or_in_bfloat16(rng, monkeypatch):
             self.values, self.requires_grad = values, requires_grad
             self.dtype = f"torch.{values.dtype}"
 
+        def __len__(self):
+            return len(self.values)
+
         def detach(self):
             return Tensor(self.values)
 
@@ -119,6 +123,11 @@ def test_tensors_with_gradients_or_in_bfloat16(rng, monkeypatch):
         index = knnkit.Index(Tensor(X, requires_grad=True))
         assert index.rows(range(5)).tobytes() == X.tobytes()
         assert index.search(Tensor(X[3]), 1).indices == 3
+        rows = [Tensor(row, requires_grad=True) for row in X]
+        assert knnkit.Index(rows).rows(range(5)).tobytes() == X.tobytes()
+        expected = knnkit.Index(X.astype(float), "dtw").search(None, 2)
+        for series in (Tensor(X, requires_grad=True), rows, list(X)):
+            assert_table(knnkit.Index(series, "dtw").search(None, 2), expected)
 
 
 def test_smaller_floats_are_widened():
@@ -204,6 +213,18 @@ def test_streams(rng, tmp_path):
         knnkit.Index.load(io.BytesIO((tmp_path / "index").read_bytes()[:-1]))
     with pytest.raises(ValueError, match="cannot be mapped"):
         knnkit.Index.load(stream, mmap=True)
+
+
+def test_a_stream_needs_only_read_or_write():
+    index, stream = knnkit.Index(np.eye(3)), io.BytesIO()
+    index.save(types.SimpleNamespace(write=stream.write))
+    stream.seek(0)
+    loaded = knnkit.Index.load(types.SimpleNamespace(read=stream.read))
+    assert_table(loaded.search(None, 2), index.search(None, 2))
+    for wrong in (stream.getvalue(), io.StringIO(), None):
+        for call in (index.save, knnkit.Index.load):
+            with pytest.raises(TypeError, match="a path or a binary stream"):
+                call(wrong)
 
 
 def test_long_vocabularies_and_keys_are_not_in_the_header(tmp_path):
@@ -292,7 +313,9 @@ def test_an_index_built_from_batches_answers_as_any_other(name, algorithm, rng, 
         ([np.eye(2), np.eye(3)], {}, "3 columns"),
         ([np.eye(2), [[0, 0], [0, np.nan]]], {}, "row 3, column 1 of X is NaN"),
         ([np.eye(2), np.eye(2)], {"keys": "abcd"}, "a key for each row"),
-        ([np.eye(2), np.eye(2)], {"keys": range(3)}, "one key for each"),
+        ([np.eye(2), np.eye(2)], {"keys": range(3)}, "only 3 keys.* at least 4"),
+        ([[0, 1], [2, 3]], {}, "single rows"),
+        (["ab", "abc"], {"metric": "levenshtein"}, "single rows"),
         (np.eye(2), {"groups": pd.Series(range(3))}, "more groups than the 2 rows"),
     ],
 )
@@ -341,6 +364,29 @@ def test_a_build_from_a_memmap_keeps_the_rows_on_disk(algorithm, rng, tmp_path):
     used, nearest, share = run(script)
     assert (used, nearest) == (algorithm, "199999")
     assert float(share) < 1 / 3
+
+
+def test_a_build_from_an_arrow_column(tmp_path):
+    rows = [[0, 1], [2, 3], [4, 5]]
+    for column in (pa.array(rows), pa.chunked_array([rows[:1], rows[1:]])):
+        assert knnkit.Index.build(column, tmp_path / "a").rows(range(3)).tolist() == rows
+
+
+def test_a_build_reads_a_chunked_array_in_slices(rng, tmp_path, monkeypatch):
+    X, sizes = rng.random((1000, 4)), []
+
+    class Dataset:
+        shape, chunks = X.shape, None
+
+        def __getitem__(self, rows):
+            sizes.append(X[rows].size)
+            return X[rows]
+
+    monkeypatch.setattr("knnkit.index.building._READ_VALUES", 400)
+    for array in (Dataset(), dask.array.from_array(X, 300)):
+        index = knnkit.Index.build(array, tmp_path / "a", keys=range(1000))
+        assert np.array_equal(index.rows(index.ids), X)
+    assert max(sizes) <= 400
 
 
 def test_a_build_shows_its_progress(tmp_path, capsys):

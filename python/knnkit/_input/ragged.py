@@ -11,7 +11,7 @@ from .bits import PackedBits
 from .frames import Frame, is_frame
 from .rows import is_sparse
 from .sequences import MAX_STEPS, Sequences
-from .table import Table, as_strings
+from .table import Table, as_strings, without_tensors
 
 _FORMS = "a list of strings, a list of arrays, a column of either, or a 2-D or 3-D array"
 
@@ -60,7 +60,7 @@ def _is_wide(data: Any, what: str) -> bool:
 def _rows(data: Any, what: str) -> Array | list[Any]:
     """Return an array of numbers, or else a list of whatever the rows are."""
     if isinstance(data, list | tuple):
-        return list(data)
+        return list(without_tensors(data))
     if is_frame(data):
         cells = Frame.of(data, what).cells(0)
         return (
@@ -75,7 +75,8 @@ def _rows(data: Any, what: str) -> Array | list[Any]:
 def _unmasked(values: Any) -> Array:
     if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "fiub":
         return np.where(values.mask, np.nan, values.data)
-    return np.asarray(values)
+    array = np.asarray(without_tensors(values))
+    return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array
 
 
 def _axes(rows: Array | list[Any]) -> int:

@@ -146,8 +146,7 @@ def _from_frame(frame: Frame, text: bool) -> Table:
 def _as_array(data: Any, what: str) -> Array:
     if isinstance(data, list | tuple) and data and isinstance(data[0], str | bytes):
         return np.fromiter(data, object, len(data))  # NumPy would pad each, at 4 bytes a letter
-    if hasattr(data, "requires_grad") and hasattr(data, "detach"):
-        return _from_tensor(data.detach().cpu())
+    data = without_tensors(data)
     if hasattr(data, "mask") and isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         missing: Any = np.nan if data.dtype.kind in "fiub" else None
         return np.where(data.mask, missing, data.data)
@@ -159,6 +158,17 @@ def _as_array(data: Any, what: str) -> Array:
     if array.dtype.kind in "SU" and not isinstance(data, np.ndarray):
         return np.asarray(data, dtype=object)  # NumPy would turn numbers beside text into text
     return _as_array(array.tolist(), what) if columns.holds_vectors(array) else array
+
+
+def without_tensors(data: Any) -> Any:
+    """Return a torch tensor as an array, a list of them as a list of arrays, and all else as is."""
+    if isinstance(data, list | tuple) and data and _is_tensor(data[0]):
+        return [without_tensors(row) for row in data]
+    return _from_tensor(data.detach().cpu()) if _is_tensor(data) else data
+
+
+def _is_tensor(data: object) -> bool:
+    return hasattr(data, "requires_grad") and hasattr(data, "detach")
 
 
 def _from_tensor(tensor: Any) -> Array:

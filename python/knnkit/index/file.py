@@ -5,6 +5,7 @@ leave one on disk. So its format, a JSON table and then the arrays, is written a
 """
 
 import contextlib
+import io
 import json
 import mmap
 import os
@@ -104,7 +105,15 @@ def writable(path: str | os.PathLike[str]) -> Path:
 def _writer(target: Target) -> contextlib.AbstractContextManager[IO[bytes]]:
     if isinstance(target, str | os.PathLike):
         return replacing(target)
+    _check_stream(target, "write")
     return contextlib.nullcontext(target)
+
+
+def _check_stream(stream: object, method: str) -> None:
+    if isinstance(stream, io.TextIOBase) or not hasattr(stream, method):
+        raise TypeError(
+            f"expected a path or a binary stream, such as io.BytesIO, not {type(stream).__name__}"
+        )
 
 
 @contextlib.contextmanager
@@ -155,14 +164,15 @@ def opened(source: Target, mapped: bool) -> Iterator[tuple[Header, Arrays]]:
                 data = np.frombuffer(mapping, np.uint8)[start:]
             else:
                 data = _aligned(size - start)
-                _fill(name, stream, data)
+                _fill(name, stream.readinto, data)
     elif mapped:
         raise ValueError("a stream cannot be mapped; pass the file's path, or mmap=False")
     else:
         name = "the stream"
+        _check_stream(source, "read")
         metadata, entries = _read_table(name, lambda size: _read(source, size))
         data = _aligned(_length(name, entries))
-        _fill(name, source, data)
+        _fill(name, lambda room: _read_into(source, room), data)
     try:
         arrays = {key: _array(data, entry) for key, entry in entries.items()}
         if _checksum(metadata["index"], arrays) != metadata["crc32"]:
@@ -190,16 +200,23 @@ def _read(stream: IO[bytes], size: int) -> bytes:
     return b"".join(parts)
 
 
+def _read_into(stream: IO[bytes], room: memoryview) -> int:
+    """Fill the start of `room`. An object store's stream may have no `readinto` of its own."""
+    part = _read(stream, len(room))
+    room[: len(part)] = part
+    return len(part)
+
+
 def _aligned(size: int) -> Array:
     _knnkit.ensure_room(size)
     room = np.empty(size + _LINE, np.uint8)
     return room[-room.ctypes.data % _LINE :][:size]
 
 
-def _fill(name: str, stream: Any, data: Array) -> None:
+def _fill(name: str, read_into: Callable[[memoryview], int], data: Array) -> None:
     rest = data.data
     while rest:
-        if not (count := stream.readinto(rest[:_CHUNK])):
+        if not (count := read_into(rest[:_CHUNK])):
             raise ValueError(f"{name} is truncated or damaged: it has the wrong length")
         rest = rest[count:]
 

@@ -159,8 +159,9 @@ class Index(Readable):
         Parameters
         ----------
         batches : iterable of array_like, or array_like
-            Batches of rows as for `add`, or all the rows in one array, such as a memmap. A metric
-            that learns does so from the first batch, or from rows spread over the one array.
+            Batches of rows as for `add`, or all the rows in one array, such as a memmap or an
+            HDF5, Zarr or Dask array. A metric that learns does so from the first batch, or from
+            rows spread over the one array.
         path : str or path-like
             Where to write.
         metric, metric_params, algorithm, n_jobs
@@ -286,8 +287,8 @@ class Index(Readable):
 
         def change(state: State | Blank) -> State | Blank:
             nonlocal count
-            table = state.table(X)
-            if not (count := table.shape[0]):
+            table = None if isinstance(X, list | tuple) and not X else state.table(X)
+            if table is None or not (count := table.shape[0]):
                 labels.one_for_each([] if keys is None else keys, 0, "key")
                 return state
             with bar(progress, "build", count, "row") as report:
@@ -323,7 +324,7 @@ class Index(Readable):
             return state.without_ids(doomed) if isinstance(state, State) else state
 
         def by_key(state: State | Blank) -> State | Blank:
-            doomed = labels.listed(keys, "key")
+            doomed = labels.listed(keys.ravel() if isinstance(keys, np.ndarray) else keys, "key")
             if isinstance(state, State) and not state.has_keys:
                 raise ValueError("this index has no keys; remove its rows by id")
             if isinstance(state, Blank) and len(doomed):

@@ -35,8 +35,9 @@ def listed(values: Any, what: str) -> Labels:
         raise TypeError(f"{what}s have type {array.dtype}; they must be strings, numbers or UUIDs")
     if np.can_cast(array.dtype, np.int64) and type(array) is np.ndarray:
         return np.require(array, np.int64, ["C", "A"])
-    # Only Arrow itself knows that its UUIDs are more than bytes.
-    items: list[Hashable] = getattr(values, "to_pylist", array.tolist)()
+    # Only Arrow itself, and pandas over it, know that its UUIDs are more than bytes.
+    own = getattr(values, "to_pylist", None) or getattr(values, "to_list", array.tolist)
+    items: list[Hashable] = own()
     return items
 
 
@@ -66,7 +67,7 @@ class Catalog(Protocol):
 class KeysById(NDArrayOperatorsMixin):
     """A read-only array with the key of each id ever issued, which stores only the live ones.
 
-    Indexing it with ids takes time for those ids alone. Any other use makes the whole array.
+    Indexing it with ids or a slice takes time for those alone. Other uses make the whole array.
     """
 
     def __init__(self, catalog: Catalog) -> None:
@@ -75,16 +76,24 @@ class KeysById(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self._catalog.issued
 
+    @property
+    def shape(self) -> tuple[int]:
+        """The number of ids ever issued."""
+        return (len(self),)
+
     def _of(self, ids: Array) -> Array:
         keys = self._catalog.keys(np.require(ids, np.int64, ["C", "A"]))
         assert keys is not None
         return keys
 
     def __getitem__(self, where: Any) -> Any:
-        ids = None if isinstance(where, tuple | slice) else np.asarray(where)
-        if ids is None or ids.dtype.kind not in "iu" or ((ids < 0) | (ids >= len(self))).any():
+        count = len(self)
+        if isinstance(where, slice):
+            return self._of(np.arange(*where.indices(count)))
+        ids = None if isinstance(where, tuple) else np.asarray(where)
+        if ids is None or ids.dtype.kind not in "iu" or ((ids < -count) | (ids >= count)).any():
             return np.asarray(self)[where]
-        return self._of(ids)[()]
+        return self._of(np.asarray(ids.astype(np.int64) % count))[()]
 
     def __setitem__(self, where: object, keys: object) -> None:
         raise ValueError("an index's keys are read-only")

@@ -1,7 +1,9 @@
 """What searches return."""
 
+import contextlib
 import dataclasses
 import operator
+import uuid
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeVar
 
@@ -86,7 +88,7 @@ class _Result:
             columns["query"] = self._query_ids[query]
         columns["id"] = self.indices.ravel()
         if keys is not None:
-            columns["key"] = keys.ravel().tolist() if keys.dtype == object else keys.ravel()
+            columns["key"] = _key_column(keys.ravel(), library)
         columns["distance"] = self.distances.ravel()
         return narwhals.from_dict(columns, backend=library).to_native()  # type: ignore[arg-type]
 
@@ -122,6 +124,29 @@ class _Result:
             ids = np.unique(self.indices if has_keys else self.indices.ravel()[:0])
             catalog = Excerpt(catalog.issued, ids, catalog.keys(ids))
         return vars(self) | {"_catalog": catalog}
+
+
+def _key_column(keys: Array, library: Any) -> Any:
+    """Return keys in a type that holds them all exactly. A frame library would guess at one."""
+    import narwhals
+
+    if keys.dtype != object:
+        return keys
+    items = keys.tolist()
+    kinds = set(map(type, items))
+    if kinds <= {str}:
+        return narwhals.new_series("key", items, narwhals.String, backend=library).to_native()
+    for dtype in (np.uint64, np.float64) if kinds <= {int, float} else ():
+        with contextlib.suppress(OverflowError):
+            if (numbers := np.array(items, dtype)).tolist() == items:
+                return numbers
+    if library == "pyarrow" and kinds != {uuid.UUID}:
+        raise TypeError("no Arrow type holds all these keys; use to_frame('pandas') or 'polars'")
+    if library == "polars":
+        import polars
+
+        return polars.Series(items, dtype=polars.Object)
+    return keys
 
 
 class _Pair(NamedTuple):

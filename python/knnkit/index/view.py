@@ -358,5 +358,11 @@ class View(Readable):
     def __init__(self, state: State | Blank) -> None:
         self._backend = state
 
+    def __copy__(self) -> "View":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "View":
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a view cannot be pickled; pickle its index, and the view's ids")
