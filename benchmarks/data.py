@@ -74,6 +74,21 @@ def fashion_16() -> Split:
     return np.ascontiguousarray(pca.transform(train)), np.ascontiguousarray(pca.transform(test))
 
 
+def fashion_crops() -> Split:
+    """A million crops of 16 x 16 pixels, 16 from each picture; and 5,000 from other pictures."""
+    pictures = np.concatenate(fashion_pixels()).reshape(-1, 28, 28)
+    crops = np.lib.stride_tricks.sliding_window_view(pictures, (16, 16), (1, 2))[:, ::4, ::4]
+    queries = crops[62_500:].reshape(-1, 256)[::23][:5000]
+    return crops[:62_500].reshape(-1, 256).astype(np.float32), queries.astype(np.float32)
+
+
+def fashion_histograms() -> Split:
+    """The shares of 32 levels of grey in each picture."""
+    levels = (pixels // 8 for pixels in fashion_pixels())
+    train, test = (np.stack([(own == at).mean(axis=1) for at in range(32)], 1) for own in levels)
+    return train.astype(np.float32), test[:5000].astype(np.float32)
+
+
 def _synsets() -> list[str]:
     return [
         line

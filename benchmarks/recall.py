@@ -64,7 +64,6 @@ def glosses() -> Table:
         Kind("their 50 nearest excluded", Q, {"exclude": seen}),
         Kind("their topic removed", Q[np.isin(query_topics, nature)], {}, np.isin(topics, nature)),
         Kind("a 12% tenant, mostly removed", Q, {"allow": tenant}, np.isin(range(len(X)), left)),
-        # These were thought of after the stopping rule was fixed.
         Kind("analogies, a - b + c", words[:1000] - words[1000:2000] + words[2000:3000]),
         Kind("opposites", -Q),
         Kind("a common offset", Q + noise(Q[0]) / 15),
@@ -99,6 +98,7 @@ def items() -> Table:
 def pictures(metric: str) -> Table:
     (X, Q), (classes, query_classes) = data.fashion_pixels(), data.fashion_labels()
     shoes, squares = [5, 7, 9], Q.reshape(-1, 28, 28)
+    spliced = np.where(np.arange(28) < 14, squares[::-1], squares)
     kinds = [
         Kind("other pictures", Q),
         Kind("their class masked out", Q[query_classes == 1], {"allow": classes != 1}),
@@ -106,6 +106,9 @@ def pictures(metric: str) -> Table:
         Kind("turned on their side", squares.swapaxes(1, 2).reshape(Q.shape)),
         Kind("lower half blank", Q * (np.arange(784) < 392)),
         Kind("negatives", 255 - Q),
+        Kind("moved by three pixels", np.roll(squares, 3, axis=2).reshape(Q.shape)),
+        Kind("left half from another", spliced.reshape(Q.shape)),
+        Kind("half as bright", Q // 2),
     ]
     if metric == "jaccard":
         X = X > 100

@@ -14,7 +14,7 @@ def main() -> int:
     parser.add_argument(
         "pattern",
         nargs="?",
-        default="^(?!sweep|recall|curve)",
+        default="^(?!sweep|curve)",
         help="a regular expression for rows",
     )
     parser.add_argument("--list", action="store_true", help="print the rows' names")

@@ -265,7 +265,7 @@ def private():
 @pytest.mark.parametrize("algorithm", ["brute", "kd_tree", *APPROXIMATE])
 def test_a_mapped_index_keeps_little_of_its_own(algorithm, rng, tmp_path):
     count, path = 100_000, tmp_path / "index"
-    X = clustered(rng, count, 8 if algorithm == "kd_tree" else 128)
+    X = clustered(rng, count, {"kd_tree": 8, "lsh": 256}.get(algorithm, 128))
     knnkit.Index(X, algorithm=algorithm, keys=range(count)).save(path)
     script = f"""
         exec({PRIVATE!r})

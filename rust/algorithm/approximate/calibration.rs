@@ -22,8 +22,8 @@ use crate::storage::Archive;
 const MOST_PROBES: usize = 432;
 /// A smaller store gets one for this many of its rows.
 const ROWS_PER_PROBE: usize = 96;
-/// Probes that walk together. They all meet every partition, so they share many.
-const TOGETHER: usize = 24;
+/// Probes that walk together. They go far, so they share many partitions.
+const TOGETHER: usize = 36;
 /// The largest `k` with thresholds of its own. A larger one needs no more evidence.
 const LARGE_K: usize = 100;
 /// For that `k`, whose recall varies less, one probe in this many is enough.

@@ -29,6 +29,10 @@ const PARTITIONS_PER_ROOT: f64 = 1.5;
 const ROUNDS: [usize; 2] = [24, 40];
 /// Members of a partition that its medoid is chosen among.
 const CANDIDATES: usize = 48;
+/// Queries that walk together. A filter is fast only if several visit a partition in one round.
+const BATCH: usize = 768;
+/// Visits between checks for cancellation.
+const CHECK_EVERY: usize = 64;
 /// Rows that look for their partitions in one task.
 const ROWS_PER_TASK: usize = 1024;
 
@@ -195,6 +199,10 @@ impl Partitions for Medoids {
         archive.put("order", order.copied().collect::<Vec<_>>());
     }
 
+    fn batch_size(&self) -> usize {
+        BATCH
+    }
+
     fn filter_name(&self) -> &'static str {
         self.filter.name()
     }
@@ -239,14 +247,20 @@ impl Scanner for MedoidScanner<'_> {
 
     fn scan(&mut self, batch: &mut Batch, visits: &[Visit], _: usize) -> Result {
         let pass = self.pass.as_mut().expect("a walk starts its scanner");
+        let mut unchecked = 0;
         for visits in visits.chunk_by(|a, b| a.partition() == b.partition()) {
             let slots = self.partitions.slots(visits[0].partition());
             self.visitors.clear();
             self.visitors.extend(visits.iter().map(|visit| visit.query() as u32));
             batch.visited += slots.len() * visits.len();
             pass.scan(slots, &self.visitors, batch)?;
+            unchecked += visits.len();
+            if unchecked >= CHECK_EVERY {
+                unchecked = 0;
+                batch.search.job.check()?;
+            }
         }
-        batch.search.job.check()
+        Ok(())
     }
 
     /// Goes by true distances, as a filter's limits differ from CPU to CPU.

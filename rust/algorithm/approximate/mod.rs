@@ -29,8 +29,8 @@ use crate::storage::Archive;
 
 /// A query looks for at least this many rows. With fewer, one lucky find would end its search.
 const LEAST_K: usize = 10;
-/// Queries that walk together. More share more partitions, and outgrow the cache.
-const BATCH: usize = 12;
+/// The most queries in one thread's task.
+const MOST_IN_TASK: usize = 768;
 /// Partitions are trained again once a typical row shares its own with this many times as many
 /// rows as it did, whether from growth or because new rows crowd into a few.
 const MOST_CROWDING: f64 = 2.5;
@@ -43,6 +43,8 @@ trait Partitions: Send + Sync {
     /// For each of `rows`, the rows of its partition.
     fn companions(&self, store: &Store, rows: &[u32]) -> Vec<Vec<u32>>;
     fn save(&self, store: &Store, archive: &mut Archive);
+    /// How many queries should walk together.
+    fn batch_size(&self) -> usize;
     fn filter_name(&self) -> &'static str;
     /// About how many cycles the exact scan would spend on a pair.
     fn pair_cost(&self, store: &Store) -> f64;
@@ -183,7 +185,7 @@ fn answer(
         sink.put(query, &mut kept, count)
     };
     let (mut batch, mut walk) = (Batch::new(&wider), Walk::new(partitions, &wider));
-    for queries in blocks(queries, BATCH.min(Batch::most_queries(&wider, 16))) {
+    for queries in blocks(queries, partitions.batch_size().min(Batch::most_queries(&wider, 16))) {
         walk.run(&mut batch, queries, |batch, q, evidence| {
             Ok(evidence > threshold || batch.is_concluded(q))
         })?;
@@ -194,7 +196,7 @@ fn answer(
 
 impl Algorithm for Approximate {
     fn block(&self, search: &Search, queries: usize) -> usize {
-        even_block(search.job, queries, self.calibration.cycles, 32 * BATCH)
+        even_block(search.job, queries, self.calibration.cycles, MOST_IN_TASK)
     }
 
     fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result {

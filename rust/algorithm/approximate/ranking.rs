@@ -74,3 +74,31 @@ fn least_from<S: Simd>(simd: S, keys: &[u32; BLOCK], floor: u32) -> u32 {
     }
     least[0].min(least[1]).min(least[2].min(least[3])).reduce_min() + floor
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn partitions_come_once_each_in_order_of_score() {
+        let mut random = fastrand::Rng::with_seed(0);
+        let mut ranking = Ranking::default();
+        for (level, count) in Level::available()
+            .into_iter()
+            .flat_map(|level| [700, 1, 256, 257].map(|count| (level, count)))
+        {
+            let scores: Vec<f32> = (0..count + 16).map(|_| random.i32(-40..40) as f32).collect();
+            let mut taken = Vec::new();
+            dispatch!(level, simd => {
+                ranking.reset(simd, count, |first| load(simd, &scores[first..]));
+                while let Some(next) = ranking.peek() {
+                    assert!((ranking.next_score() - scores[next]).abs() < 0.01);
+                    taken.push(ranking.pop(simd));
+                }
+            });
+            assert!(taken.is_sorted_by_key(|&partition| scores[partition]));
+            taken.sort_unstable();
+            assert_eq!(taken, Vec::from_iter(0..count));
+        }
+    }
+}

@@ -20,6 +20,7 @@ use crate::memory::{self, Aligned};
 use crate::metric::Norm;
 use crate::pool::{Job, blocks};
 use crate::simd::*;
+use crate::storage::Draft;
 
 /// Centres that a row's second partition is chosen among.
 const RUNNERS_UP: usize = 7;
@@ -49,15 +50,15 @@ impl Homes {
 /// All rows' codes, slot by slot.
 pub struct Codes {
     dim: usize,
-    records: Vec<i32>,
+    records: Draft<i32>,
     /// Two for each slot, one for each of its homes: see [`signs::entry_bytes`].
-    entries: Vec<u8>,
+    entries: Draft<u8>,
 }
 
 impl Codes {
-    pub fn new(len: usize, dim: usize) -> Result<Self> {
-        let records = memory::zeroed(len * records::words(dim) + records::PADDING)?;
-        Ok(Self { dim, records, entries: memory::zeroed(2 * len * signs::entry_bytes(dim))? })
+    pub fn new(job: &Job, len: usize, dim: usize) -> Result<Self> {
+        let records = Draft::zeroed(job, len * records::words(dim) + records::PADDING)?;
+        Ok(Self { dim, records, entries: Draft::zeroed(job, 2 * len * signs::entry_bytes(dim))? })
     }
 
     fn len(&self) -> usize {

@@ -6,9 +6,9 @@ use super::signs::{self, Line};
 use crate::buckets::Buckets;
 use crate::error::{Result, intact};
 use crate::kernel::STRIP;
-use crate::memory::{self, Aligned, LINE};
+use crate::memory::{self, LINE};
 use crate::pool::Job;
-use crate::storage::{Archive, Buffer};
+use crate::storage::{Archive, Buffer, Draft};
 
 pub struct Lists {
     dim: usize,
@@ -43,7 +43,7 @@ impl Lists {
         let (starts, strip_bytes) = (starts_of(&sizes), signs::strip_lines(dim) * LINE);
         let count = starts[sizes.len()];
         let (mut strips, mut slots) =
-            (Aligned::zeroed(count * strip_bytes)?, memory::zeroed(count * STRIP)?);
+            (Draft::zeroed(job, count * strip_bytes)?, Draft::zeroed(job, count * STRIP)?);
         let mut rest = (&mut strips[..], &mut slots[..]);
         let tasks = members.iter().enumerate().map(|(partition, members)| {
             let count = members.len().div_ceil(STRIP);
@@ -66,7 +66,7 @@ impl Lists {
             sizes: sizes.into(),
             firsts: firsts.into(),
             starts,
-            strips: Buffer::new(strips),
+            strips: strips.into(),
             slots: slots.into(),
         })
     }

@@ -46,6 +46,8 @@ use crate::storage::{Archive, Buffer};
 const VARIANCE_WEIGHT: f32 = 0.5;
 /// Under the inner product, that of its standard deviation: a wide one has larger products.
 const DEVIATION_WEIGHT: f32 = -0.3;
+/// Queries that walk together. More hide more of the wait for memory, and outgrow the cache.
+const BATCH: usize = 12;
 /// Beyond this, the sums of `signs` would leave its tables too few bits.
 const MOST_COLUMNS: usize = 1 << 14;
 
@@ -123,7 +125,7 @@ impl Quantized {
         homes: Homes,
         earlier: Option<(&Self, &[u32])>,
     ) -> Result<Self> {
-        let mut codes = Codes::new(store.order.len(), rotation.dim)?;
+        let mut codes = Codes::new(job, store.order.len(), rotation.dim)?;
         let is_added =
             |slot: usize| earlier.is_none_or(|(_, slots)| slots[slot] == Training::ADDED);
         Encoder { store, rotation: &rotation, centres: &centres, homes }
@@ -209,6 +211,10 @@ impl Partitions for Quantized {
         self.centres.save(archive);
         self.lists.save(archive);
         self.records.save(archive);
+    }
+
+    fn batch_size(&self) -> usize {
+        BATCH
     }
 
     fn filter_name(&self) -> &'static str {

@@ -193,3 +193,41 @@ fn add<S: Simd>([both, odd]: &mut [u16x32<S>; 2], bytes: u8x64<S>) {
     *both += pairs;
     *odd += pairs >> 8;
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every backend, with an odd and an even number of lines, and with tables of fewer bits.
+    #[test]
+    fn tables_give_the_product_with_the_signs() {
+        let mut random = fastrand::Rng::with_seed(0);
+        for (level, dim) in Level::available()
+            .into_iter()
+            .flat_map(|level| [32, 64, 96, 8192].map(|dim| (level, dim)))
+        {
+            let query: Vec<i32> = (0..dim / 4)
+                .map(|_| i32::from_ne_bytes([0; 4].map(|_| random.i8(-127..) as u8)))
+                .collect();
+            let rows: Vec<Vec<f32>> =
+                (0..3 * STRIP).map(|_| (0..dim).map(|_| random.f32() - 0.5).collect()).collect();
+            let (mut strips, mut tables) =
+                (vec![[0; LINE]; 3 * strip_lines(dim)], vec![[0; LINE]; dim / 16]);
+            dispatch!(level, simd => {
+                for (at, row) in rows.iter().enumerate() {
+                    let mut entry = vec![0; entry_bytes(dim)];
+                    encode(simd, row, row, Norm::L2, &mut entry);
+                    put(strips[at / STRIP * strip_lines(dim)..].as_flattened_mut(), at % STRIP, &entry);
+                }
+                let reading = make_tables(simd, &query, 1.0, &mut tables);
+                let found = look_up_some(simd, &strips, 3, tables.as_chunks().0, strips.as_ptr());
+                for (at, row) in rows.iter().enumerate() {
+                    let bytes = bytemuck::cast_slice::<_, i8>(&query).iter().zip(row);
+                    let product: f32 = bytes.map(|(&byte, value)| f32::from(byte) * value.signum()).sum();
+                    let estimate = found[at / STRIP][0][at % STRIP] * reading.step + reading.offset;
+                    assert!((estimate - product).abs() < 4.5 * reading.error, "{level:?} {dim} {at}");
+                }
+            });
+        }
+    }
+}
