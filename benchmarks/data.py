@@ -215,6 +215,15 @@ def uniform(rows: int, dim: int, queries: int, dtype: type = np.float64) -> Spli
     return hold_out(np.random.default_rng(2).random((rows + queries, dim), dtype), queries)
 
 
+def surface(rows: int, queries: int) -> Split:
+    """Points on a bumpy torus, as a 3-D scanner gives them."""
+    around, across = np.random.default_rng(7).random((2, rows + queries)) * 2 * np.pi
+    tube = 0.4 + 0.05 * np.sin(9 * around) * np.cos(5 * across)
+    ring = 1 + tube * np.cos(across)
+    points = np.c_[ring * np.cos(around), ring * np.sin(around), tube * np.sin(across)]
+    return hold_out(points, queries)
+
+
 def clustered(
     rows: int, dim: int, queries: int, dtype: type = np.float32, spread: float = 0.3
 ) -> Split:

@@ -45,7 +45,13 @@ def scipy_own(X, _):
 
 
 ROWS = [
-    Row("trees/uniform 1M x 3", UNIFORM, {"knnkit": c.knnkit(), **KD_PEERS}, 4),
+    Row("trees/uniform 1M x 3", UNIFORM, {"knnkit": c.knnkit(), **KD_PEERS}, 5),
+    Row(
+        "trees/a surface, 1M x 3, k = 16",
+        partial(data.surface, 1_000_000, 300_000),
+        {name: getattr(c, name)(k=16) for name in ("knnkit", *KD_PEERS)},
+        3,
+    ),
     Row(
         "trees/build, uniform 1M x 3",
         UNIFORM,

@@ -197,6 +197,12 @@ impl<T: Real, K: Kernel<Word = T>, const SQUARED: bool, const SHARED: bool> Siev
     }
 
     #[inline(always)]
+    fn certain(&self, q: usize, norm: f64) -> Option<T> {
+        let limit = (norm - 2.0 * self.queries.margins[q]) * (1.0 - 2.0 * self.queries.error);
+        (limit > 0.0 && !SHARED).then(|| T::round_from(if SQUARED { limit * limit } else { limit }))
+    }
+
+    #[inline(always)]
     fn scores<S: Backend>(&self, sums: Vector<K, S>, _: usize, (): &()) -> Vector<K, S> {
         sums
     }

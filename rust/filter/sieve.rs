@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::{Pass, STRIP};
-use crate::collect::Batch;
+use crate::collect::{Batch, Search};
 use crate::error::Result;
 use crate::kernel::{Kernel, Strips, Vector, tile_fetching};
 use crate::pool::blocks;
@@ -42,6 +42,10 @@ pub trait Sieve {
         slot: usize,
         gate: &Self::Factors,
     ) -> Scores<Self, S>;
+    /// A row's norm is below `norm` if its score is below the one returned.
+    fn certain(&self, _q: usize, _norm: f64) -> Option<Self::Score> {
+        None
+    }
     /// A lower and an upper limit on the norm of a pair.
     fn limits<S: Backend>(&self, simd: S, sum: Sum<Self>, slot: usize, q: usize) -> (f64, f64);
 }
@@ -248,10 +252,24 @@ impl<V: Sieve> Sweep<'_, '_, V> {
             let scores = sieve.scores::<S>(sums[strip], first + strip * lanes, &gate);
             passed |= scores.simd_le(limit).to_bitmask() << (strip * lanes);
         }
+        // Where each slot counts as one row, those well within the radius are counted together.
+        let Search { goal, eligible, .. } = self.batch.search;
+        let mut counted = 0;
+        if goal.counting
+            && !eligible.is_restricted()
+            && eligible.duplicates.is_none()
+            && let Some(certain) = sieve.certain(q, self.batch.certain(q))
+        {
+            for strip in 0..sums.len() {
+                let scores = sieve.scores::<S>(sums[strip], first + strip * lanes, &gate);
+                counted |= scores.simd_lt(certain).to_bitmask() << (strip * lanes);
+            }
+            self.batch.count(q, (counted & !offered).count_ones() as usize);
+        }
         self.batch.offer_limits(
             simd,
             q,
-            passed & !offered,
+            passed & !offered & !counted,
             #[inline(always)]
             |at| {
                 let (lower, upper) =

@@ -96,8 +96,14 @@ impl BoundMap {
     /// The bound that keeps every row as near as one whose norm is at most `upper`.
     #[inline(always)]
     pub fn widen(&self, upper: f64) -> f64 {
-        let bound = (upper + 2.0 * self.slack) * (self.growth * self.growth * self.distortion);
-        if upper <= self.ceiling { bound } else { f64::INFINITY }
+        let [margin, factor, ceiling] = self.widening();
+        if upper <= ceiling { (upper + margin) * factor } else { f64::INFINITY }
+    }
+
+    /// What [`BoundMap::widen`] adds, what it then multiplies by, and the most that it takes.
+    #[inline(always)]
+    pub fn widening(&self) -> [f64; 3] {
+        [2.0 * self.slack, self.growth * self.growth * self.distortion, self.ceiling]
     }
 }
 

@@ -334,12 +334,8 @@ impl Rows {
     /// Asks for rows to be brought into the cache.
     #[inline(always)]
     pub fn prefetch(&self, picks: impl Iterator<Item = u32>) {
-        // What `widen` reads of a narrow row.
-        let least = if matches!(self.layout, Layout::Dense) {
-            self.dim.next_power_of_two().clamp(4, 8)
-        } else {
-            0
-        };
+        // A narrow row is read as a whole vector.
+        let least = if matches!(self.layout, Layout::Dense) { 8 } else { 0 };
         with_values!(&self.values, values => for row in picks {
             let span = self.span(row as usize);
             memory::prefetch_from(values.as_ptr().wrapping_add(span.start), span.len().max(least));

@@ -5,13 +5,11 @@
 //! are near another leaf's box are tested against 32 of that leaf's slots at a time, and the outcome
 //! is kept as one word of bits. Only a pair that is within rounding of the radius is scored.
 
-use std::any::Any;
 use std::ops::Range;
 
-use super::kd::{Boxes, accumulate, extent, sums_squares, to_side};
+use super::kd::{Boxes, Points, accumulate, extent, sums_squares, to_side};
 use crate::collect::Store;
 use crate::error::Result;
-use crate::filter::{Filter, Floats};
 use crate::kernel::{STRIP, Strips};
 use crate::memory;
 use crate::metric::{Block, Norm, Scratch};
@@ -44,13 +42,12 @@ impl Pairs {
         let mut rest = &mut pairs[..];
         let tasks = self.0.into_iter().map(|(found, count)| (found, rest.split_off_mut(..count)));
         job.for_each(tasks, |(found, pairs)| {
-            let mut pairs = pairs.into_iter().flatten();
-            for Partners { slot, first, bits } in found {
-                let (own, others) = (store.order[slot as usize], &store.order[first as usize..]);
-                for (at, pair) in set_bits(bits.into()).zip(&mut pairs) {
-                    *pair =
-                        [own.min(others[at]), own.max(others[at])].map(|row| ids.get(row) as i64);
+            let pairs = pairs.unwrap_or_default();
+            match ids {
+                Ids::Consecutive(ids) => {
+                    list(&found, &store.order, pairs, |row| ids.start as i64 + i64::from(row))
                 }
+                Ids::Listed(ids) => list(&found, &store.order, pairs, |row| ids[row as usize]),
             }
             Ok(())
         })?;
@@ -58,13 +55,25 @@ impl Pairs {
     }
 }
 
-/// The pairs in a tree with these boxes, slots in a leaf, and filter. `None` unless each row has a
+/// Fills `pairs` with the ids of those that were found.
+fn list(found: &[Partners], order: &[u32], pairs: &mut [[i64; 2]], id: impl Fn(u32) -> i64) {
+    let mut count = 0;
+    for &Partners { slot, first, bits } in found {
+        let (own, others) = (order[slot as usize], &order[first as usize..]);
+        for other in set_bits(bits.into()).map(|at| others[at]) {
+            pairs[count] = [id(own.min(other)), id(own.max(other))];
+            count += 1;
+        }
+    }
+}
+
+/// The pairs in a tree with `leaf` slots in a leaf. `None` unless each row has a
 /// slot of its own, and a point that limits its distances both ways.
 pub fn pairs(
     job: &Job,
     store: &Store,
-    (boxes, leaf): (&Boxes, usize),
-    filter: &dyn Filter,
+    (boxes, points): (&Boxes, Points),
+    leaf: usize,
     radius: f64,
 ) -> Result<Option<Pairs>> {
     let (len, norm) = (store.order.len(), store.fitted_space().geometry.norm);
@@ -72,14 +81,15 @@ pub fn pairs(
     if !has_nodes || len < store.covered().len() || norm.allows_nan() || store.is_bounded() {
         return Ok(None);
     }
-    let filter: &dyn Any = filter;
-    if let Some(Floats::<f32> { strips: Some(strips) }) = filter.downcast_ref() {
-        Join::<f32, 2> { job, store, boxes, leaf, strips, norm, radius }.run().map(Some)
-    } else if let Some(Floats::<f64> { strips: Some(strips) }) = filter.downcast_ref() {
-        Join::<f64, 4> { job, store, boxes, leaf, strips, norm, radius }.run().map(Some)
-    } else {
-        Ok(None)
-    }
+    let pairs = match points {
+        Points::Narrow(strips) => {
+            Join::<f32, 2> { job, store, boxes, leaf, strips: strips.from(0), norm, radius }.run()
+        }
+        Points::Wide(strips) => {
+            Join::<f64, 4> { job, store, boxes, leaf, strips: strips.from(0), norm, radius }.run()
+        }
+    };
+    pairs.map(Some)
 }
 
 /// A run is `R` strips.
@@ -88,7 +98,7 @@ struct Join<'a, T, const R: usize> {
     store: &'a Store,
     boxes: &'a Boxes,
     leaf: usize,
-    strips: &'a Strips<T>,
+    strips: &'a [T],
     norm: Norm,
     radius: f64,
 }
@@ -133,7 +143,8 @@ impl<T: Real, const R: usize> Join<'_, T, R> {
 
     #[inline(always)]
     fn prepare<S: Backend>(&self, simd: S, slots: Range<usize>, visitor: &mut Visitor<T>) {
-        let (space, strips) = (self.store.fitted_space(), self.strips.from(slots.start));
+        let space = self.store.fitted_space();
+        let strips = &self.strips[slots.start * space.dim..];
         visitor.sides.clear();
         for column in 0..space.dim {
             visitor.sides.push(extent(simd, strips, space.dim, column, slots.len(), 1));
@@ -208,7 +219,7 @@ impl<T: Real, const R: usize> Join<'_, T, R> {
             let (mut partners, mut count) = ([Partners::default(); RUN], 0);
             for slot in set_bits(near).map(|at| own + at) {
                 let later = in_run & !low_bits((slot + 1).saturating_sub(first));
-                let sums = self.sums::<S, WRAPS>(simd, slot, first);
+                let sums = self.sums::<S, WRAPS>(simd, visitor, slot, first);
                 let mut bits = at_most::<S, T>(&sums, visitor.outer) & later;
                 let doubtful = bits & !at_most::<S, T>(&sums, visitor.inner);
                 if doubtful != 0 {
@@ -246,7 +257,7 @@ impl<T: Real, const R: usize> Join<'_, T, R> {
             for (strip, sum) in sums.iter_mut().enumerate() {
                 let slot = (visitor.slots.start + strip * T::LANES)
                     .min((visitor.slots.end - 1) / T::LANES * T::LANES);
-                let values = load(simd, &self.strips.from(slot)[column * T::LANES..]);
+                let values = load(simd, &self.strips[slot * sides.len() + column * T::LANES..]);
                 *sum = accumulate::<S, T>(self.norm, *sum, to_side(values, side, period)[0]);
             }
         }
@@ -258,13 +269,15 @@ impl<T: Real, const R: usize> Join<'_, T, R> {
     fn sums<S: Backend, const WRAPS: bool>(
         &self,
         simd: S,
+        visitor: &Visitor<T>,
         slot: usize,
         first: usize,
     ) -> [T::Vector<S>; R] {
-        let (dim, mut sums) = (self.strips.words(), [splat(simd, T::default()); R]);
-        let strips = &self.strips.from(first)[..RUN * dim];
+        let (dim, mut sums) = (visitor.sides.len(), [splat(simd, T::default()); R]);
+        let (own, strips) =
+            (Strips::<T>::position(dim, slot, 0), &self.strips[first * dim..][..RUN * dim]);
         for column in 0..dim {
-            let value = splat(simd, self.strips.get(slot, column));
+            let value = splat(simd, self.strips[own + column * T::LANES]);
             for (strip, sum) in sums.iter_mut().enumerate() {
                 let mut gap = load(simd, &strips[(strip * dim + column) * T::LANES..]) - value;
                 if WRAPS {

@@ -1,5 +1,6 @@
 //! The kd-tree: nodes are boxes around points.
 
+use std::any::Any;
 use std::ops::Range;
 
 use super::build::{Partition, Subtree, restore, split_all};
@@ -30,6 +31,22 @@ pub struct Boxes {
     periods: Vec<f64>,
     /// Only for mixed rows.
     caps: Option<Caps>,
+}
+
+/// The points in a kd-tree's leaves.
+#[derive(Clone, Copy)]
+pub enum Points<'a> {
+    Narrow(&'a Strips<f32>),
+    Wide(&'a Strips<f64>),
+}
+
+impl<'a> Points<'a> {
+    pub fn of(filter: &'a dyn Any) -> Option<Self> {
+        match filter.downcast_ref::<Floats<f32>>() {
+            Some(floats) => floats.strips.as_ref().map(Self::Narrow),
+            None => filter.downcast_ref::<Floats<f64>>()?.strips.as_ref().map(Self::Wide),
+        }
+    }
 }
 
 pub fn build(job: &Job, store: &mut Store, saved: Option<&Archive>) -> Result<Tree<Boxes>> {

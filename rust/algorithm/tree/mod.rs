@@ -6,6 +6,8 @@
 //! Queries are sorted by the leaf that they fall in, and go down the tree 64 at a time. Neighbours
 //! in that order take nearly the same path, so they share each node's tests, one per lane, and each
 //! leaf's rows.
+//!
+//! Three kinds of work have shorter ways: [`count`], [`join`] and [`nearest`].
 
 pub mod ball;
 mod build;
@@ -14,11 +16,14 @@ mod incomplete;
 mod join;
 pub mod kd;
 mod mixed;
+mod nearest;
 
 use std::ops::Range;
 
 use self::count::Sizes;
 pub use self::join::Pairs;
+use self::kd::{Boxes, Points};
+use self::nearest::Nearest;
 use super::{Algorithm, even_block, save_codes};
 use crate::collect::{Batch, Search, Sink, Store};
 use crate::costs::{RADIUS_EXCESS, SUMMED_TOGETHER};
@@ -77,7 +82,7 @@ pub trait Nodes: Send + Sync {
     /// Adds what cannot be worked out again from the order of the rows.
     fn save(&self, _: &mut Archive) {}
 
-    fn boxes(&self) -> Option<&kd::Boxes> {
+    fn boxes(&self) -> Option<&Boxes> {
         None
     }
 }
@@ -93,8 +98,8 @@ impl<N: Nodes> Algorithm for Tree<N> {
     fn block(&self, search: &Search, queries: usize) -> usize {
         let (weight, k) = (search.store.rows.weight(), search.goal.k.unwrap_or(16).min(1 << 20));
         // With more columns queries are dearer and less alike, so smaller blocks share out better.
-        let most = (4 * MOST_SORTED / weight.clamp(2, 22).pow(2))
-            .min(8 * MOST_SORTED / search.job.threads());
+        let dearness = if self.nearest(search).is_some() { 2 } else { weight.clamp(2, 22) };
+        let most = (4 * MOST_SORTED / dearness.pow(2)).min(8 * MOST_SORTED / search.job.threads());
         let cycles = (30 * weight * (k + 10)) as f64;
         match search.goal.k {
             Some(_) => even_block(search.job, queries, cycles, most.max(GROUP)),
@@ -113,8 +118,7 @@ impl<N: Nodes> Algorithm for Tree<N> {
     }
 
     fn pairs(&self, job: &Job, store: &Store, radius: f64) -> Result<Option<Pairs>> {
-        let Some(boxes) = self.nodes.boxes() else { return Ok(None) };
-        join::pairs(job, store, (boxes, self.leaf), &*self.filter, radius)
+        self.as_kd().map_or(Ok(None), |kd| join::pairs(job, store, kd, self.leaf, radius))
     }
 
     fn save(&self, store: &Store, archive: &mut Archive) {
@@ -124,7 +128,11 @@ impl<N: Nodes> Algorithm for Tree<N> {
     }
 
     fn filter_name(&self, search: &Search) -> &'static str {
-        if search.goal.sums.is_some() { Unfiltered.name() } else { self.filter.name() }
+        match search.goal.sums {
+            Some(_) => Unfiltered.name(),
+            None if search.queries.len() > GROUP && self.nearest(search).is_some() => "keys",
+            None => self.filter.name(),
+        }
     }
 
     fn pair_cost(&self, store: &Store) -> f64 {
@@ -135,6 +143,15 @@ impl<N: Nodes> Algorithm for Tree<N> {
 impl<N: Nodes> Tree<N> {
     fn leaves(&self, store: &Store) -> usize {
         store.order.len().div_ceil(self.leaf)
+    }
+
+    /// Its boxes and points, if it is a kd-tree.
+    fn as_kd(&self) -> Option<(&Boxes, Points<'_>)> {
+        Some((self.nodes.boxes()?, Points::of(&*self.filter)?))
+    }
+
+    fn nearest(&self, search: &Search) -> Option<Nearest<'_>> {
+        self.as_kd().and_then(|(boxes, points)| Nearest::new(search, boxes, points, self.leaf))
     }
 
     /// Answers queries a group at a time. With `sizes`, it counts whole nodes.
@@ -149,7 +166,8 @@ impl<N: Nodes> Tree<N> {
         let group = GROUP.min(Batch::most_queries(search, 16));
         if queries.len() <= group {
             batch.start(queries.map(|query| query as u32))?;
-            return self.answer(&mut batch, &mut context, sizes, sink);
+            let all = low_bits(batch.len());
+            return self.answer(&mut batch, all, &mut context, sizes, sink);
         }
         let mut homes = memory::zeroed(queries.len())?;
         self.nodes.homes(search, queries.clone(), self.leaves(search.store), &mut homes)?;
@@ -159,23 +177,29 @@ impl<N: Nodes> Tree<N> {
             .map(|(home, query)| u64::from(home) << 32 | query as u64);
         let mut sorted = memory::collect(keys)?;
         sorted.sort_unstable();
+        let nearest = self.nearest(search);
         sorted.chunks(group).try_for_each(|group| {
             batch.start(group.iter().map(|&key| key as u32))?;
-            self.answer(&mut batch, &mut context, sizes.as_deref_mut(), sink)
+            let active = match nearest {
+                Some(nearest) => nearest.offer(&mut batch, |q| (group[q] >> 32) as u32)?,
+                None => low_bits(group.len()),
+            };
+            self.answer(&mut batch, active, &mut context, sizes.as_deref_mut(), sink)
         })
     }
 
-    /// Takes a batch of one group down the tree.
+    /// Takes the `active` queries of one group down the tree, and hands over the answers of all.
     fn answer(
         &self,
         batch: &mut Batch,
+        active: u64,
         context: &mut N::Context,
         sizes: Option<&mut Sizes>,
         sink: &mut dyn Sink,
     ) -> Result {
-        let (store, all) = (batch.search.store, low_bits(batch.len()));
+        let store = batch.search.store;
         let leaves = self.leaves(store);
-        if leaves > 0 {
+        if leaves > 0 && active != 0 {
             self.nodes.prepare(batch, context)?;
             // A sum wants most rows of the leaves that it reaches, so a filter would only delay them.
             let (pass, together) = match batch.search.goal.sums {
@@ -183,7 +207,7 @@ impl<N: Nodes> Tree<N> {
                 Some(_) => (Unfiltered.begin(batch)?, SUMMED_TOGETHER.div_ceil(self.leaf)),
             };
             let mut walk = Walk { tree: self, pass, together, batch, context, sizes, leaves: 0 };
-            dispatch!(store.level(), simd => walk.visit(simd, 0..leaves, all))?;
+            dispatch!(store.level(), simd => walk.visit(simd, 0..leaves, active))?;
         }
         batch.finish(true, sink)
     }

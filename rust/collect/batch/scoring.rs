@@ -2,10 +2,16 @@
 
 use super::{ALARMS_PER_SCORE, Batch};
 use crate::collect::store::BLANK_DISTANCE;
-use crate::collect::{Neighbor, Search, Sink, Store};
+use crate::collect::{Goal, Neighbor, Search, Sink, Store};
 use crate::error::Result;
 use crate::metric::{Block, Norm};
 use crate::simd::*;
+
+/// Answers between checks for cancellation. Each may be the first to touch a huge page, which can
+/// take milliseconds.
+const CHECK_EVERY: usize = 16;
+/// Up to this `k`, a batch keeps its answers until it has all.
+const MOST_HANDED_TOGETHER: usize = 32;
 
 impl Batch<'_> {
     /// Makes room in a full shortlist.
@@ -126,13 +132,17 @@ impl Batch<'_> {
     /// Hands over the answers. Rows without a slot are offered first, if `with_blanks`.
     pub fn finish(&mut self, with_blanks: bool, sink: &mut dyn Sink) -> Result {
         let Store { blanks, unbounded, .. } = self.search.store;
+        // Scoring waits for every earlier write to reach the cache, and answers go all over their
+        // table. So short answers are kept to be handed over together, and their waits overlap.
+        let Goal { k, ties, .. } = self.search.goal;
+        let together = !ties && k.is_some_and(|k| k <= MOST_HANDED_TOGETHER);
         let mut next = self.promising(0);
         for q in 0..self.len() {
             // One query's rows arrive from memory while another's are scored.
             let first = next;
             next = if q + 1 < self.len() { self.promising(q + 1) } else { 0 };
             // A query that has taken no row yet borrows the last one's memory for them.
-            if q > 0 && self.collectors[q].best.found.capacity() == 0 {
+            if !together && q > 0 && self.collectors[q].best.found.capacity() == 0 {
                 self.collectors[q].best.found =
                     std::mem::take(&mut self.collectors[q - 1].best.found);
                 self.collectors[q].best.found.clear();
@@ -147,10 +157,18 @@ impl Batch<'_> {
                 self.search.job.check()?;
             }
             let best = &mut self.collectors[q].best;
-            let count = best.count;
-            sink.put(self.queries[q] as usize, best.finish(&self.search.goal), count)?;
-            // Each answer may be the first to touch a huge page, which can take milliseconds.
-            if q % 16 == 15 || best.found.len() > 1024 {
+            best.finish(&self.search.goal);
+            if !together {
+                sink.put(self.queries[q] as usize, &mut best.found, best.count)?;
+            }
+            if q % CHECK_EVERY == CHECK_EVERY - 1 || best.found.len() > 1024 {
+                self.search.job.check()?;
+            }
+        }
+        for q in (0..self.len()).filter(|_| together) {
+            let best = &mut self.collectors[q].best;
+            sink.put(self.queries[q] as usize, &mut best.found, best.count)?;
+            if q % CHECK_EVERY == CHECK_EVERY - 1 {
                 self.search.job.check()?;
             }
         }
