@@ -27,7 +27,7 @@ def correlation(columns: Floats, targets: Floats) -> Floats:
     return _p_value(largest / np.sqrt(len(columns)), max(targets.shape[1], 1))
 
 
-def together(columns: Floats, targets: Floats) -> float:
+def joint_trend(columns: Floats, targets: Floats) -> float:
     """Test for straight-line trends in a group of columns, and return one p-value for them all."""
     basis = np.linalg.qr(columns[:, : len(columns) // 2]).Q
     explained = min(((basis.T @ targets) ** 2).sum(axis=0).max() / len(columns), 1)
@@ -35,12 +35,13 @@ def together(columns: Floats, targets: Floats) -> float:
     return float(p * targets.shape[1])
 
 
-def alone(ranks: Floats, targets: Floats) -> Floats:
+def binned_means(ranks: Floats, targets: Floats) -> Floats:
     """Test whether a target's mean differs between ranges of a column, whatever the shape."""
     count, p = len(ranks), np.ones(ranks.shape[1])
     for at, column in enumerate(ranks.T):
         distinct, bins = np.unique(column, return_inverse=True)
         if len(distinct) > count / 10:
+            # Ranks of variance 1 are spread evenly between minus and plus the root of 3.
             edges = np.linspace(-(3**0.5), 3**0.5, int(np.sqrt(count) / 2) + 1)[1:-1]
             bins = np.unique(edges.searchsorted(column), return_inverse=True)[1]
         sizes = np.bincount(bins)
@@ -63,7 +64,7 @@ def linear(columns: Floats, targets: Floats) -> tuple[Floats, Floats]:
     return 2 * special.stdtr(freedom, -t) * targets.shape[1], standardised(left * (noise > 1e-10))
 
 
-def in_pairs(ranks: Floats, targets: Floats) -> Floats:
+def interactions(ranks: Floats, targets: Floats) -> Floats:
     """Test the product of a column with each other one, which finds an exclusive or."""
     (count, dim), squares = ranks.shape, ranks**2
     largest = np.zeros(dim)
@@ -73,7 +74,7 @@ def in_pairs(ranks: Floats, targets: Floats) -> Floats:
     return _p_value(largest, dim * targets.shape[1])
 
 
-def locally(ranks: Floats, targets: Floats) -> Floats:
+def neighbor_differences(ranks: Floats, targets: Floats) -> Floats:
     """Test whether neighbours that differ more in a column also differ more in their targets.
 
     This finds patterns that take three columns or more, or that repeat like a chessboard.

@@ -43,7 +43,7 @@ def scale(study: Study) -> Finding | None:
         return None
     usual = typical[dominate.argmax()]
     wide = order[steps[order] >= _WIDE * steps[usual]][: np.searchsorted(shares, 0.95) + 1]
-    if not _metric_feels(study, rows, wide[0], usual):
+    if not _matters_to_metric(study, rows, wide[0], usual):
         return None
     names, share = study.names(wide), float(shares[len(wide) - 1])
     subject = "Columns {} dominate" if names[1:] else "Column {} dominates"
@@ -73,7 +73,7 @@ def _steps(rows: Matrix) -> tuple[Floats, Floats]:
     return np.sqrt(squares / differ.clip(1)), squares
 
 
-def _metric_feels(study: Study, rows: Matrix, wide: int, usual: int) -> bool:
+def _matters_to_metric(study: Study, rows: Matrix, wide: int, usual: int) -> bool:
     """Tell whether the metric and its parameters leave a wide column its weight."""
     size = min(_COMPARED_ROWS, _MEASURED_VALUES // study.dim + 10)
     rows = dense(rows[sample(rows.shape[0], size)])

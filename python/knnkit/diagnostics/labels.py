@@ -1,5 +1,7 @@
 """Checks on the targets. They read every row, since a sample would miss what is rare."""
 
+import math
+
 import numpy as np
 
 from .._arrays import Ints
@@ -48,7 +50,7 @@ def _duplicates(values: Rows) -> tuple[Ints, Ints]:
     values = values.codes if isinstance(values, PackedBits) else values
     if not isinstance(values, np.ndarray) or values.shape[1] <= _SCREENED_COLUMNS:
         return _repeated(values)
-    suspects = _repeated(values[:, :: -(-values.shape[1] // _SCREENED_COLUMNS)])[0]
+    suspects = _repeated(values[:, :: math.ceil(values.shape[1] / _SCREENED_COLUMNS)])[0]
     rows, groups = _repeated(values[suspects]) if len(suspects) else (suspects, suspects)
     return suspects[rows], groups
 

@@ -23,7 +23,7 @@ _TARGETS = 10
 _USEFUL = 0.002
 # With at most this many columns, the doubtful ones are also tried in searches of their own.
 _TRIED_IN_TURN = 16
-# The rows needed to call a column useless if nothing explains y. Fewer do, as more is explained.
+# The rows needed to call a column useless, times the share of y's variance that is unexplained.
 _ROWS_TO_JUDGE = 150
 # If every suspect is below this p-value, ten times as many are needed.
 _BORDERLINE = 0.03
@@ -48,7 +48,7 @@ def irrelevant(study: Study) -> Finding | None:
     p = _evidence(values, ranks, targets)
     useful, errors = p < _USEFUL, _errors(ranks, targets)
     if study.dim <= _TRIED_IN_TURN:
-        useful = _tried(ranks, targets, useful, errors)
+        useful = _with_helpful_columns(ranks, targets, useful, errors)
     # A column that goes with a useful one may serve to correct it.
     related = association.correlation(ranks, ranks[:, useful]) < _USEFUL
     unusual = (ranks != np.median(ranks, axis=0)).sum(axis=0)
@@ -57,7 +57,7 @@ def irrelevant(study: Study) -> Finding | None:
         return None
     left = _errors(ranks[:, ~suspect], targets)
     # Effects that are each too weak to prove may still show together, or when they are dropped.
-    if association.together(ranks[:, suspect], targets) < _USEFUL or _gain(errors, left) < -1:
+    if association.joint_trend(ranks[:, suspect], targets) < _USEFUL or _gain(errors, left) < -1:
         return None
     is_borderline = p[suspect].max() < _BORDERLINE
     if len(chosen) < _ROWS_TO_JUDGE * left.mean() * (10 if is_borderline else 1):
@@ -117,15 +117,15 @@ def _evidence(values: Floats, ranks: Floats, targets: Floats) -> Floats:
         2 * curved.reshape(2, -1).min(axis=0),
         association.correlation(ranks, targets),
         association.correlation(standardised(np.isnan(values) * 1.0), targets),
-        association.alone(ranks, both),
-        association.in_pairs(ranks, both),
-        association.locally(ranks, targets),
+        association.binned_means(ranks, both),
+        association.interactions(ranks, both),
+        association.neighbor_differences(ranks, targets),
     ]
     least: Floats = np.min(tests, axis=0)
     return least
 
 
-def _tried(ranks: Floats, targets: Floats, useful: Flags, errors: Floats) -> Flags:
+def _with_helpful_columns(ranks: Floats, targets: Floats, useful: Flags, errors: Floats) -> Flags:
     """Add to the useful columns those that make neighbours predict better."""
     useful, doubtful = useful.copy(), np.flatnonzero(~useful)
     for at in doubtful:

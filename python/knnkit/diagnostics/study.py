@@ -48,7 +48,7 @@ class Study:
         values = (self.rows if is_sparse(self.rows) else table.values)[self.searched]
         try:
             self.index = self._index(dataclasses.replace(table, values=values, shape=values.shape))
-        except ValueError:  # it names a row of the sample, so have it name that of X
+        except ValueError:  # it numbers rows within the sample, so get the error from all of X
             self.index, self.searched = self._index(table), np.arange(self.count)
 
     def _affordable(self) -> int:

@@ -26,7 +26,8 @@ class Target:
         outputs = targets.read(y, rows).reshape(rows, -1)
         if task is None:
             declared = str(getattr(y, "dtype", "")).lower().startswith("categor")
-            task = TASKS[not (declared or all(map(_holds_classes, outputs.T)))]
+            has_classes = declared or all(map(_holds_classes, outputs.T))
+            task = "classification" if has_classes else "regression"
         if task == "regression":
             return cls(standardised(targets.numbers(outputs)), [])
         classes, codes = zip(*map(targets.encode, outputs.T), strict=True)
@@ -35,7 +36,7 @@ class Target:
     @property
     def task(self) -> str:
         """What kind of prediction it is."""
-        return TASKS[not self.classes]
+        return "classification" if self.classes else "regression"
 
 
 def _holds_classes(y: Array) -> bool:

@@ -32,8 +32,8 @@ class Estimator(Versioned):
     n_jobs: int | None
     _neighborhood: Neighborhood
 
-    def _adopt(self, X: Any, neighborhood: Neighborhood, **fitted: Any) -> None:
-        """End a fit. If the parameters do not suit the rows, the estimator stays as it was."""
+    def _adopt(self, X: object, neighborhood: Neighborhood, **fitted: Any) -> None:
+        """Set the fitted attributes. If the parameters do not suit the rows, it sets none."""
         before, names = vars(self).copy(), _feature_names(X, neighborhood.names)
         self.__dict__.update(
             fitted,
@@ -61,7 +61,7 @@ class Estimator(Versioned):
         """Return the targets of some training rows, or None for each if there are no targets."""
         return no_labels(rows)
 
-    def _read(self, X: Any) -> Table:
+    def _read(self, X: object) -> Table:
         """Read rows, which must have the training rows' columns."""
         neighborhood = self._fitted()
         table = neighborhood.read(X)
@@ -69,7 +69,7 @@ class Estimator(Versioned):
             self._check_columns(X, table)
         return table
 
-    def _queries(self, X: Any) -> Queries:
+    def _queries(self, X: object) -> Queries:
         """Read rows to search for; None stands for the training rows."""
         if isinstance(X, Queries):
             return X
@@ -83,11 +83,11 @@ class Estimator(Versioned):
             index.n_jobs = self.n_jobs
         return self._neighborhood
 
-    def _check_columns(self, X: Any, table: Table) -> None:
+    def _check_columns(self, X: object, table: Table) -> None:
         neighborhood = self._neighborhood
         is_special = table.from_strings or isinstance(table.values, PackedBits | Sequences)
         if neighborhood.center is None and is_special:
-            return  # the index has better words for these
+            return  # the index's own error is clearer for these
         if isinstance(neighborhood.index, Precomputed):  # bad values come first, as in scikit-learn
             Schema.of(table, neighborhood.accepts).rows(table)
         try:
@@ -124,7 +124,7 @@ class NeighborsBase(Estimator):
     recall: float | None = None
     random_state: Any = 0
 
-    def _index_rows(self, X: Any, y: Any) -> tuple[Neighborhood, dict[str, Any]]:
+    def _index_rows(self, X: object, y: object) -> tuple[Neighborhood, dict[str, Any]]:
         """Return the neighbourhood of X, and the fitted attributes that describe its metric."""
         whole_number(self.leaf_size, "leaf_size")
         metric, params = effective(self.metric, self.p, self.metric_params)

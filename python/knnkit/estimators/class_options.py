@@ -27,7 +27,7 @@ def per_output(value: Any, name: str, outputs: int, is_list: bool) -> list[Any]:
     return list(value)
 
 
-def class_weights(class_weight: Any, classes: Array, counts: Ints) -> Floats | None:
+def class_weights(class_weight: object, classes: Array, counts: Ints) -> Floats | None:
     """Return the factor on each class's votes."""
     if class_weight is None:
         return None
@@ -42,17 +42,17 @@ def class_weights(class_weight: Any, classes: Array, counts: Ints) -> Floats | N
         times = objects(np.array(list(class_weight), classes.dtype))
         class_weight = dict(zip(times, class_weight.values(), strict=True))
     # As in scikit-learn, a dict that covers every class may name more: a fold can lack a class.
-    if (strangers := class_weight.keys() - set(labels)) and set(labels) - class_weight.keys():
-        raise ValueError(f"class_weight names {list(strangers)}, not among the classes {labels}")
+    if (extra := class_weight.keys() - set(labels)) and set(labels) - class_weight.keys():
+        raise ValueError(f"class_weight names {list(extra)}, not among the classes {labels}")
     factors = np.array([class_weight.get(label, 1) for label in labels])
     if factors.dtype.kind not in "fiu" or not ((factors >= 0) & (factors < np.inf)).all():
         raise ValueError(f"class_weight must hold finite numbers of 0 or more: {class_weight}")
     return _in_range(factors.astype(np.float64))
 
 
-def lists_matrices(cost: Any) -> bool:
+def lists_matrices(cost: object) -> bool:
     """Tell a list of cost matrices from one matrix, which may be a list too."""
-    return isinstance(cost, list | tuple | np.ndarray) and any(np.ndim(own) != 1 for own in cost)
+    return isinstance(cost, list | tuple | np.ndarray) and any(np.ndim(item) != 1 for item in cost)
 
 
 def costs(cost: Any, classes: Array) -> Floats | None:
@@ -97,7 +97,7 @@ def outlier(label: Any, classes: Array, counts: Ints) -> Any:
     return label
 
 
-def with_outlier(classes: Array, label: Any) -> Array:
+def with_outlier(classes: Array, label: object) -> Array:
     """Return the classes and then the label, in a type that changes neither."""
     parts = [classes, np.array([label])]
     if has_common_type(parts, "iuf"):

@@ -55,7 +55,7 @@ class _Classifier(ClassifierMixin, Supervised):
             (classes, counts), codes = targets.sparse_classes(y), y
         else:
             classes, codes = zip(*map(targets.encode, y.reshape(len(y), -1).T), strict=True)
-            counts = [np.bincount(own) for own in codes]
+            counts = [*map(np.bincount, codes)]
         return {
             "classes_": list(classes) if classes[1:] else classes[0],
             "outputs_2d_": len(classes) > 1,
@@ -88,7 +88,7 @@ class _Classifier(ClassifierMixin, Supervised):
         class_weight, cost, count = self.class_weight, self.cost, len(self._counts)
         labels = zip(self._classes(), self._counts, self._row_codes(), strict=True)
         if class_weight is None and cost is None:
-            return [Output(*own, None, None) for own in labels]
+            return [Output(*output, None, None) for output in labels]
         listed = count > 1 and isinstance(class_weight, list | tuple)
         factors = class_options.per_output(class_weight, "class_weight", count, listed)
         listed = count > 1 and class_options.lists_matrices(cost)
@@ -170,7 +170,7 @@ class _Classifier(ClassifierMixin, Supervised):
         labels = []
         for at, classes in enumerate(self._classes()):
             places = winners[at]
-            if places[places.argmin()] == NO_DECISION:  # which, as an index, is the last place
+            if places[places.argmin()] == NO_DECISION:  # -1, which picks the outlier label
                 classes = self._with_outlier(at, queries, places == NO_DECISION)
             labels.append(classes.take(places))
         return _side_by_side(labels)
@@ -199,16 +199,16 @@ class _Classifier(ClassifierMixin, Supervised):
         """
         queries, outputs = self._queries(X), self._outputs()
         tables = [np.zeros((queries.count, len(output.classes))) for output in outputs]
-        silent = np.empty((len(tables), queries.count), np.bool_)
+        no_votes = np.empty((len(tables), queries.count), np.bool_)
         for where, ballots, weights, _ in self._votes(queries):
             for at, output in enumerate(outputs):
                 tally = voting.tally(ballots, weights, output)
                 voting.share_out(tally, tables[at], where)
-                silent[at, where] = tally.most == 0
-        for at in np.flatnonzero(silent.any(axis=1)).tolist():
-            *classes, label = targets.objects(self._with_outlier(at, queries, silent[at]))
-            certain = [own in {label} for own in classes]  # == need not give a bool, as for pd.NA
-            tables[at][silent[at]] = certain
+                no_votes[at, where] = tally.most == 0
+        for at in np.flatnonzero(no_votes.any(axis=1)).tolist():
+            *classes, label = targets.objects(self._with_outlier(at, queries, no_votes[at]))
+            certain = [each in {label} for each in classes]  # == need not give a bool, as for pd.NA
+            tables[at][no_votes[at]] = certain
             if not any(certain):
                 warnings.warn(
                     f"Outlier label {label} is not in training classes, so the probabilities of "
@@ -239,7 +239,7 @@ class _Classifier(ClassifierMixin, Supervised):
         """
         predicted = self.predict(X)
         truth = targets.read(y, len(predicted))
-        guessed, true = (own.reshape(len(truth), -1).T for own in (predicted, truth))
+        guessed, true = (each.reshape(len(truth), -1).T for each in (predicted, truth))
         if len(guessed) != len(true):
             raise ValueError(f"y has {len(true)} outputs, but the model has {len(guessed)}")
         right = np.all([*map(targets.matches, guessed, true, self._classes())], axis=0)
@@ -265,7 +265,7 @@ class _Classifier(ClassifierMixin, Supervised):
             tied.update(ties.tolist())
 
         def of(outputs: list[Any], at: int) -> Any:
-            return [own[at] for own in outputs] if self.outputs_2d_ else outputs[0][at]
+            return [output[at] for output in outputs] if self.outputs_2d_ else outputs[0][at]
 
         return [
             {

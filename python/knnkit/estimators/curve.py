@@ -64,7 +64,7 @@ def training_scores(model: Any, ks: Ints, scorer: Callable[..., Any], metric: st
     X, y = queries.table.values, model._labels(rows)
     models = (sharing.voting_by(model, {"n_neighbors": int(k)}) for k in ks)
     try:
-        scores = [scorer(sharing.answering(own, X, queries), X, y) for own in models]
+        scores = [scorer(sharing.answering(each, X, queries), X, y) for each in models]
     except Exception as error:  # as when a scorer needs the user's own frame, or the whole Pipeline
         warnings.warn(
             f"The curve has no training error, as scoring the model's stored rows gave {error!r}; "

@@ -73,14 +73,14 @@ effective_metric_, effective_metric_params_
     As in scikit-learn."""
 
 
-def documented(attributes: str = "", **own: str) -> Callable[[T], T]:
+def documented(attributes: str = "", **particular: str) -> Callable[[T], T]:
     """Replace ``{parameters and attributes}`` in a class's docstring, in the signature's order.
 
-    `attributes` come before the shared ones. `own` describes parameters that are not shared.
+    `attributes` come before the shared ones. `particular` describes the other parameters.
     """
 
     def fill(cls: T) -> T:
-        known = _PARAMETERS | own
+        known = _PARAMETERS | particular
         lines = ["Parameters", "----------"]
         for name in inspect.signature(cls).parameters:
             kind, *description = known[name].splitlines()

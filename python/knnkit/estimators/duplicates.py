@@ -2,7 +2,7 @@
 
 A tie policy chooses among all the rows at a query's k-th distance, which may be most of the data.
 The built-in policies can do with less. The search finds one row of each group of equal rows, and
-the policy is shown a shortlist from those groups that holds the rows it would choose.
+the policy is shown only a *shortlist* of their members, which holds the rows it would choose.
 """
 
 import dataclasses

@@ -28,7 +28,7 @@ def index_labels(X: Any) -> Any:
     return None if is_plain else labels
 
 
-def _show(value: Any) -> str:
+def _show(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{_show(label)}: {_show(total)}" for label, total in value.items())
     if isinstance(value, list):
@@ -87,7 +87,7 @@ class QueryExplanation:
         return None if self._shares is None else self._shares(self.query, self.indices)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"shares": self.shares, "_shares": None}  # which holds the whole index
+        return vars(self) | {"shares": self.shares, "_shares": None}  # it holds the whole index
 
     def __repr__(self) -> str:
         cells = self._cells()
@@ -125,7 +125,7 @@ class QueryExplanation:
         }
         if self.columns and len(self.columns) > 1 and self.shares is not None:
             shares = self.shares[:_NEIGHBORS_SHOWN]
-            columns["largest shares"] = [_largest(self.columns, own) for own in shares]
+            columns["largest shares"] = [_largest(self.columns, row) for row in shares]
         return [tuple(columns), *zip(*columns.values(), strict=True)]
 
     def _notes(self) -> list[str]:
@@ -142,7 +142,7 @@ class QueryExplanation:
         return notes
 
 
-def _show_key(key: Any) -> str:
+def _show_key(key: object) -> str:
     """Show an index label in full, since a rounded one would not find its row."""
     if isinstance(key, datetime.date | np.datetime64):
         return str(key)
@@ -224,7 +224,7 @@ class Explanation(Sequence[QueryExplanation]):
         columns: dict[str, list[Any]] = {name: [] for name in names.split()}
         for one in self.queries:
             arrays = (one.indices, one.distances, one.labels, one.weights)
-            neighbors = (objects(own).tolist() for own in arrays)
+            neighbors = (objects(array).tolist() for array in arrays)
             for rank, (row, distance, label, weight) in enumerate(zip(*neighbors, strict=True), 1):
                 cells = (one.query, rank, row, distance, label, weight, _total(one.totals, label))
                 outcome = (one.prediction, one.distance_tie, one.vote_tie)
@@ -249,7 +249,9 @@ class Explanation(Sequence[QueryExplanation]):
             raise ValueError("there are no shares, as the metric is not a sum over the columns")
         table = np.concatenate(tables)
         names = self.queries[0].columns or range(table.shape[1])
-        return {f"share_{name}": own for name, own in zip(names, table.T.tolist(), strict=True)}
+        return {
+            f"share_{name}": column for name, column in zip(names, table.T.tolist(), strict=True)
+        }
 
 
 def _one_type(cells: list[Any]) -> list[Any]:

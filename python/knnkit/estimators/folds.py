@@ -48,7 +48,7 @@ class Trial:
                 raise
             return error
 
-    def _rows(self, model: Any, rows: Ints | None, train: Ints | None) -> tuple[Any, Any]:
+    def _rows(self, model: object, rows: Ints | None, train: Ints | None) -> tuple[Any, Any]:
         """Return X and y for some rows, or all. Precomputed distances are to the `train` rows."""
         X, y = self.X, self.y
         is_pairwise = train is not None and get_tags(model).input_tags.pairwise
@@ -67,12 +67,12 @@ class Trial:
             for name, value in params.items()
         }
 
-    def _fit(self, model: Any, train: Ints | None) -> Any:
+    def _fit(self, model: object, train: Ints | None) -> Any:
         params = self._select(self.fit_params, train)
         with _or_error_of(lambda: train is None or self._fit(model, None)):
             return clone(model).fit(*self._rows(model, train, train), **params)
 
-    def _search(self, models: list[Any], X: Any, rows: Ints | None, train: Ints | None) -> Any:
+    def _search(self, models: list[Any], X: object, rows: Ints | None, train: Ints | None) -> Any:
         """Return what the last step of fitted models is to answer: X, which holds `rows`."""
         model = models[0]
 
@@ -88,7 +88,7 @@ class Trial:
         return queries
 
     def run(
-        self, model: Any, votes: list[Params], train: Ints | None, test: Ints | None
+        self, model: object, votes: list[Params], train: Ints | None, test: Ints | None
     ) -> list[Outcome]:
         """Score a model under each set of vote parameters. With no rows named, leave one out.
 
@@ -108,10 +108,10 @@ class Trial:
         @functools.cache
         def queries(side: str) -> Any:
             X = None if side == "test" and test is None else parts[side][0]
-            models = [own for own in candidates if not isinstance(own, Exception)]
+            models = [each for each in candidates if not isinstance(each, Exception)]
             return self._attempt(self._search, models, X, sides[side], train)
 
-        def score(candidate: Any, side: str) -> Any:
+        def score(candidate: object, side: str) -> Any:
             if isinstance(found := queries(side), Exception):
                 return found
             X, y = parts[side]
@@ -119,7 +119,7 @@ class Trial:
             y = dense(y) if is_sparse(y) else y
             return self._attempt(self.scorer, model, X, y, **options[side])
 
-        def outcome(candidate: Any) -> Outcome:
+        def outcome(candidate: object) -> Outcome:
             if isinstance(candidate, Exception):
                 return Outcome(fit_time, 0, dict.fromkeys(sides, candidate), False)
             start = time.perf_counter()
@@ -134,7 +134,7 @@ class Trial:
 
 @contextlib.contextmanager
 def _or_error_of(on_all_rows: Callable[[], object]) -> Iterator[None]:
-    """Prefer the error that all of X gives, if any, as a fold's own counts rows within the fold."""
+    """On an error, raise the one that all of X gives, if any: its row numbers are the user's."""
     try:
         yield
     except (ValueError, TypeError):

@@ -90,7 +90,7 @@ def radius_neighbors_graph(
     return model.radius_neighbors_graph(_queries(model, include_self, mode), radius, mode)
 
 
-def _fitted(X: Any, n_jobs: int | None, **metric: Any) -> Any:
+def _fitted(X: object, n_jobs: int | None, **metric: Any) -> Any:
     if not isinstance(X, NeighborsBase):
         return NearestNeighbors(n_jobs=n_jobs, **metric).fit(X)
     for name, given in metric.items():

@@ -130,7 +130,7 @@ class KNNImputer(TransformerMixin, Estimator):
         weights = _or_uniform(self.weights) if callable(self.weights) else self.weights
         return self._neighborhood.weights(weights, self.weight_params)
 
-    def _with_nan(self, X: Any, table: Table) -> Table:
+    def _with_nan(self, X: object, table: Table) -> Table:
         """Return a dense table in which NaN, and nothing else, marks a missing number."""
         if is_sparse(X):
             raise TypeError("KNNImputer needs dense data, but X is sparse; use X.toarray()")
@@ -220,10 +220,12 @@ class KNNImputer(TransformerMixin, Estimator):
             found = queries.ask(index.search, batch, depth)
             may_have_more = (found.distances[:, -1] < np.inf) & (depth < len(index))
             for column in np.flatnonzero(gaps[batch].any(axis=0)).tolist():
-                own, allow = np.flatnonzero(gaps[batch, column]), has_value[:, column]
+                lacking, allow = np.flatnonzero(gaps[batch, column]), has_value[:, column]
                 wanted = min(k, np.count_nonzero(allow))
-                is_short = may_have_more[own] & (allow[found.indices[own]].sum(axis=1) < wanted)
-                served, short = own[~is_short], batch[own[is_short]]
+                is_short = may_have_more[lacking] & (
+                    allow[found.indices[lacking]].sum(axis=1) < wanted
+                )
+                served, short = lacking[~is_short], batch[lacking[is_short]]
                 if len(served):
                     nearest = Neighbors(found.distances[served], found.indices[served])
                     yield column, batch[served], _first_allowed(nearest, allow, k)
@@ -315,7 +317,7 @@ def _first_allowed(found: Neighbors, allow: Flags, k: int) -> Ballots:
     return Ballots.of(kept.sum(axis=1), found.distances[kept], found.indices[kept])
 
 
-def _allowing_nan(metric: Any) -> Any:
+def _allowing_nan(metric: object) -> Any:
     """Describe a bare function as scikit-learn's imputer calls it, and leave any other metric."""
     if not callable(metric):
         return metric

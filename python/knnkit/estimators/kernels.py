@@ -9,8 +9,8 @@ from .neighborhood import Neighborhood
 from .queries import Queries
 
 
-def _cosine_mass(dim: int) -> float:
-    """Integrate dim r^(dim - 1) cos(pi r / 2) from 0 to 1, by a series in 1 - r."""
+def _log_cosine_mass(dim: int) -> float:
+    """Return the log of the integral of dim r^(dim - 1) cos(pi r / 2) to 1, by a series."""
     total, term = 0.0, math.pi / 2 / (dim + 1)
     for power in range(2, 40, 2):
         total += term
@@ -25,7 +25,7 @@ _LOG_MASSES: dict[str, Callable[[int], float]] = {
     "tophat": lambda dim: 0,
     "epanechnikov": lambda dim: math.log(2 / (dim + 2)),
     "linear": lambda dim: -math.log(dim + 1),
-    "cosine": _cosine_mass,
+    "cosine": _log_cosine_mass,
 }
 
 

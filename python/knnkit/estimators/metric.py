@@ -14,12 +14,12 @@ from ..metrics import Choice, Metric
 _ORDERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 
 
-def is_precomputed(metric: Any) -> bool:
+def is_precomputed(metric: object) -> bool:
     """Tell whether X holds distances rather than rows."""
     return isinstance(metric, str) and metric == "precomputed"
 
 
-def effective(metric: Any, p: Any, metric_params: Any) -> tuple[Any, dict[str, Any]]:
+def effective(metric: object, p: object, metric_params: object) -> tuple[Any, dict[str, Any]]:
     """Return scikit-learn's ``effective_metric_`` and its parameters, which take in ``p``."""
     if not isinstance(metric_params, Mapping | None):
         raise TypeError(f"metric_params must be a dict, not {type(metric_params).__name__}")
@@ -47,17 +47,17 @@ def described(metric: Any, params: Any) -> tuple[Metric, Any]:
     p, vector, matrix, *function = metric.__getstate__()
     if function:
         return plugins.find_metric(function[0]), function[1]
-    if name in ("matching", "kulsinski"):  # which SciPy has dropped, or means otherwise by
+    if name in ("matching", "kulsinski"):  # SciPy lacks these, or defines them otherwise
         return Metric.from_batch(name, DistanceMetric.get_metric(name).pairwise), {}
-    own = {
+    params_by_name = {
         "minkowski": {"p": p, "w": vector if vector.any() else None},
         "seuclidean": {"V": vector},
         "mahalanobis": {"VI": matrix},
     }
-    return plugins.find_metric(name), own.get(name, {})
+    return plugins.find_metric(name), params_by_name.get(name, {})
 
 
-def chosen(metric: Any, params: Any) -> Choice | None:
+def chosen(metric: object, params: object) -> Choice | None:
     """Return a metric with its parameters, or None if it is precomputed or `fit` will refuse it."""
     if is_precomputed(metric):
         return None

@@ -18,13 +18,13 @@ from .neighborhood import Reach
 MODES = ("connectivity", "distance")
 
 
-def check_mode(mode: Any) -> None:
+def check_mode(mode: object) -> None:
     """Refuse what is not a kind of graph."""
     if mode not in MODES:
         raise ValueError(f"Unsupported mode: {unknown('mode', mode, MODES)}")
 
 
-def check_distance(value: Any, name: str, allow_negative: bool) -> None:
+def check_distance(value: object, name: str, allow_negative: bool) -> None:
     """Refuse what is neither None nor a distance."""
     if value is None:
         return
@@ -137,7 +137,7 @@ class RadiusNeighborsMixin(Estimator):
         check_distance(self.radius, "radius", self._neighborhood.can_be_negative)
         return Reach(None, self.radius)
 
-    def _search_radius(self, X: Any, radius: Any) -> RaggedNeighbors:
+    def _search_radius(self, X: object, radius: Any) -> RaggedNeighbors:
         queries = self._queries(X)
         return queries.index.search_radius(queries.table, self.radius if radius is None else radius)
 

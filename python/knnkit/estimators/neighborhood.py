@@ -22,7 +22,7 @@ from ..weightings import Weighting
 from . import scaling, targets
 from .duplicates import Duplicates
 from .metric import described, is_precomputed
-from .queries import Block, Queries, Width
+from .queries import Queries, QueryBlock, Width
 
 D = TypeVar("D", bound=Description)
 
@@ -82,16 +82,16 @@ class Neighborhood:
     @classmethod
     def fit(
         cls,
-        X: Any,
-        metric: Any,
+        X: object,
+        metric: object,
         metric_params: Mapping[str, Any] | None = None,
         *,
-        y: Any = None,
+        y: object = None,
         scale: str | None = None,
         algorithm: str = "auto",
         n_jobs: int | None = None,
         recall: float | None = None,
-        random_state: Any = 0,
+        random_state: object = 0,
     ) -> Self:
         """Read, scale and index the rows. Only a metric that learns from labels reads `y`."""
         seed = seed_of(random_state)
@@ -123,7 +123,7 @@ class Neighborhood:
         form = (table.shape[1], table.names, accepts)
         return cls(index, *form, seed, _can_be_negative(choice), scale, center, spread)
 
-    def read(self, X: Any) -> Table:
+    def read(self, X: object) -> Table:
         """Read queries as they are given."""
         if isinstance(self.index, Precomputed) and _may_lose_zeros(X):
             self.index.read(X)
@@ -140,12 +140,12 @@ class Neighborhood:
     def _duplicates(self) -> Duplicates:
         return Duplicates.of(cast(Index, self.index), self.dim)
 
-    def find(self, cls: type[D], parameter: str, value: Any) -> D:
+    def find(self, cls: type[D], parameter: str, value: object) -> D:
         """Return the description that a parameter names, by what the name meant at `fit`."""
         kept = self.plugins.get((cls.kind, value)) if isinstance(value, str) else None
         return cast(D, kept) or plugins.resolve(cls, value, parameter)
 
-    def weights(self, weights: Any, params: Any) -> Weights:
+    def weights(self, weights: object, params: object) -> Weights:
         """Check the parameters ``weights`` and ``weight_params``."""
         if callable(weights):
             weights = Weighting(getattr(weights, "__name__", type(weights).__name__), weights)
@@ -181,7 +181,7 @@ class Neighborhood:
         """
         k, policy = reach.k, reach.ties
         radius = _FURTHEST if reach.radius is None else min(float(reach.radius), _FURTHEST)
-        blocks: Iterator[Block]
+        blocks: Iterator[QueryBlock]
         if k is None:
             blocks = queries.within(radius, width)
         elif policy is not None and not policy.lowest_first:
@@ -215,7 +215,7 @@ class Neighborhood:
         return cls(**state | restored)
 
 
-def _training_table(X: Any, accepts: Accepts) -> Table:
+def _training_table(X: object, accepts: Accepts) -> Table:
     table = accepts.table(X, "X").filled()
     if not table.shape[1]:
         raise ValueError(
@@ -236,7 +236,7 @@ def _check_precomputed(scale: str | None, algorithm: str) -> None:
         warnings.warn(message, UserWarning, stacklevel=5)
 
 
-def _may_lose_zeros(X: Any) -> bool:
+def _may_lose_zeros(X: object) -> bool:
     """Tell whether `Precomputed` must see X itself, to refuse a format that drops zeros."""
     return is_sparse(X) and X.format != "csr"
 

@@ -20,11 +20,12 @@ from .docstrings import documented
 from .mixins import KNeighborsMixin
 from .neighborhood import no_labels
 
-# scikit-learn's constants: what keeps the density of repeated rows finite, the score below which a
-# row is an outlier by default, and the score that only repeated rows can cause.
-_LEAST_REACH, _AUTO_OFFSET, _IMPLAUSIBLE = 1e-10, -1.5, -1e7
-# In tiny units the first of those would drown the distances, so it is at most this share of them.
+# As in scikit-learn, this is added to mean distances, to keep the density of repeated rows finite.
+_LEAST_REACH = 1e-10
+# In tiny units that would drown the distances, so it is at most this share of their median.
 _LEAST_SHARE = 1e-6
+# The score below which a row is an outlier by default, and one that only repeated rows can cause.
+_AUTO_OFFSET, _IMPLAUSIBLE = -1.5, -1e7
 
 
 def _needs_novelty(method: str, novelty: bool) -> Callable[..., Any]:
@@ -178,7 +179,7 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase, KNeighborsMixin):
         """
         return self._predict(X)
 
-    def _predict(self, X: Any = None) -> Ints:
+    def _predict(self, X: object = None) -> Ints:
         self._fitted()
         scores = self.negative_outlier_factor_ if X is None else self.score_samples(X)
         return np.where(scores < self.offset_, -1, 1)
@@ -243,7 +244,7 @@ def _densities(found: Neighbors, k_distances: Floats, least_reach: float) -> Flo
     return 1 / (_mean(found, reaches, np.inf) + least_reach)
 
 
-def _scores(found: Neighbors, own: Floats, training: Floats) -> Floats:
+def _scores(found: Neighbors, densities: Floats, training: Floats) -> Floats:
     """Return minus the ratio of the neighbours' density to the query's own."""
     with np.errstate(divide="ignore"):
-        return -_mean(found, training.take(found.indices), 1.0) / own
+        return -_mean(found, training.take(found.indices), 1.0) / densities

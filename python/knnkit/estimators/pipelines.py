@@ -15,7 +15,7 @@ from .metric import chosen
 _NOISE = 1e-5
 
 
-def last_step(model: Any) -> tuple[str, Any]:
+def last_step(model: object) -> tuple[str, Any]:
     """Return the estimator that ends a model, and the prefix of its parameters' names."""
     if not isinstance(model, Pipeline):
         return "", model
@@ -33,7 +33,7 @@ def with_last_step(model: Any, last: Any) -> Any:
     return model
 
 
-def transformed(model: Any, X: Any) -> Any:
+def transformed(model: object, X: object) -> Any:
     """Return X as it reaches the last step. None, for the training rows, stays None."""
     if X is None or not isinstance(model, Pipeline):
         return X
@@ -42,7 +42,7 @@ def transformed(model: Any, X: Any) -> Any:
     return transformed(model.steps[-1][1], X)
 
 
-def _earlier_steps(model: Any) -> list[tuple[str, Any]]:
+def _earlier_steps(model: object) -> list[tuple[str, Any]]:
     """Return the names and estimators of the steps before the last, in nested Pipelines too."""
     if not isinstance(model, Pipeline):
         return []
@@ -50,7 +50,7 @@ def _earlier_steps(model: Any) -> list[tuple[str, Any]]:
     return [step for step in front if hasattr(step[1], "fit")] + _earlier_steps(last)
 
 
-def check_blind_to_y(model: Any, X: Any, y: Any) -> None:
+def check_blind_to_y(model: object, X: object, y: object) -> None:
     """Refuse a model that cannot be fitted once for leave-one-out, as it would see the answers.
 
     scikit-learn's tags do not say whether a step reads y, so each is fitted with and without it.
@@ -87,13 +87,13 @@ def _fit_transform(step: Any, X: Any, y: Any) -> Any:
     )
 
 
-def _is_the_same_without_y(step: Any, X: Any, output: Any) -> bool:
+def _is_the_same_without_y(step: object, X: object, output: object) -> bool:
     try:
         blind = _fit_transform(step, X, None)
     except Exception:
         return False
     try:
-        a, b = (Table.of(own, "X", text=True).values for own in (output, blind))
+        a, b = (Table.of(rows, "X", text=True).values for rows in (output, blind))
     except (ValueError, TypeError):  # not a table yet, such as texts or lists of tokens
         return bool(joblib.hash(output) == joblib.hash(blind))
     if a.shape != b.shape:

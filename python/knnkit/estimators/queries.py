@@ -22,14 +22,14 @@ T = TypeVar("T")
 _SEARCHED = 1 << 21
 # Neighbours and class totals that vote together, few enough to stay in the cache.
 _VOTING = 1 << 17
-# How many times as many queries a radius search takes as have been answered before it.
+# A batch of a radius search has at most this many times the queries that came before it.
 _GROWTH = 4
 
-# The values that a vote keeps for each query, if no query has more than so many neighbours.
+# From the most neighbours that any query has, to the values that a vote keeps for each query.
 Width = Callable[[int], int]
 
 
-class Block(NamedTuple):
+class QueryBlock(NamedTuple):
     """Some queries' neighbours. Blocks come in any order."""
 
     where: Ints  # the queries' numbers
@@ -105,7 +105,10 @@ class Queries:
         return seeds_of(self._rows(where[chosen]), self.seed)
 
     def _depth(self, k: int, wanted: int) -> int:
-        """Return as many of `wanted` neighbours as every query is sure to have, and at least k."""
+        """Return how many neighbours to ask for: `wanted`, or fewer if a query may lack them.
+
+        It is never below `k`.
+        """
         if wanted <= k:
             return k
         available = self.available
@@ -136,7 +139,7 @@ class Queries:
         return found
 
     def _tables(self, k: int, wanted: int) -> Iterator[tuple[Ints, Neighbors]]:
-        """Yield queries and their `k` nearest rows, or up to `wanted` if there are that many."""
+        """Yield batches of queries, each with at least `k` and up to `wanted` nearest rows."""
         self._check_k(k)
         wanted = self._depth(k, wanted)
         if self._kept is not None and self._kept.indices.shape[1] >= wanted:
@@ -154,7 +157,7 @@ class Queries:
         policy: DistanceTies | None,
         label: Callable[[Ints], Array],
         width: Width = lambda _: 0,
-    ) -> Iterator[Block]:
+    ) -> Iterator[QueryBlock]:
         """Yield each query's `k` nearest rows, short of those beyond the distance `limit`.
 
         With no policy, ties go to the lowest rows.
@@ -163,20 +166,20 @@ class Queries:
         for where, (distances, indices) in self._tables(k, k + (policy is not None)):
             if policy is not None:
                 tied = self._tied(distances, k) & (distances[:, k - 1] <= limit)
-                for crowd in self._candidates(
+                for candidates in self._candidates(
                     where[tied], distances[tied, k - 1], k, policy, width
                 ):
-                    seed = functools.partial(self.seeds, crowd.where)
-                    ballots = voting.settle(crowd.ballots, k, policy, label, seed)
-                    yield Block(crowd.where, ballots, crowd.ballots.counts > k)
+                    seed = functools.partial(self.seeds, candidates.where)
+                    ballots = voting.settle(candidates.ballots, k, policy, label, seed)
+                    yield QueryBlock(candidates.where, ballots, candidates.ballots.counts > k)
                 where, distances, indices = where[~tied], distances[~tied, :k], indices[~tied, :k]
             for start in range(0, len(where), step):
-                own = slice(start, start + step)
-                counts, furthest = np.full(len(where[own]), k), distances[own, k - 1]
-                ballots = Ballots.of(counts, distances[own, :k].ravel(), indices[own, :k].ravel())
+                span = slice(start, start + step)
+                counts, furthest = np.full(len(where[span]), k), distances[span, k - 1]
+                ballots = Ballots.of(counts, distances[span, :k].ravel(), indices[span, :k].ravel())
                 if furthest[furthest.argmax()] > limit:
                     ballots = ballots.keep(ballots.distances <= limit)
-                yield Block(where[own], ballots)
+                yield QueryBlock(where[span], ballots)
 
     def _tied(self, distances: Floats, k: int) -> Flags:
         """Tell which queries may have more rows at the k-th distance than places for them."""
@@ -187,7 +190,7 @@ class Queries:
 
     def _candidates(
         self, where: Ints, radii: Floats, k: int, policy: DistanceTies, width: Width
-    ) -> Iterator[Block]:
+    ) -> Iterator[QueryBlock]:
         """Yield the rows up to each query's k-th distance, or as many as the policy needs.
 
         The search is exact, so that it finds at least the rows that set that distance.
@@ -208,11 +211,11 @@ class Queries:
             ballots = duplicates.expand(found.ballots, SHORTLISTS[policy], length, seed)
             if self.table is None:
                 ballots = ballots.keep(ballots.indices != found.where[ballots.owners])
-            yield Block(found.where, ballots)
+            yield QueryBlock(found.where, ballots)
 
     def within(
         self, radius: float | Floats, width: Width, where: Ints | None = None, **options: Any
-    ) -> Iterator[Block]:
+    ) -> Iterator[QueryBlock]:
         """Yield the rows within a radius of each query, or of those that `where` names.
 
         The first batch is small enough for every row to be a neighbour. Later ones are sized by the
@@ -243,7 +246,7 @@ class Queries:
         return self.ask(self.index.search_radius, where, radii, **options)
 
 
-def _blocks(where: Ints, found: RaggedNeighbors, width: Width) -> Iterator[Block]:
+def _blocks(where: Ints, found: RaggedNeighbors, width: Width) -> Iterator[QueryBlock]:
     """Split a result into runs of queries that are small enough to vote together."""
     counts = found.counts
     sizes = counts + width(counts.max(initial=0))
@@ -251,7 +254,7 @@ def _blocks(where: Ints, found: RaggedNeighbors, width: Width) -> Iterator[Block
     while start < len(ends):
         stop = int(ends.searchsorted(ends[start] - sizes[start] + _VOTING, "right"))
         stop = max(stop, start + 1)
-        own = slice(found.offsets[start], found.offsets[stop])
-        ballots = Ballots.of(counts[start:stop], found.distances[own], found.indices[own])
-        yield Block(where[start:stop], ballots)
+        span = slice(found.offsets[start], found.offsets[stop])
+        ballots = Ballots.of(counts[start:stop], found.distances[span], found.indices[span])
+        yield QueryBlock(where[start:stop], ballots)
         start = stop

@@ -27,7 +27,7 @@ from .supervised import Supervised
 class _Regressor(RegressorMixin, Supervised):
     aggregate: str = "mean"
 
-    def _learn(self, y: Any) -> dict[str, Any]:
+    def _learn(self, y: object) -> dict[str, Any]:
         return {"_y": targets.numbers(y)}
 
     def _check(self) -> list[Description]:
@@ -105,7 +105,7 @@ class _Regressor(RegressorMixin, Supervised):
         """
         predicted = self.predict(X)
         truth = targets.numbers(targets.read(y, len(predicted)))
-        truth, predicted = (own.reshape(len(own), -1) for own in (truth, predicted))
+        truth, predicted = (each.reshape(len(each), -1) for each in (truth, predicted))
         if truth.shape == predicted.shape:  # else scikit-learn says what is wrong
             # Scaling by a power of two is exact, and keeps the squares within range.
             exponents = np.frexp(abs(truth).max(axis=0))[1]

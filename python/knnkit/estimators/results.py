@@ -14,7 +14,7 @@ from .folds import Outcome
 from .sharing import Params
 
 
-def report_failures(outcomes: list[list[Outcome]], error_score: Any) -> None:
+def report_failures(outcomes: list[list[Outcome]], error_score: object) -> None:
     """Warn of the errors that were scored as `error_score`, or raise if nothing could be fitted."""
     flat = [outcome for folds in outcomes for outcome in folds]
     for fitted, category in ((False, FitFailedWarning), (True, UserWarning)):

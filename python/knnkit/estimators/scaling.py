@@ -11,20 +11,23 @@ from .._input import Accepts, Schema, Sequences, Table, dense, is_sparse, to_flo
 from .._messages import unknown
 from ..metrics import Choice, routes
 
+# Columns within this many powers of two of 1 can be squared and summed as they are.
+_SAFE_EXPONENT = 400
 
-def _standard(rows: Any) -> tuple[Any, Any]:
+
+def _standard(rows: object) -> tuple[Any, Any]:
     scaler = StandardScaler(with_mean=not is_sparse(rows)).fit(rows)
     return scaler.mean_, scaler.scale_
 
 
-def _minmax(rows: Any) -> tuple[Any, Any]:
+def _minmax(rows: object) -> tuple[Any, Any]:
     if is_sparse(rows):
         rows = np.vstack([rows.min(axis=0).toarray(), rows.max(axis=0).toarray()])
     scaler = MinMaxScaler().fit(rows)
     return scaler.data_min_, np.where(scaler.scale_ == 1, 1, scaler.data_range_)
 
 
-def _robust(rows: Any) -> tuple[Any, Any]:
+def _robust(rows: object) -> tuple[Any, Any]:
     scaler = RobustScaler(with_centering=not is_sparse(rows)).fit(rows)
     return scaler.center_, scaler.scale_
 
@@ -32,7 +35,7 @@ def _robust(rows: Any) -> tuple[Any, Any]:
 _SCALERS = {"standard": _standard, "minmax": _minmax, "robust": _robust}
 
 
-def apply(scale: Any, table: Table, choice: Choice) -> tuple[Table, dict[str, Any], Any, Any]:
+def apply(scale: object, table: Table, choice: Choice) -> tuple[Table, dict[str, Any], Any, Any]:
     """Return the rows and metric parameters to index, and the centre and spread, if any."""
     params = dict(choice.params)
     if scale is None:
@@ -46,7 +49,7 @@ def apply(scale: Any, table: Table, choice: Choice) -> tuple[Table, dict[str, An
     return table, params, center, spread
 
 
-def _learn(scale: Any, table: Table, choice: Choice) -> tuple[Any, Floats]:
+def _learn(scale: object, table: Table, choice: Choice) -> tuple[Any, Floats]:
     """Return each column's centre and spread. A metric that scales differences needs no centre."""
     if not isinstance(scale, str) or scale not in _SCALERS:
         raise ValueError(unknown("scale", scale, _SCALERS))
@@ -76,7 +79,7 @@ def _fixed_meaning(choice: Choice) -> str | None:
     if choice.accepts.bits == "always":
         return "compares true and false values"
     placeholder = choice.params.get("missing_values", np.nan)
-    if choice.metric.name == "nan_euclidean" and placeholder == placeholder:
+    if choice.metric.name == "nan_euclidean" and placeholder == placeholder:  # not NaN
         return f"takes {placeholder!r} for a missing value"
     while choice.base is not None:
         choice = choice.base
@@ -91,10 +94,10 @@ def _units(rows: Any) -> Floats:
         abs(rows).max(axis=0).toarray().ravel() if is_sparse(rows) else np.fmax.reduce(abs(rows))
     )
     exponents = np.frexp(sizes)[1]
-    return np.ldexp(1.0, np.where(abs(exponents) > 400, exponents - 1, 0))
+    return np.ldexp(1.0, np.where(abs(exponents) > _SAFE_EXPONENT, exponents - 1, 0))
 
 
-def scaled(scale: Any, table: Table, center: Floats, spread: Floats, accepts: Accepts) -> Table:
+def scaled(scale: object, table: Table, center: Floats, spread: Floats, accepts: Accepts) -> Table:
     """Return the table with its columns scaled, and named so: errors will quote its values."""
     rows = _numbers(table, accepts)
     with np.errstate(over="ignore"):  # the index reports an infinity, with its place

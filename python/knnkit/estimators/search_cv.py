@@ -142,7 +142,7 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         results.report_failures(outcomes, self.error_score)
 
         metrics = results.metrics_of(outcomes)
-        self._metric = self._judged(metrics)
+        self._metric = self._deciding_score(metrics)
         self.multimetric_, self.n_splits_ = metrics is not None, len(splits)
         self.scorer_ = self._scorers() or scorer
         self.cv_results_ = results.tabulate(
@@ -159,7 +159,7 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
                 self.feature_names_in_ = self.best_estimator_.feature_names_in_
         return self
 
-    def _splits(self, X: Any, y: Any, count: int, options: Params) -> list[tuple[Any, Any]]:
+    def _splits(self, X: object, y: object, count: int, options: Params) -> list[tuple[Any, Any]]:
         if isinstance(self.cv, str):
             if self.cv != "loo":
                 raise ValueError(f"{unknown('cv', self.cv, ['loo'])}, or a number or a splitter")
@@ -187,14 +187,14 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         prefix, last = last_step(self.estimator)
         names = {prefix + name: name for name in sharing.VOTE_PARAMETERS if hasattr(last, name)}
         families: dict[Any, Family] = {}
-        own_votes = {}
+        default_votes = {}
         for at, params in enumerate(candidates):
             rest = {name: value for name, value in params.items() if name not in names}
             if (key := _identity(rest)) not in families:
                 families[key] = clone(self.estimator).set_params(**clone(rest, safe=False)), {}
-                own_votes[key] = sharing.take_vote(families[key][0])
+                default_votes[key] = sharing.pop_vote_parameters(families[key][0])
             given = {names[name]: params[name] for name in params.keys() - rest.keys()}
-            families[key][1][at] = own_votes[key] | given
+            families[key][1][at] = default_votes[key] | given
         return list(families.values())
 
     def _evaluate(
@@ -227,9 +227,9 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         if not isinstance(scoring, dict | list | tuple | set):
             return None
         named = scoring if isinstance(scoring, dict) else {name: name for name in scoring}
-        return {name: check_scoring(self.estimator, own) for name, own in named.items()}
+        return {name: check_scoring(self.estimator, each) for name, each in named.items()}
 
-    def _judged(self, metrics: list[str] | None) -> str:
+    def _deciding_score(self, metrics: list[str] | None) -> str:
         """Return the name of the score that decides."""
         if metrics is None:
             if isinstance(self.refit, str) and self.refit not in ("elbow", self.scoring):
@@ -243,11 +243,12 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         return self.refit if self.refit in metrics else metrics[0]
 
     def _choose(self, families: list[Family]) -> None:
-        table, votes = self.cv_results_, {at: v for _, own in families for at, v in own.items()}
+        table, votes = self.cv_results_, {at: v for _, vs in families for at, v in vs.items()}
         scores = table[f"mean_test_{self._metric}"]
         best = table[f"rank_test_{self._metric}"].argmin()
         name = last_step(self.estimator)[0] + "n_neighbors"
         others = [_identity({**params, name: None}) for params in table["params"]]
+        # The best candidate and those that differ from it only in k, by their k.
         along = {
             int(vote["n_neighbors"]): at
             for at, vote in votes.items()
@@ -272,7 +273,7 @@ class KNeighborsSearchCV(Versioned, GridSearchCV):
         self.best_index_, self.best_params_ = int(best), table["params"][best]
         self.best_score_ = scores[best]
 
-    def _best(self, X: Any) -> tuple[Any, Any]:
+    def _best(self, X: object) -> tuple[Any, Any]:
         """Return the estimator that ends `best_estimator_`, and X as it gets there."""
         check_is_fitted(self, "cv_results_")
         if not self.refit:

@@ -116,7 +116,7 @@ class Shares:
         if not len(rows):
             return np.empty((0, self.schema.dim))
         stored = self.schema.rows(self.schema.table(self.index.rows(rows), "X", single=False))
-        a, b = (np.asarray(dense(own), np.float64) for own in (self.queries[[query]], stored))
+        a, b = (np.asarray(dense(side), np.float64) for side in (self.queries[[query]], stored))
         with np.errstate(all="ignore"):
             terms = np.nan_to_num(self.terms(a, b, self.params))
             terms /= terms.sum(axis=1, keepdims=True)

@@ -29,7 +29,7 @@ Params = dict[str, Any]
 Voter = KNeighborsClassifier | KNeighborsRegressor
 
 
-def voter(model: Any) -> Voter:
+def voter(model: object) -> Voter:
     """Return a model's last step, if its k nearest rows vote."""
     last = last_step(model)[1]
     if not isinstance(last, Voter):
@@ -40,7 +40,7 @@ def voter(model: Any) -> Voter:
     return last
 
 
-def take_vote(model: Any) -> Params:
+def pop_vote_parameters(model: object) -> Params:
     """Return a model's vote parameters, and leave it the defaults, which suit any fit."""
     last = voter(model)
     vote = {name: getattr(last, name) for name in VOTE_PARAMETERS if hasattr(last, name)}
@@ -48,26 +48,26 @@ def take_vote(model: Any) -> Params:
     return vote
 
 
-def _twin(model: Any) -> Any:
-    """Return a shallow copy. `copy.copy` would go through the pickled state."""
-    twin = object.__new__(type(model))
-    vars(twin).update(vars(model))
-    return twin
+def _shallow_copy(model: object) -> Any:
+    """Copy the attributes. `copy.copy` would go through the pickled state."""
+    copy = object.__new__(type(model))
+    vars(copy).update(vars(model))
+    return copy
 
 
-def voting_by(model: Any, vote: Params) -> Any:
+def voting_by(model: object, vote: Params) -> Any:
     """Return a fitted model that shares this one's index, and has other vote parameters."""
-    last = _twin(last_step(model)[1])
+    last = _shallow_copy(last_step(model)[1])
     vars(last).update(vote)
     last._check()
     return with_last_step(model, last)
 
 
-def searched(models: list[Any], X: Any) -> Queries:
+def searched(models: list[Any], X: object) -> Queries:
     """Search once, as deep as any of the models looks. X is as their last step takes it."""
     voters = list(map(voter, models))
     queries = voters[0]._queries(X)
-    queries.keep(max(_depth(own, queries) for own in voters))
+    queries.keep(max(_depth(each, queries) for each in voters))
     return queries
 
 
@@ -77,20 +77,20 @@ def _depth(model: Voter, queries: Queries) -> int:
     return k + (not model._distance_policy().lowest_first) if k <= queries.available else 1
 
 
-def takes_queries(model: Any) -> bool:
+def takes_queries(model: object) -> bool:
     """Tell whether a model can vote on a finished search. A subclass's own methods expect rows."""
     cls = type(voter(model))
     ours = KNeighborsClassifier if issubclass(cls, KNeighborsClassifier) else KNeighborsRegressor
     return all(getattr(cls, name, None) is getattr(ours, name, None) for name in _ANSWERS)
 
 
-def answering(model: Any, rows: Any, queries: Any) -> Any:
+def answering(model: object, rows: object, queries: object) -> Any:
     """Return the model for a scorer. Asked about these very rows, its last step gets `queries`."""
-    last, stand_in = last_step(model)[1], _twin(model)
+    last, stand_in = last_step(model)[1], _shallow_copy(model)
 
     def shortcut(name: str) -> Callable[..., Any]:
         @functools.wraps(getattr(model, name))
-        def method(X: Any, *args: Any, **options: Any) -> Any:
+        def method(X: object, *args: Any, **options: Any) -> Any:
             owner, X = (last, queries) if X is rows else (model, X)
             return getattr(owner, name)(X, *args, **options)
 

@@ -12,7 +12,8 @@ from .neighborhood import Neighborhood
 
 VERSION = 2
 
-# A search sends clones to its workers, and only there gives them parameters from its grid.
+# Estimators that `clone` made. A grid search sends them to its workers, and only there gives them
+# parameters from its grid. So an unfitted clone's pickle carries every registered plugin.
 _CLONES: weakref.WeakSet["Versioned"] = weakref.WeakSet()
 
 
@@ -36,7 +37,7 @@ class Versioned(BaseEstimator):
         if self in _CLONES and not any(name.endswith("_") for name in vars(self)):
             return plugins.carried()
         # A search's own estimator, and the best one, carry theirs.
-        return plugins.carried({name: own for name, own in vars(self).items() if name[0] != "_"})
+        return plugins.carried({key: item for key, item in vars(self).items() if key[0] != "_"})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(self, state)

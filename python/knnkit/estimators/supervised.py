@@ -26,7 +26,7 @@ class Supervised(MultiOutputMixin, NeighborsBase, abc.ABC):
     weight_params: Mapping[str, Any] | None = None
 
     @abc.abstractmethod
-    def _learn(self, y: Any) -> dict[str, Any]:
+    def _learn(self, y: object) -> dict[str, Any]:
         """Return the fitted attributes that hold the targets."""
 
     @abc.abstractmethod
@@ -123,16 +123,16 @@ class Supervised(MultiOutputMixin, NeighborsBase, abc.ABC):
                 keys = np.asarray(neighborhood.keys[ballots.indices])
             outcomes = self._outcomes(queries, votes)
             for at, (start, count) in enumerate(zip(ballots.starts, ballots.counts, strict=True)):
-                own, query = slice(start, start + count), int(where[at])
+                span, query = slice(start, start + count), int(where[at])
                 found[query] = QueryExplanation(
                     query,
-                    ballots.indices[own],
-                    ballots.distances[own],
-                    labels[own],
-                    weights[own],
+                    ballots.indices[span],
+                    ballots.distances[span],
+                    labels[span],
+                    weights[span],
                     distance_tie=getattr(policy, "name", policy) if contested[at] else None,
                     key=None if query_keys is None else query_keys[query],
-                    keys=None if keys is None else keys[own],
+                    keys=None if keys is None else keys[span],
                     columns=neighborhood.names,
                     _shares=shares,
                     **outcomes[at],

@@ -13,7 +13,7 @@ from .._input import is_frame, is_sparse
 from .._input.columns import factorized, has_huge_integers, is_huge
 
 
-def read(y: Any, rows: int | None = None, *, keep_sparse: bool = False) -> Any:
+def read(y: object, rows: int | None = None, *, keep_sparse: bool = False) -> Any:
     """Return y as a 1-D or 2-D array, with an entry for each row if their number is given.
 
     With `keep_sparse`, several sparse outputs come back as a CSC array without explicit zeros.
@@ -229,7 +229,7 @@ def sparse_codes(y: Any, classes: list[Array]) -> list[SparseCodes]:
     ]
 
 
-def row_weights(weights: Any, name: str, rows: int) -> Floats | None:
+def row_weights(weights: object, name: str, rows: int) -> Floats | None:
     """Return a copy of weights that must be finite and 0 or more, one for each row."""
     if weights is None:
         return None

@@ -21,7 +21,7 @@ from .state import VERSION, check_version
 class _Tree:
     """What both trees are: an `Index`, which chooses its own algorithm."""
 
-    _theirs: ClassVar[Any]
+    _sklearn_class: ClassVar[Any]
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class _Tree:
     def _index(self) -> Index:
         return cast(Index, self._neighborhood.index)
 
-    def _queries(self, X: Any) -> Queries:
+    def _queries(self, X: object) -> Queries:
         return self._neighborhood.queries(self._neighborhood.read(X))
 
     @cached_property
@@ -236,7 +236,7 @@ class _Tree:
         """
         metric, params = self._metric
         params = {name: value for name, value in params.items() if value is not None}
-        return tuple(self._theirs(self.data, self.leaf_size, metric, **params).get_arrays())
+        return tuple(self._sklearn_class(self.data, self.leaf_size, metric, **params).get_arrays())
 
     def __getstate__(self) -> dict[str, Any]:
         attributes = vars(self) | {"_neighborhood": self._neighborhood.state()}
@@ -274,8 +274,8 @@ class KDTree(_Tree):
     (array([[3., 4.]]), array([[0, 1]]))
     """
 
-    _theirs = sklearn.neighbors.KDTree
-    valid_metrics = _theirs.valid_metrics
+    _sklearn_class = sklearn.neighbors.KDTree
+    valid_metrics = _sklearn_class.valid_metrics
 
 
 class BallTree(_Tree):
@@ -294,5 +294,5 @@ class BallTree(_Tree):
     array([2])
     """
 
-    _theirs = sklearn.neighbors.BallTree
-    valid_metrics = _theirs.valid_metrics
+    _sklearn_class = sklearn.neighbors.BallTree
+    valid_metrics = _sklearn_class.valid_metrics

@@ -15,17 +15,17 @@ _JSON_SCALARS = (type(None), bool, int, float, str)
 _LONG_DOUBLES = (np.longdouble, np.clongdouble)
 
 
-def frozen_copy(value: Any) -> Any:
+def frozen_copy(value: object) -> Any:
     """Return a parameter that neither the caller nor a plugin can change afterwards."""
     return _rebuilt(value, _frozen)
 
 
-def for_plugin(value: Any) -> Any:
+def for_plugin(value: object) -> Any:
     """Return a `frozen_copy` with the same read-only arrays, in new lists and dicts."""
     return _rebuilt(value, lambda item: item)
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: object) -> Any:
     if not hasattr(value, "__array__") or isinstance(value, np.generic | type):
         return value
     array = np.array(value, order="C")
@@ -85,7 +85,7 @@ def pack(value: Any, name: str, arrays: dict[str, Array]) -> Any:
     return {"bytes": pack([list(value.shape), value.dtype.str, raw], name, arrays)}
 
 
-def unpack(value: Any, arrays: dict[str, Array]) -> Any:
+def unpack(value: object, arrays: dict[str, Array]) -> Any:
     """Undo `pack`."""
     if isinstance(value, Opaque):
         return value.value

@@ -239,7 +239,7 @@ class Batch(Direct):
         context.callbacks.append(score)
         return Routine.callback(context.name, context.tolerance, weakref.proxy(score))
 
-    def distances(self, function: Callable[..., Any], queries: Any, rows: Any) -> Any:
+    def distances(self, function: Callable[..., Any], queries: object, rows: object) -> Any:
         """Call the function on a block."""
         return function(queries, rows)
 

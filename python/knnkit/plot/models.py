@@ -11,7 +11,7 @@ from .._input import Rows, dense
 from ..estimators.pipelines import last_step, transformed
 
 
-def parts(model: Any) -> tuple[Callable[[Any], Any], Any]:
+def parts(model: object) -> tuple[Callable[[Any], Any], Any]:
     """Return what transforms a model's input, and the estimator that ends it."""
     last = last_step(model)[1]
     if not hasattr(last, "refit"):
