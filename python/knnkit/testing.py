@@ -83,7 +83,7 @@ def check_metric(
 
     with _expecting(metric, "give a distance for each pair of rows"):
         matrix, schema = distances(table), Schema.of(table, accepts)
-        fitted = FittedMetric(choice, schema, rows := schema.rows(table, own=True))
+        fitted = FittedMetric(choice, schema, rows := schema.rows(table, to_store=True))
     tolerance = fitted.metric.tolerance
     slack = tolerance * np.median(abs(matrix[np.isfinite(matrix)]).tolist() or 0)
     if not fitted.allow_negative:

@@ -97,10 +97,10 @@ def test_unused_categories_are_forgotten():
         return Table.of([[f"u{number}.{at}", "a"] for at in range(100)], "X", text=True)
 
     schema = first = Schema.of(batch(0), Accepts("metric", text=True))
-    live = [schema.rows(batch(number), own=True) for number in range(10)]
+    live = [schema.rows(batch(number), to_store=True) for number in range(10)]
     oldest = live[0]
     for number in range(10, 100):
-        live = [*live[1:], schema.rows(batch(number), own=True)]
+        live = [*live[1:], schema.rows(batch(number), to_store=True)]
         schema = schema.after_removal(100, 1000, live)
         assert len(schema.vocabularies[0].categories) <= 1250
     assert schema.original(live[-1])[7].tolist() == ["u99.7", "a"]

@@ -57,6 +57,7 @@ class Vocabulary:
         unseen: dict[Any, None] = dict.fromkeys(
             itertools.filterfalse(self._lookup.__contains__, items)
         )
+        # The values of `unseen` are all None, so this is true if None was among its keys.
         has_missing = unseen.pop(None, False) is None
         if unseen:
             self._check(table, column, list(unseen))

@@ -186,7 +186,7 @@ def side_by_side(parts: Sequence[Part], shape: tuple[int, int], text: bool) -> C
             whole.times.update(dict.fromkeys(numbers, column.kind))
         elif column.categories is not None:
             whole.categories.update(dict.fromkeys(numbers, column.categories))
-        elif text and column.values.dtype == np.bool_ != dtype:
+        elif text and column.values.dtype == np.bool_ and dtype != np.bool_:
             whole.categories.update(dict.fromkeys(numbers, BOOLEANS))
     return whole
 

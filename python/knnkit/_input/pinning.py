@@ -1,4 +1,4 @@
-"""A stored type that the user has chosen."""
+"""The ``dtype`` parameter, which *pins* the type that rows are stored in."""
 
 import dataclasses
 from typing import Any, TypeGuard

@@ -25,7 +25,7 @@ from .values import Place, check_binary, check_finite, stored
 
 # Values of queries that are converted at once: bounds the memory that a search adds.
 _QUERY_VALUES = 1 << 23
-# Assumed for a sparse row or a sequence that is not at hand.
+# Entries that a stored sparse row or sequence is assumed to have, without a look at it.
 _USUAL_ENTRIES = 128
 # Unused categories are looked for each time that this share of the rows has been removed.
 _REMOVED_SHARE = 0.25
@@ -212,38 +212,38 @@ class Schema:
             width = queries.values.nnz // (queries.shape[0] + 1)
         return max(_QUERY_VALUES // max(width, 8), 1)
 
-    def rows(self, table: Table, *, own: bool = False) -> Rows:
-        """Convert and check a table. With `own`, copy the rows and learn their categories."""
+    def rows(self, table: Table, *, to_store: bool = False) -> Rows:
+        """Convert and check a table. If `to_store`, copy the rows and learn their categories."""
         if isinstance(table.values, Sequences):
-            return self._sequences(table.values, table, own)
+            return self._sequences(table.values, table, to_store)
         if self.is_plain and table.is_plain:
-            return self._checked(np.asarray(table.values), table.place, copy=own)
+            return self._checked(np.asarray(table.values), table.place, copy=to_store)
         if table.times != self.times:
             self._check_times(table)
-        rows = self._converted(table, own)
+        rows = self._converted(table, to_store)
         if self.accepts.column_order is None:
             return rows
         # Names that are the stored ones keep the stored order, whatever they seem to say.
         order = self.accepts.order(table.names) if table.names != self.names else None
         return reordered(rows, order or self.order)
 
-    def _converted(self, table: Table, own: bool) -> Rows:
+    def _converted(self, table: Table, to_store: bool) -> Rows:
         values = table.values
         if isinstance(values, PackedBits):
             if self.layout == "bits":
-                return values.copy() if own else values
+                return values.copy() if to_store else values
             values = values.unpack()
         elif not isinstance(values, np.ndarray):
             assert not isinstance(values, Sequences)
             if self.layout == "sparse":
-                return self._sparse(values, table, own)
+                return self._sparse(values, table, to_store)
             _knnkit.ensure_room(math.prod(table.shape) * values.dtype.itemsize)
             values = values.toarray()
         if self.vocabularies or table.categories or self.from_strings != table.from_strings:
-            values = self._recoded(dataclasses.replace(table, values=values), grow=own)
+            values = self._recoded(dataclasses.replace(table, values=values), grow=to_store)
         if self.layout == "bits" and values.dtype == np.bool_:
             return PackedBits(np.packbits(values, axis=1), self.dim)
-        rows = self._checked(values, table.place, copy=own)
+        rows = self._checked(values, table.place, copy=to_store)
         if self.layout == "sparse":
             import scipy.sparse
 
@@ -301,16 +301,16 @@ class Schema:
         )
         return categories.as_numbers(table, column, f"{self.accepts.label} needs numbers", remedy)
 
-    def _sequences(self, given: Sequences, table: Table, own: bool) -> Sequences:
+    def _sequences(self, given: Sequences, table: Table, to_store: bool) -> Sequences:
         def place(entry: int) -> str:
             row = given.offsets.searchsorted(entry, "right") - 1
             step = (entry - given.offsets[row]) // self.dim
             return f"row {table.first + row}, step {step} of {table.what}"
 
-        data = self._checked(given.data, place, copy=own)
+        data = self._checked(given.data, place, copy=to_store)
         return Sequences(data, np.array(given.offsets), self.dim)
 
-    def _sparse(self, matrix: Sparse, table: Table, own: bool) -> Sparse:
+    def _sparse(self, matrix: Sparse, table: Table, to_store: bool) -> Sparse:
         if self.accepts.ordered or has_repeats(matrix):
             matrix = canonical(matrix)
 
@@ -318,7 +318,7 @@ class Schema:
             row = matrix.indptr.searchsorted(entry, "right") - 1
             return table.place(row, matrix.indices[entry])
 
-        data = self._checked(matrix.data, place, copy=own and matrix is table.values)
+        data = self._checked(matrix.data, place, copy=to_store and matrix is table.values)
         if data is matrix.data and matrix.indices.flags.carray and matrix.indptr.flags.carray:
             return matrix
         return type(matrix)((data, matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
@@ -342,7 +342,7 @@ class Schema:
         return PackedBits(np.packbits(rows != 0, axis=1), self.dim)
 
     def redeclared(self, table: Table) -> Table:
-        """Return a table of `original` rows, with what their columns' names and types had said."""
+        """Restore to a table of `original` rows the column names and categorical types they had."""
         if not (self.order or (self.accepts.mixed and self.vocabularies)):
             return table
         values, listed = dense(table.values).astype(np.float64), table.categories.copy()

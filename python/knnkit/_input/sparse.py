@@ -23,11 +23,11 @@ def canonical(rows: Sparse) -> Sparse:
     """Return a CSR array with each row's columns in order, and none twice."""
     if rows.has_canonical_format:
         return rows
-    tidy = rows.copy()
-    tidy.sum_duplicates()
-    if tidy.nnz < rows.nnz:
-        _add_again(tidy, rows.tocoo())
-    return tidy
+    summed = rows.copy()
+    summed.sum_duplicates()
+    if summed.nnz < rows.nnz:
+        _add_again(summed, rows.tocoo())
+    return summed
 
 
 def has_repeats(rows: Sparse) -> bool:
@@ -40,16 +40,16 @@ def has_repeats(rows: Sparse) -> bool:
     return bool((cells[1:] == cells[:-1]).any())
 
 
-def _add_again(tidy: Sparse, entries: Sparse) -> None:
+def _add_again(summed: Sparse, entries: Sparse) -> None:
     """Add repeated entries in stored order, as `toarray` does and `sum_duplicates` may not."""
-    if tidy.dtype.kind != "f":
+    if summed.dtype.kind != "f":
         return
-    sizes = np.diff(tidy.indptr)
+    sizes = np.diff(summed.indptr)
     # A sum of two does not depend on their order.
     doubtful = np.bincount(entries.row, minlength=len(sizes)) > sizes + 1
     picks = np.flatnonzero(doubtful[entries.row])
     picks = picks[np.lexsort((entries.col[picks], entries.row[picks]))]
     rows, columns = (np.diff(axis[picks], prepend=-1) for axis in (entries.row, entries.col))
-    sums = np.zeros(sizes[doubtful].sum(), tidy.dtype)
+    sums = np.zeros(sizes[doubtful].sum(), summed.dtype)
     np.add.at(sums, ((rows != 0) | (columns != 0)).cumsum() - 1, entries.data[picks])
-    tidy.data[doubtful.repeat(sizes)] = sums
+    summed.data[doubtful.repeat(sizes)] = sums

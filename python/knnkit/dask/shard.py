@@ -40,7 +40,7 @@ class Template:
         """Learn from some rows, as an index does from its first."""
         try:
             table = pinned(settings.choice.accepts.table(rows, "X"), settings.dtype)
-            schema, _, metric = learn(settings.choice, table, own=True, bounded=True)
+            schema, _, metric = learn(settings.choice, table, to_store=True, bounded=True)
         except MemoryError as error:
             raise MemoryError(
                 f"one worker cannot hold the rows that {settings.choice.metric.label} learns from; "

@@ -42,7 +42,7 @@ class Study:
         self.schema = Schema.of(table, choice.accepts)
         self.params = choice.aligned(table.names, self.dim)
         self._names = [names[at] for at in self.schema.order or range(self.dim)]
-        self.rows = self.schema.rows(table, own=bool(self.schema.vocabularies))
+        self.rows = self.schema.rows(table, to_store=bool(self.schema.vocabularies))
         self.searched = sample(self.count, self._affordable())
         self.queries = sample(len(self.searched), _QUERIES)
         values = (self.rows if is_sparse(self.rows) else table.values)[self.searched]

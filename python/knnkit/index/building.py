@@ -97,9 +97,8 @@ def build(
 
 def _is_empty(batch: Any) -> bool:
     """Tell whether a batch has no rows. One that is a flat list would also have no columns."""
-    return (isinstance(batch, list | tuple) and not batch) or getattr(batch, "shape", ())[:1] == (
-        0,
-    )
+    shape = getattr(batch, "shape", ())
+    return (isinstance(batch, list | tuple) and not batch) or shape[:1] == (0,)
 
 
 def _is_row(batch: Any) -> bool:
@@ -125,7 +124,7 @@ def _learned(settings: Settings, batch: object) -> State:
         spread = _spread(table.values)
         table = dataclasses.replace(table, what="a sample of X", values=spread, shape=spread.shape)
     schema, _, metric = learn(
-        settings.choice, pinned(table, settings.dtype), own=True, bounded=True
+        settings.choice, pinned(table, settings.dtype), to_store=True, bounded=True
     )
     return State(settings, schema, metric)
 

@@ -320,16 +320,16 @@ class Index(Readable):
             raise TypeError("remove takes either ids or keys=")
 
         def by_id(state: State | Blank) -> State | Blank:
-            doomed = ids_of(ids, "ids", state.catalog.issued).ravel()
-            return state.without_ids(doomed) if isinstance(state, State) else state
+            removed = ids_of(ids, "ids", state.catalog.issued).ravel()
+            return state.without_ids(removed) if isinstance(state, State) else state
 
         def by_key(state: State | Blank) -> State | Blank:
-            doomed = labels.listed(keys.ravel() if isinstance(keys, np.ndarray) else keys, "key")
+            removed = labels.listed(keys.ravel() if isinstance(keys, np.ndarray) else keys, "key")
             if isinstance(state, State) and not state.has_keys:
                 raise ValueError("this index has no keys; remove its rows by id")
-            if isinstance(state, Blank) and len(doomed):
-                raise unknown_key(doomed, 0)
-            return state.without_keys(doomed) if isinstance(state, State) else state
+            if isinstance(state, Blank) and len(removed):
+                raise unknown_key(removed, 0)
+            return state.without_keys(removed) if isinstance(state, State) else state
 
         self._commit(by_id if keys is None else by_key)
 

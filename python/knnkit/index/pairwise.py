@@ -43,7 +43,7 @@ def pairwise_distances(
     """
     choice = Choice.of(metric, metric_params, plugins.find_metric)
     table = (choice.accepts.table(A, "A") if B is None else choice.accepts.table(B, "B")).filled()
-    schema, rows, fitted = learn(choice, table, own=False)
+    schema, rows, fitted = learn(choice, table, to_store=False)
     points, cores = fitted.points(rows), threads(n_jobs)
     queries = table if B is None else schema.table(A, "A")
     if B is None:

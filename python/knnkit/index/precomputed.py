@@ -79,9 +79,9 @@ class _Distances:
         step = max(_VALUES * count // max(matrix.size, 1), 1)
         for start in range(0, max(count, 1), step):
             block = matrix if step >= count else matrix[start : start + step]
-            own = request.part(start, start + block.shape[0])
+            part = request.part(start, start + block.shape[0])
             answers.append(
-                merge([_scored(block)], block.shape[0], own, threads(self.n_jobs), start)
+                merge([_scored(block)], block.shape[0], part, threads(self.n_jobs), start)
             )
         return join(answers, request.form)
 

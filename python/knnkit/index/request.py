@@ -151,8 +151,8 @@ def ids_of(ids: object, what: str, issued: int) -> Ints:
             + (hint if array.dtype.kind in "UO" else "")
         )
     if array.size and not 0 <= array.min() <= array.max() < issued:
-        stranger = array[(array < 0) | (array >= issued)][0]
-        raise ValueError(f"{what} holds the unknown id {stranger}; ids are below {issued}")
+        unknown_id = array[(array < 0) | (array >= issued)][0]
+        raise ValueError(f"{what} holds the unknown id {unknown_id}; ids are below {issued}")
     return np.require(array, np.int64, ["C", "A"])
 
 
@@ -176,8 +176,8 @@ def lists_of(exclude: Any, queries: int, issued: int) -> IdLists:
         lists = 1 if table.ndim == 1 and queries == 1 else len(table)
         offsets, ids = np.arange(lists + 1) * (table.size // max(lists, 1)), table.ravel()
     else:
-        own = [list(x) if isinstance(x, Iterable) else [x] for x in _each(exclude, queries)]
-        offsets, ids = np.cumsum([0, *map(len, own)]), np.array([*itertools.chain(*own)])
+        each = [list(x) if isinstance(x, Iterable) else [x] for x in _each(exclude, queries)]
+        offsets, ids = np.cumsum([0, *map(len, each)]), np.array([*itertools.chain(*each)])
     if len(offsets) - 1 != queries:
         raise ValueError(
             f"exclude has {len(offsets) - 1} lists of ids; it needs one for each of {queries} "
@@ -208,7 +208,7 @@ def _each(exclude: Any, queries: int) -> list[Any]:
     if not isinstance(exclude, Iterable):
         raise TypeError(f"exclude must hold a list of ids for each query, not {exclude!r}")
     given = list(np.asarray(exclude) if hasattr(exclude, "__array__") else exclude)
-    if queries == 1 and not any(isinstance(own, Iterable) for own in given):
+    if queries == 1 and not any(isinstance(item, Iterable) for item in given):
         return [given]
     if isinstance(exclude, set | frozenset):
         raise TypeError("exclude is a set; it must hold a list of ids for each query, in order")

@@ -189,10 +189,10 @@ def _restore_rows(settings: Settings, header: Header, arrays: Arrays, mapped: bo
             points = matrix(described["points"], prefix + "points", of_points)
         elif state.metric.transforms:
             points = state.metric.points(rows)
-        own = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
+        others = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
         for name, expected in ("keys.", state.has_keys), ("groups.", state.has_groups):
-            _require(any(n.startswith(name) for n in own) == expected, "it lacks keys or groups")
-        segments.append((rows, points, own))
+            _require(any(n.startswith(name) for n in others) == expected, "it lacks keys or groups")
+        segments.append((rows, points, others))
     if segments and schema.layout != "bits":
         state.dtype = max((rows.dtype for rows, _, _ in segments), key=lambda d: d.itemsize)
     calibration = header.get("calibration") and matrix(

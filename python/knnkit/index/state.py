@@ -89,7 +89,7 @@ class State:
     ) -> Self:
         """Make the state of an index's first rows, which its metric learns from."""
         table = pinned(table, settings.dtype)
-        schema, rows, metric = learn(settings.choice, table, own=True, bounded=True)
+        schema, rows, metric = learn(settings.choice, table, to_store=True, bounded=True)
         state = cls(settings, schema, metric)
         state._add(rows, keys, groups, write)
         return state
@@ -164,7 +164,7 @@ class State:
                     f"this index was built without {what}, so new rows cannot have any"
                 )
         with self.schema.tentatively():
-            rows = self.schema.rows(pinned(table, self.settings.dtype), own=True)
+            rows = self.schema.rows(pinned(table, self.settings.dtype), to_store=True)
             self.metric.check(rows, table.what, table.first)
             state = copy.copy(self)
             state._add(rows, keys, groups, write)
@@ -187,8 +187,8 @@ class State:
         if write.folder:
             self.hold(self.snapshot.staged(added, write.folder, self.threads))
             return
-        # A build is not put off if someone is watching it, or if it is the first of an algorithm
-        # that was asked for by name, whose errors should come now.
+        # The build is eager, not lazy, if it has a progress bar. So is the first build of an
+        # algorithm that was asked for by name, whose errors should come now.
         is_named = not self.catalog.issued and self.settings.algorithm != "auto"
         eager = is_named or write.progress is not None
         self.hold(self.snapshot.added(added, write.replace, eager, self.threads, write.progress))
@@ -217,7 +217,7 @@ class State:
         return self.with_snapshot(snapshot)._after_removal(self.count)
 
     def _after_removal(self, before: int) -> Self:
-        """Let the schema forget the categories of removed rows. The state must be unseen yet."""
+        """Let the schema forget removed rows' categories. Only for a state not yet in use."""
         if self.schema.vocabularies and before > self.count:
             self.schema = self.schema.after_removal(before - self.count, self.count, self._stored())
         return self

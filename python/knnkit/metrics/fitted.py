@@ -118,7 +118,7 @@ class FittedMetric:
             **self.learned[0],
             _BASE_FORM: [base.dim, base.layout, base.dtype, *flags],
         }
-        return base.rows(table, own=True)
+        return base.rows(table, to_store=True)
 
     def _add_bound(self, rows: Rows, saved: list[Any] | None, what: str) -> None:
         choice, label = self.choice.bound, self.metric.label
@@ -264,7 +264,7 @@ class FittedMetric:
                 rows if count <= step else rows[start : start + step], schema.accepts
             )
             table.first = first + start
-            parts.append(schema.rows(schema.conforming(table), own=True))
+            parts.append(schema.rows(schema.conforming(table), to_store=True))
             self.base._check(self.base.metric.check, parts[-1], table.what, table.first)
         return concatenate(parts)
 
@@ -279,20 +279,20 @@ class FittedMetric:
 
 
 def learn(
-    choice: Choice, table: Table, *, own: bool, bounded: bool = False
+    choice: Choice, table: Table, *, to_store: bool, bounded: bool = False
 ) -> tuple[Schema, Rows, FittedMetric]:
-    """Return a table's form, its rows (with `own`, a copy), and the metric fitted to them.
+    """Return a table's form, its rows (with `to_store`, a copy), and the metric fitted to them.
 
     With `bounded` the metric is for searches, and uses its lower bound.
     """
     values, dim = table.values, table.shape[1]
     if choice.is_fixed and dim and table.is_plain:
         schema, metric = _fixed(choice, dim, values.dtype, simd_level())
-        rows = schema.rows(table, own=own)
+        rows = schema.rows(table, to_store=to_store)
         metric.check(rows, table.what)
         return schema, rows, metric
     schema = Schema.of(table, choice.accepts)
-    rows = schema.rows(table, own=own or bool(schema.vocabularies))
+    rows = schema.rows(table, to_store=to_store or bool(schema.vocabularies))
     return schema, rows, FittedMetric(choice, schema, rows, what=table.what, bounded=bounded)
 
 

@@ -100,7 +100,7 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Floats | None = None, **kwa
     if table.shape[0] < 2:
         return _into(out, np.empty(0))
     _check_observations(choice, *table.shape)
-    _, rows, fitted = learn(_for_values(choice, table), table, own=False)
+    _, rows, fitted = learn(_for_values(choice, table), table, to_store=False)
     return _into(out, _knnkit.condensed(fitted.routine, fitted.points(rows), threads()))
 
 
