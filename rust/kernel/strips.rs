@@ -8,6 +8,7 @@
 //! ```
 
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crate::error::Result;
@@ -21,11 +22,18 @@ pub const STRIP: usize = 16;
 
 pub struct Strips<W> {
     words: usize,
-    values: Storage<W>,
+    owner: Owner<W>,
+    /// The owner's values. Tile loops read them, and keep their sums in registers only if that takes
+    /// no branch on the kind of owner.
+    values: NonNull<[W]>,
 }
 
-enum Storage<W> {
-    /// It can be written until it is first saved.
+// SAFETY: `values` is used only as a borrow of `owner`, which can be sent and shared.
+unsafe impl<W: Word> Send for Strips<W> {}
+unsafe impl<W: Word> Sync for Strips<W> {}
+
+enum Owner<W> {
+    /// It can be written while no archive shares it.
     Built(Arc<Draft<W>>),
     Loaded(Buffer<W>),
 }
@@ -33,14 +41,16 @@ enum Storage<W> {
 impl<W: Word> Strips<W> {
     /// Zeros for `slots` rows of `words` words.
     pub fn new(slots: usize, words: usize) -> Result<Self> {
-        let values = Draft::Memory(Aligned::zeroed(Self::len(slots, words))?);
-        Ok(Self { words, values: Storage::Built(values.into()) })
+        Ok(Self::built(words, Draft::Memory(Aligned::zeroed(Self::len(slots, words))?)))
     }
 
     /// Like [`Strips::new`], for strips that an index will keep, and so may have to spill.
     pub fn kept(job: &Job, slots: usize, words: usize) -> Result<Self> {
-        let values = Draft::zeroed(job, Self::len(slots, words))?;
-        Ok(Self { words, values: Storage::Built(values.into()) })
+        Ok(Self::built(words, Draft::zeroed(job, Self::len(slots, words))?))
+    }
+
+    fn built(words: usize, mut draft: Draft<W>) -> Self {
+        Self { words, values: NonNull::from(&mut *draft), owner: Owner::Built(draft.into()) }
     }
 
     fn len(slots: usize, words: usize) -> usize {
@@ -50,24 +60,22 @@ impl<W: Word> Strips<W> {
     pub fn save(&self, archive: &mut Archive, name: &str) {
         archive.put(
             name,
-            match &self.values {
-                Storage::Built(values) => Buffer::shared(values.clone()),
-                Storage::Loaded(values) => values.clone(),
+            match &self.owner {
+                Owner::Built(draft) => Buffer::shared(draft.clone()),
+                Owner::Loaded(buffer) => buffer.clone(),
             },
         );
     }
 
     pub fn load(archive: &Archive, name: &str, slots: usize, words: usize) -> Result<Self> {
-        let values = archive.sized(name, Self::len(slots, words))?.aligned()?;
-        Ok(Self { words, values: Storage::Loaded(values) })
+        let buffer = archive.sized(name, Self::len(slots, words))?.aligned()?;
+        Ok(Self { words, values: NonNull::from(&*buffer), owner: Owner::Loaded(buffer) })
     }
 
     #[inline(always)]
     fn all(&self) -> &[W] {
-        match &self.values {
-            Storage::Built(values) => values,
-            Storage::Loaded(values) => values,
-        }
+        // SAFETY: the owner lives as long as `self`, and never moves or resizes its values.
+        unsafe { self.values.as_ref() }
     }
 
     #[inline(always)]
@@ -124,10 +132,12 @@ impl<W: Word> Strips<W> {
     }
 
     pub fn all_mut(&mut self) -> &mut [W] {
-        let built = match &mut self.values {
-            Storage::Built(values) => Arc::get_mut(values),
-            Storage::Loaded(_) => None,
+        let is_unshared = match &mut self.owner {
+            Owner::Built(draft) => Arc::get_mut(draft).is_some(),
+            Owner::Loaded(_) => false,
         };
-        built.expect("only new strips are written")
+        assert!(is_unshared, "only new strips are written");
+        // SAFETY: as in `all`. The pointer came from a mutable borrow, and no one else has the owner.
+        unsafe { self.values.as_mut() }
     }
 }

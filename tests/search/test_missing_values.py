@@ -30,6 +30,16 @@ def test_any_magnitude(algorithm, unit, shift, rng):
     assert_every_search(index, X[:30], knnkit.pairwise_distances(X[:30], X, "nan_euclidean"), 5)
 
 
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+@pytest.mark.parametrize("power", [-1000, -560, -400, 400, 560, 1000])
+def test_a_change_of_unit_changes_no_neighbour(algorithm, power, rng):
+    X, unit = with_gaps(rng, (500, 3), 0.2), 2.0**power
+    expected = knnkit.Index(X, "nan_euclidean").search(X[:30], 5)
+    found = knnkit.Index(X * unit, "nan_euclidean", algorithm=algorithm).search(X[:30] * unit, 5)
+    np.testing.assert_array_equal(found.indices, expected.indices)
+    np.testing.assert_array_equal(found.distances, expected.distances * unit)
+
+
 def test_a_tree_meets_few_rows(rng):
     X = with_gaps(rng, (50_000, 3), 0.05)
     (step,) = knnkit.Index(X, "nan_euclidean").trace(X[:500], 5)

@@ -154,9 +154,13 @@ def _nan_euclidean(
     shared = gaps == gaps
     if missing_values == missing_values:
         shared = shared & (a != missing_values) & (b != missing_values)
-    count = shared.sum()
-    total = np.where(count == 0, np.inf, np.where(shared, gaps * gaps, 0).sum() * len(a) / count)
-    return total if squared else np.sqrt(total)
+    gaps, count = np.where(shared, abs(gaps), 0), shared.sum()
+    # Squares of extreme gaps would overflow or vanish. A power of two scales them exactly.
+    widest = gaps.max()
+    scale = np.where(widest > 2.0**400, 2.0**-600, np.where(widest < 2.0**-400, 2.0**600, 1))
+    gaps = gaps * scale
+    total = np.where(count == 0, np.inf, (gaps * gaps).sum() * len(a) / count)
+    return total / scale / scale if squared else np.sqrt(total) / scale
 
 
 def _no_negatives(rows: Matrix) -> Refusal:

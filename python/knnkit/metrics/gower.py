@@ -83,9 +83,9 @@ def _options(
     whole = weights[~categorical].sum() + weights[categorical].sum()
     return {
         "categorical": categorical.tolist(),
-        "half_ranges": np.maximum(ranges * (0.5 / unit), math.ulp(0)),
+        "half_ranges": np.maximum(ranges.reshape(weights.shape) * (0.5 / unit), math.ulp(0)),
         "weights": weights,
-        "means": np.ascontiguousarray(means),
+        "means": np.ascontiguousarray(means).reshape(weights.shape),
         "whole": whole if missing == "mean" else None,
     }
 
