@@ -213,6 +213,39 @@ def test_plugins_from_a_script_reach_the_workers(client, grid, tmp_path):
         ShardedIndex.load(tmp_path)
 
 
+def test_a_lower_bound_from_a_script_reaches_the_workers(client, grid, tmp_path):
+    class Plugin:
+        @knnkit.hookimpl
+        def knnkit_metrics(self):
+            return [
+                knnkit.Metric.from_formula("gap", lambda a, b: abs(a - b).max(), triangle=True),
+                knnkit.Metric.from_formula(
+                    "gaps", lambda a, b: abs(a - b).sum(), lower_bound="gap"
+                ),
+            ]
+
+    def forget():  # so that the workers know only what comes with the next task
+        client.run(lambda: knnkit.plugins._adopted.clear())
+
+    X, Q = grid[0], grid[1][:20]
+    expected = knnkit.Index(X, "manhattan").search(Q)
+    knnkit.plugins.register(plugin := Plugin())
+    try:
+        indexes = [ShardedIndex(da.from_array(X, (150, 4)), "gaps")]
+        indexes[0].save(tmp_path)
+        for mmap in (False, True):
+            forget()
+            indexes.append(ShardedIndex.load(tmp_path, mmap))
+        for index in indexes:
+            shard = futures_of(index)[0]
+            moved = client.submit(pickle.dumps, shard).result()
+            forget()
+            assert client.submit(lambda data: len(pickle.loads(data).index), moved).result() == 150
+            assert_table(index.search(Q), expected)
+    finally:
+        knnkit.plugins.unregister(plugin)
+
+
 def test_errors_name_the_row_of_the_whole(client, grid):
     X, bad = grid[0], grid[1].copy()
     bad[250, 2] = np.nan
@@ -302,6 +335,72 @@ def test_unsuitable_labels(client, grid):
         sharded.search(grid[1], group=keys)
     with pytest.raises(ValueError, match="build the index with keys="):
         sharded.search(grid[1], distinct=True)
+
+
+COLUMNS = ["x", "a", "b", "c"]
+TENANTS = pd.DataFrame({"tenant": range(9), "plan": 1})
+REORDERINGS = {
+    "merge": lambda frame: frame.merge(dd.from_pandas(TENANTS, 3), on="tenant"),
+    "broadcast": lambda frame: frame.merge(dd.from_pandas(TENANTS, 2), broadcast=True),
+    "merge into one partition": lambda frame: dd.from_pandas(TENANTS, 1).merge(frame),
+    "sort": lambda frame: frame.sort_values("tenant"),
+    "set_index": lambda frame: frame.set_index("tenant", drop=False),
+    "p2p": lambda frame: frame.shuffle("tenant", shuffle_method="p2p"),
+    "tasks": lambda frame: frame.shuffle("tenant", shuffle_method="tasks"),
+    "disk": lambda frame: frame.shuffle("tenant", shuffle_method="disk"),
+}
+
+
+@pytest.fixture
+def parquet(client, tmp_path):
+    """A frame whose files Dask joins into fewer partitions, the fewer columns it needs."""
+    ids = np.arange(120)
+    table = pd.DataFrame({"id": ids, "tenant": ids % 9} | dict.fromkeys(COLUMNS, ids * 1.0))
+    for number in range(4):
+        table[number * 30 :][:30].to_parquet(tmp_path / f"{number}.parquet")
+    return dd.read_parquet(tmp_path)
+
+
+def assert_labels_match_rows(index):
+    ids = np.arange(120)
+    found = index.search(ids[:, None].repeat(4, 1), 1, group=ids % 9)
+    np.testing.assert_array_equal(found.keys[:, 0], ids)
+    assert not found.distances.any()
+
+
+@pytest.mark.parametrize("how", REORDERINGS)
+def test_labels_are_refused_where_dask_may_reorder_rows(parquet, how):
+    frame = REORDERINGS[how](parquet)
+    rows = frame[COLUMNS]
+    for X in (rows, rows.values, rows.to_dask_array()[:, :2] * 2):
+        with pytest.raises(ValueError, match=r"X come from a shuffle.*keys.*persist"):
+            ShardedIndex(X, keys=frame["id"])
+    with pytest.raises(ValueError, match=r"X come from a shuffle.*groups.*persist"):
+        ShardedIndex(rows, groups=np.arange(120))
+    with pytest.raises(ValueError, match=r"keys come from a shuffle.*persist"):
+        ShardedIndex(da.ones((120, 4)), keys=frame["id"])
+
+
+def test_labels_of_a_persisted_frame_outlive_a_worker(client, parquet):
+    def labelled(frame, X):
+        return ShardedIndex(X, keys=frame["id"], groups=frame["tenant"])
+
+    merged = REORDERINGS["merge"](parquet)
+    assert len(ShardedIndex(merged[COLUMNS], groups="all")) == 120
+    plain = labelled(parquet, parquet[COLUMNS])
+    with pytest.raises(ValueError, match=r"Q come from a shuffle.*persist"):
+        plain.search(merged[COLUMNS], group=merged["tenant"])
+    frame = merged.persist()
+    indexes = [plain, labelled(frame, frame[COLUMNS]), labelled(frame, frame[COLUMNS].values)]
+    found = plain.search(frame[COLUMNS], 1, group=frame["tenant"])
+    np.testing.assert_array_equal(found.keys[:, 0], frame["id"].compute())
+    del frame
+    for index in indexes:
+        assert_labels_match_rows(index)
+    kill_a_worker(client)
+    for index in indexes:
+        assert_labels_match_rows(index)
+    client.wait_for_workers(2)
 
 
 # Tables whose chunks differ.

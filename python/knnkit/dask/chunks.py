@@ -43,6 +43,7 @@ class LazyChunks:
     """A collection's chunks by their row numbers, yet to be computed."""
 
     client: Client
+    source: Collection
     chunks: dict[range, Delayed]
 
     @classmethod
@@ -61,7 +62,7 @@ class LazyChunks:
             chunks = data.to_delayed()  # type: ignore[no-untyped-call]
             lengths = client.gather(client.compute([*map(delayed(len), chunks)]))
         pairs = zip(spans(lengths), chunks, strict=True)
-        return cls(client, {rows: chunk for rows, chunk in pairs if rows})
+        return cls(client, data, {rows: chunk for rows, chunk in pairs if rows})
 
     def __len__(self) -> int:
         return sum(map(len, self.chunks))

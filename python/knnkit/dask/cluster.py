@@ -14,7 +14,7 @@ from ..index import labels
 from ..index.progress import bar
 from ..index.settings import Settings
 from .chunks import LazyChunks, is_collection
-from .shard import Shard, Summary, Template
+from .shard import ScriptPlugins, Shard, Summary, Template
 from .tasks import current_client, send, submit, workers_in_turn
 
 T = TypeVar("T")
@@ -49,11 +49,11 @@ class Cluster:
         else:
             training = next(iter(rows.chunks))
         template = submit(client, partial(Template.learn, settings), chunks.take(training)).result()
-        workers = workers_in_turn(client)
+        named, workers = ScriptPlugins([settings.choice.metric]), workers_in_turn(client)
         shards = {
             ids: submit(
                 client,
-                partial(Shard.build, template, ids.start),
+                partial(Shard.build, template, named, ids.start),
                 chunk,
                 chunk_keys.pop(ids, None),
                 chunk_groups.pop(ids, None),

@@ -21,7 +21,7 @@ from ..index import file, saved
 from ..metrics import Metric
 from .chunks import spans
 from .cluster import Cluster, summarize
-from .shard import Shard
+from .shard import ScriptPlugins, Shard
 from .tasks import submit, workers_in_turn
 
 FORMAT_VERSION = 1
@@ -169,10 +169,11 @@ def load(
     manifest = submit(client, partial(Manifest.read, folder)).result()
     # Found here, since a script's metrics are registered on the client alone.
     metrics = saved.find_metrics(manifest.metrics, given)
+    named = ScriptPlugins(metrics)
     shards, workers = {}, workers_in_turn(client)
     for number, ids in enumerate(spans(manifest.rows)):
         path = partial(_find, _path(manifest.directory, number), manifest.checksums[number])
-        read = partial(Shard.load, path, ids.start, mmap, metrics, n_jobs)
+        read = partial(Shard.load, path, ids.start, mmap, metrics, named, n_jobs)
         shards[ids] = submit(client, read, near=next(workers))
     summaries = summarize(client, shards, "load", progress)
     if [summary.rows for summary in summaries] != manifest.rows:

@@ -11,12 +11,13 @@ from .. import plugins
 from .._messages import whole_number
 from .._threads import threads
 from ..index.index import MetricLike
-from ..index.labels import KeysById, LabelsLike
+from ..index.labels import KeysById, LabelsLike, is_lone
 from ..index.searchable import Searchable
 from ..index.settings import Settings
 from . import folder
 from .chunks import Collection, LazyChunks, is_collection
 from .cluster import Cluster
+from .order import require_fixed_order
 from .search import Search
 from .shard import Shard
 from .tasks import current_client
@@ -47,6 +48,7 @@ class ShardedIndex(Searchable):
         sets to 1.
     keys, groups : array_like, dask.array.Array or dask.dataframe.Series, optional
         As for `knnkit.Index`. They are matched to the rows by position, and chunked in any way.
+        A frame that comes from a shuffle, merge or sort must be persisted first.
     client : distributed.Client, optional
         By default the current one.
     sample : int, optional
@@ -94,6 +96,10 @@ class ShardedIndex(Searchable):
             metric, metric_params, algorithm, n_jobs, recall, random_state, dtype
         )
         sample = None if sample is None else whole_number(sample, "sample")
+        for name, values in {"keys": keys, "groups": groups}.items():
+            if values is not None and (is_collection(values) or not is_lone(values)):
+                require_fixed_order(X, "X", name)
+                require_fixed_order(values, name, "X")
         rows = LazyChunks.of(client or current_client(), X)
         if not len(rows):
             raise ValueError("X is empty: it has no rows")

@@ -16,10 +16,11 @@ from ..index import EXACT
 from ..index.labels import Catalog
 from ..index.merge import Scored, join, merge
 from ..index.progress import Progress
-from ..index.request import COUNTS, LISTS, Request
+from ..index.request import COUNTS, LISTS, Filters, Request
 from ..index.results import Excerpt
 from .chunks import Collection, LazyChunks, is_collection, overlap
 from .cluster import Cluster, Runner
+from .order import require_fixed_order
 from .shard import Answer, Shard
 from .tasks import send
 
@@ -71,6 +72,8 @@ class Search:
             count, request = self.count, request.excluding(np.arange(self.count))
         else:
             count = queries.shape[0] if isinstance(queries, Table) else len(queries)
+        if isinstance(queries, LazyChunks) and _differs_by_query(request):
+            require_fixed_order(queries.source, "Q", "a group, radius or exclusion for each query")
         is_exact = self.cluster.template.settings.algorithm in EXACT or request.recall == 1
         staggered = bool(request.k) and count >= _LEAST_TO_STAGGER and is_exact
         size, step = self._sizes(queries, count, request.k, staggered)
@@ -179,6 +182,12 @@ def _may_be_one_row(queries: Collection, schema: Schema) -> bool:
 def _goal(request: Request) -> Request:
     """Return what is left to do once the shards have applied the radii and filters."""
     return Request(request.form, request.k, request.ties)
+
+
+def _differs_by_query(request: Request) -> bool:
+    filters = request.filters or Filters()
+    has_radii = request.radii is not None and len(request.radii) > 1
+    return has_radii or filters.groups is not None or filters.exclude is not None
 
 
 def _part(request: Request, queries: range, ids: range) -> Request:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .. import plugins
 from .._arrays import Array, Floats, Ints
 from .._input import Schema, Table, pinned
 from ..index import Index, fitted
@@ -24,6 +25,17 @@ from ..metrics import Metric, learn
 # any while the chunk is being read, and afterwards those about a key or a group.
 _ANY_ROW = r"(\brow )(\d+)"
 _ROW_OF_LABEL = r"^(the \w+ of row )(\d+)"
+
+
+class ScriptPlugins:
+    """The script's metrics that others name, as a lower bound may. Unpickling makes them known."""
+
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._pickled = plugins.carried(metrics)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        plugins.adopt(self._pickled)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,15 +86,28 @@ class Shard:
     A mapped one can `reopen` its file, and so moves to another worker without its rows.
     """
 
-    def __init__(self, index: Index, first: int, reopen: Callable[[], Index] | None = None) -> None:
+    def __init__(
+        self,
+        index: Index,
+        first: int,
+        named: ScriptPlugins,
+        reopen: Callable[[], Index] | None = None,
+    ) -> None:
         index.prepare()
+        self._named = named  # first, so that it is unpickled before the index that needs it
         self._index: Index | None = index
         self.first, self._reopen = first, reopen
         self._in_memory = index.nbytes
 
     @classmethod
     def build(
-        cls, template: Template, first: int, chunk: object, keys: object, groups: object
+        cls,
+        template: Template,
+        named: ScriptPlugins,
+        first: int,
+        chunk: object,
+        keys: object,
+        groups: object,
     ) -> Self:
         """Index a chunk."""
         schema = copy.deepcopy(template.schema)  # a shard may meet categories of its own
@@ -90,7 +115,7 @@ class Shard:
         table = _read(schema, chunk, "X", first)
         with _counting_from(first, _ROW_OF_LABEL):
             state = empty.added(table, keys, groups)
-        return cls(Index._from_state(state), first)
+        return cls(Index._from_state(state), first, named)
 
     @classmethod
     def load(
@@ -99,11 +124,12 @@ class Shard:
         first: int,
         mmap: bool,
         metrics: list[Metric],
+        named: ScriptPlugins,
         n_jobs: int | None,
     ) -> Self:
         """Read the file that `path` finds and checks."""
         read = partial(_load, path, mmap, metrics, n_jobs)
-        shard = cls(read(), first, read if mmap else None)
+        shard = cls(read(), first, named, read if mmap else None)
         if mmap:  # the file's pages are the system's to evict, and no reason for Dask to spill
             shard._in_memory = max(shard._in_memory - path().stat().st_size, 0)
         return shard
