@@ -1,4 +1,4 @@
-//! Numbers in groups, one group after another.
+//! Numbers in groups, one group after another, as a counting sort leaves them.
 
 use crate::error::Result;
 use crate::memory;
@@ -12,6 +12,8 @@ pub struct Buckets {
 impl Buckets {
     /// From pairs of a group, below `len`, and a member. Members keep their order.
     pub fn new(len: usize, pairs: impl Iterator<Item = (u32, u32)> + Clone) -> Result<Self> {
+        // Counts go two entries up. Their running sums then put each group's start one entry up,
+        // where filling moves it on to the group's end, which is the next group's start.
         let mut starts: Vec<u32> = memory::zeroed(len + 2)?;
         pairs.clone().for_each(|(group, _)| starts[group as usize + 2] += 1);
         (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);

@@ -1,8 +1,9 @@
-//! The one rule for what is built during a search: rent until the rent has paid the price.
+//! The one rule for what is built during a search: the break-even rule of the ski-rental problem.
 //!
-//! Each search that goes without a structure pays in the time that it loses. The search that
-//! completes the price builds it. So at most twice the least possible time is spent, whether five
-//! queries come or five million. No answer may depend on whether it has been built.
+//! A structure takes some time to build, its *price*. A search that goes without it loses some
+//! time, its *rent*. Rents add up, and the search that brings them to the price builds it. So at
+//! most twice the least possible time is spent, whether five queries come or five million. No
+//! answer may depend on whether it has been built.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -10,6 +11,8 @@ use once_cell::race::OnceBox;
 
 use crate::error::Result;
 
+/// A value that is built once it has been paid for.
+///
 /// It has no lock, so no search waits for another's build, and neither a fork nor a metric that
 /// calls back into the index can find it held.
 pub struct Lazy<T> {
@@ -45,11 +48,14 @@ impl<T> Lazy<T> {
         if let Some(value) = self.get() {
             return Ok(Some(value));
         }
-        // The builder empties the account, so other threads go on renting meanwhile.
-        let after =
-            |paid: u64| Some(paid.saturating_add(rent as u64)).filter(|&paid| paid < price as u64);
-        let before =
-            self.paid.fetch_update(Relaxed, Relaxed, |paid| Some(after(paid).unwrap_or(0)));
-        before.ok().and_then(after).map_or_else(|| self.force(build).map(Some), |_| Ok(None))
+        // The thread that completes the price resets the total, so that the others go on renting
+        // while it builds.
+        let mut is_due = false;
+        let _ = self.paid.fetch_update(Relaxed, Relaxed, |paid| {
+            let paid = paid.saturating_add(rent as u64);
+            is_due = paid >= price as u64;
+            Some(if is_due { 0 } else { paid })
+        });
+        if is_due { self.force(build).map(Some) } else { Ok(None) }
     }
 }

@@ -17,12 +17,12 @@ use crate::memory;
 
 /// Time between polls. Shorter reacts sooner to Ctrl-C, and takes the GIL more often.
 const POLL_EVERY: Duration = Duration::from_millis(40);
-/// A job makes this many checks before it looks at the clock, which one small query would notice.
+/// A job makes this many checks before it first reads the clock, which would slow one small query.
 const FREE_CHECKS: usize = 6;
 /// How long the caller spins for its helpers before it sleeps, which costs a wake-up.
 const SPIN: Duration = Duration::from_micros(200);
-/// Progress is counted in parts of this.
-const WHOLE: f64 = 1e15;
+/// Progress is counted in integers, of which this many make a whole job.
+const PROGRESS_UNITS: f64 = 1e15;
 
 struct Pool {
     process: u32,
@@ -51,6 +51,7 @@ impl Pool {
         }
     }
 
+    /// Claims an idle helper, if there is one.
     fn recruit(&self) -> bool {
         self.idle.fetch_update(AcqRel, Acquire, |idle| idle.checked_sub(1)).is_ok()
     }
@@ -118,7 +119,7 @@ impl<'a> Job<'a> {
         self.threads
     }
 
-    /// Has the large arrays that it makes from now on lie in temporary files in this folder.
+    /// From now on, the large arrays that the job makes go to temporary files in this folder.
     pub fn spill_to(&self, folder: PathBuf) {
         self.folder.get_or_init(|| folder);
     }
@@ -143,7 +144,7 @@ impl<'a> Job<'a> {
             && let Ok(mut polled) = self.polled.lock()
             && polled.get_or_insert_with(Instant::now).elapsed() >= POLL_EVERY
         {
-            (self.poll)(self.done.load(Relaxed) as f64 / WHOLE)?;
+            (self.poll)(self.done.load(Relaxed) as f64 / PROGRESS_UNITS)?;
             *polled = Some(Instant::now());
         }
         Ok(())
@@ -151,11 +152,11 @@ impl<'a> Job<'a> {
 
     /// Records that another `fraction` of the job is done.
     pub fn advance(&self, fraction: f64) {
-        self.done.fetch_add((fraction * WHOLE) as u64, Relaxed);
+        self.done.fetch_add((fraction * PROGRESS_UNITS) as u64, Relaxed);
     }
 
-    /// Accounts for results whose size is not known in advance, and fails while the machine still
-    /// has as much room again.
+    /// Counts `bytes` more of results whose size is not known in advance. Fails if they exceed the
+    /// budget of an [`Job::attempt`], or if the machine has no room for as much again.
     pub fn hold(&self, bytes: usize) -> Result {
         let before = self.held.fetch_add(bytes, Relaxed);
         let after = before + bytes;
@@ -219,7 +220,8 @@ impl<'a> Job<'a> {
 
     /// Calls `step` on up to `threads` threads until it returns false.
     fn share(&self, threads: usize, step: &(dyn Fn() -> Result<bool> + Sync)) -> Result {
-        // Helpers are for the outermost loop: a helper could neither poll nor wait for its fellows.
+        // Only the calling thread takes on helpers, so a loop inside a helper's task runs serially.
+        // A helper could not poll while it waited for others.
         let pool = (threads > 1 && self.is_caller()).then(Pool::current);
         let Some((pool, helpers)) = pool.and_then(|pool| Some((pool, pool.helpers.as_ref()?)))
         else {
@@ -241,9 +243,9 @@ impl<'a> Job<'a> {
             loop {
                 while wanted > 0 && pool.recruit() {
                     wanted -= 1;
-                    let shift = Shift::start(pool, &busy, &self.caller);
+                    let guard = HelperGuard::start(pool, &busy, &self.caller);
                     scope.spawn(move |_| {
-                        let _shift = shift;
+                        let _guard = guard;
                         while goes_on(step()) {}
                     });
                 }
@@ -264,21 +266,22 @@ impl<'a> Job<'a> {
     }
 }
 
-/// A helper's time on a job. It ends on drop, so that a panic cannot leave the caller waiting.
-struct Shift<'a> {
+/// Marks a helper thread as busy with a job. Dropping it frees the helper and wakes the caller, so
+/// that a panic cannot leave the caller waiting.
+struct HelperGuard<'a> {
     pool: &'a Pool,
     busy: &'a AtomicUsize,
     caller: &'a Thread,
 }
 
-impl<'a> Shift<'a> {
+impl<'a> HelperGuard<'a> {
     fn start(pool: &'a Pool, busy: &'a AtomicUsize, caller: &'a Thread) -> Self {
         busy.fetch_add(1, AcqRel);
         Self { pool, busy, caller }
     }
 }
 
-impl Drop for Shift<'_> {
+impl Drop for HelperGuard<'_> {
     fn drop(&mut self) {
         self.pool.idle.fetch_add(1, Release);
         self.busy.fetch_sub(1, Release);

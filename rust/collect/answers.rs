@@ -28,7 +28,7 @@ pub struct Answers {
     neighbors: Vec<Neighbor>,
     /// Per query: its part of `neighbors`, and its count.
     spans: Vec<(Range<usize>, usize)>,
-    /// Neighbours that the job has been told of.
+    /// Neighbours that have been reported to [`Job::hold`].
     held: usize,
 }
 
@@ -83,16 +83,16 @@ impl Answers {
         let mut merged = Vec::new();
         move |query: usize, others: &mut [Neighbor], more: usize| {
             let (span, count) = self.spans[query - self.first].clone();
-            let own = &mut self.neighbors[span];
+            let earlier = &mut self.neighbors[span];
             if others.is_empty() {
-                return sink.put(query, own, count + more);
+                return sink.put(query, earlier, count + more);
             }
             merged.clear();
-            memory::reserve(&mut merged, own.len() + others.len())?;
-            merged.extend(own.iter().chain(&*others));
+            memory::reserve(&mut merged, earlier.len() + others.len())?;
+            merged.extend(earlier.iter().chain(&*others));
             // The stable sort merges runs that are in order, in linear time.
             merged.sort_by(Neighbor::order);
-            // Threads that share out a store's rows may both have concluded with the same ones.
+            // Threads that divide a store's rows may return the same ones, by `conclude_at_zero`.
             merged.dedup();
             goal.select(&mut merged);
             sink.put(query, &mut merged, count + more)

@@ -8,9 +8,11 @@ pub struct Best {
     pub found: Vec<Neighbor>,
     /// Rows counted and not kept.
     pub count: usize,
+    /// Whether `found` is the whole answer, whatever rows are still to come.
     pub is_concluded: bool,
-    /// The last place that can still be taken.
+    /// The worst neighbour that could still enter the answer.
     limit: Neighbor,
+    /// The length of `found` at which to trim next.
     trim_at: usize,
 }
 
@@ -83,7 +85,7 @@ impl Best {
                     distances.iter().filter(|&&other| other < neighbor.distance).count() % SHORT;
                 (sorted[rank], taken) = (*neighbor, taken | 1 << rank);
             }
-            // Otherwise two are tied.
+            // Tied rows share a rank, which leaves a gap. Then the general sort below decides.
             if taken.count_ones() as usize == len {
                 return self.found.copy_from_slice(&sorted[..len]);
             }

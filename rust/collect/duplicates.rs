@@ -12,7 +12,7 @@ use crate::storage::{Rows, sample};
 
 /// A sample of `4 sqrt(n)` rows shows eight repeats when a typical row has one duplicate.
 const SAMPLE_PER_ROOT: usize = 4;
-const TELLING_REPEATS: usize = 8;
+const LEAST_REPEATS: usize = 8;
 
 pub struct Duplicates {
     /// For each leader of two rows or more, its number in `sets`.
@@ -25,10 +25,10 @@ pub struct Duplicates {
 
 impl Duplicates {
     /// Whether a sample of the picked rows shows enough repeats to pay for hashing them all.
-    pub fn abound(rows: &Rows, picks: &[u32]) -> bool {
+    pub fn are_common(rows: &Rows, picks: &[u32]) -> bool {
         let sampled = sample(picks.len(), SAMPLE_PER_ROOT * picks.len().isqrt());
         let distinct: HashSet<_> = sampled.iter().map(|&at| rows.contents(picks[at])).collect();
-        sampled.len() - distinct.len() >= TELLING_REPEATS
+        sampled.len() - distinct.len() >= LEAST_REPEATS
     }
 
     /// Finds the sets among `picks`, which must be ascending, and leaves only leaders there.
@@ -56,7 +56,8 @@ impl Duplicates {
         self.numbers.get(&row).map(|&number| self.sets.get(number))
     }
 
-    /// The sets with only the rows allowed, if `queries` could spend longer skipping the others.
+    /// A copy of the sets with only the rows that a mask allows. `None` if making it would take
+    /// longer than so many `queries` could spend on skipping the other rows.
     pub fn masked(&self, allows: impl Fn(u32) -> bool, queries: usize) -> Result<Option<Self>> {
         let len = self.sets.members().len();
         if self.largest.saturating_mul(queries) <= len {
@@ -89,7 +90,7 @@ fn leaders(job: &Job, rows: &Rows, picks: &[u32]) -> Result<Vec<u32>> {
         }
         Ok(())
     })?;
-    // The table reads both ends of a 64-bit hash.
+    // The table reads both ends of a 64-bit hash, so an odd multiplier spreads these 32 bits out.
     let spread = |&(hash, _): &(u32, u32)| u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let (mut firsts, mut leaders) = (HashTable::new(), hashes);
     for run in blocks(0..picks.len(), run.min(1 << 16)) {

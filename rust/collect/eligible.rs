@@ -69,7 +69,7 @@ impl IdLists {
     }
 }
 
-/// What holds for every query.
+/// The restrictions that are the same for every query.
 #[derive(Clone, Copy, Default)]
 pub struct Mask<'a> {
     pub tombstones: Option<&'a Tombstones>,
@@ -93,6 +93,7 @@ impl Mask<'_> {
     }
 }
 
+/// All the restrictions of a search in one store.
 #[derive(Clone, Copy)]
 pub struct Eligible<'a> {
     pub ids: &'a Ids,
@@ -154,7 +155,8 @@ impl<'a> Eligible<'a> {
     pub fn count(&self, query: u32, row: u32) -> usize {
         let copies = self.copies(&row);
         let excluded = self.exclude.map_or(&[][..], |lists| lists.of(query as usize));
-        let all_allowed = self.mask.is_empty() || self.duplicates.is_some_and(|own| own.is_masked);
+        let all_allowed =
+            self.mask.is_empty() || self.duplicates.is_some_and(|sets| sets.is_masked);
         if !all_allowed || self.above.is_some() || copies.len() <= excluded.len() + 1 {
             return copies.iter().filter(|&&copy| self.permits(query, copy)).count();
         }

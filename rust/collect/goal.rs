@@ -39,6 +39,7 @@ impl Keys for Labels {
     }
 }
 
+/// Which neighbours each query wants.
 #[derive(Clone, Copy, Default)]
 pub struct Goal<'a> {
     /// At most this many, if given.
@@ -48,7 +49,7 @@ pub struct Goal<'a> {
     /// No radius, one for all queries, or one for each query from `first` on.
     pub radii: &'a [f64],
     pub first: usize,
-    /// Only their number.
+    /// Whether to count the neighbours instead of listing them.
     pub counting: bool,
     /// Only the nearest row of each of these keys.
     pub distinct: Option<&'a dyn Keys>,
@@ -63,9 +64,9 @@ impl Goal<'_> {
 
     #[inline]
     pub fn radius(&self, query: usize) -> f64 {
-        let own = self.radii.get(query - self.first).or(self.radii.first());
+        let radius = self.radii.get(query - self.first).or(self.radii.first());
         // Adding zero turns -0 into 0.
-        *own.unwrap_or(&f64::INFINITY) + 0.0
+        *radius.unwrap_or(&f64::INFINITY) + 0.0
     }
 
     /// Cuts neighbours that are in order down to the answer.

@@ -12,6 +12,7 @@ use crate::pool::{Job, blocks};
 /// Distances in one thread's task.
 const TASK_DISTANCES: usize = 1 << 17;
 
+/// Known distances from each query to some rows.
 pub struct Scored<'a> {
     distances: Ragged<'a, f64>,
     /// One for each distance. `None` numbers each query's distances from zero.

@@ -2,6 +2,11 @@
 //!
 //! An algorithm needs two things from a [`Batch`]: each query's current *bound*, beyond which rows
 //! are of no interest, and a way to offer a row, with either its distance or limits on it.
+//!
+//! A row that is offered with limits waits in the query's `Shortlist`. If it is not ruled out
+//! meanwhile, it is *scored* by the metric's reference routine and goes to the query's `Best`. That
+//! holds the query's *limit*, the greatest distance that it can still return. The bound is in the
+//! units of the filters' norm, and follows the limit down.
 
 mod answers;
 mod batch;

@@ -20,16 +20,16 @@ pub struct Candidate {
     pub row: u32,
 }
 
-/// Aligned, so that a load can take its value straight from the last store.
+/// Eight values on one cache line, so that a load can take them straight from the last store.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
-struct Eight([f64; 8]);
+struct AlignedVector([f64; 8]);
 
 #[derive(Default)]
 pub struct Shortlist {
     pub candidates: Vec<Candidate>,
     /// For a small `k`: its smallest upper limits, padded in front so that the k-th comes last.
-    uppers: [Eight; MOST_IN_ORDER / 8],
+    uppers: [AlignedVector; MOST_IN_ORDER / 8],
     /// How many of those vectors are in use.
     used: usize,
     k: usize,
@@ -46,14 +46,16 @@ impl Shortlist {
         let in_order = self.k <= MOST_IN_ORDER && goal.distinct.is_none();
         self.used = if in_order { self.k.div_ceil(8) } else { 0 };
         if self.used > 0 {
-            self.uppers[..self.used].fill(Eight([f64::INFINITY; 8]));
+            self.uppers[..self.used].fill(AlignedVector([f64::INFINITY; 8]));
+            // `-k mod 8` places of padding make the k-th the last lane of the last vector.
             self.uppers[0].0 = std::array::from_fn(|at| {
                 if at < self.k.wrapping_neg() % 8 { f64::NEG_INFINITY } else { f64::INFINITY }
             });
         }
     }
 
-    /// Makes room for `more` candidates, by pruning if it can. Many lists at once outgrow the cache.
+    /// Makes room for `more` candidates. It prunes before it grows, to keep a batch's lists in the
+    /// cache.
     #[inline(always)]
     pub fn make_room(&mut self, more: usize, bound: f64) {
         if self.candidates.len() + more > self.candidates.capacity() {
@@ -62,23 +64,24 @@ impl Shortlist {
         }
     }
 
-    /// Inserts without a branch on the data: each place takes its own value, its predecessor's, or
-    /// the new one, whichever is in the middle.
+    /// Adds a candidate. For a small `k`, its upper limit is inserted among the sorted `uppers`
+    /// without a branch: each place takes the median of its value, its predecessor's and the new
+    /// one.
     #[inline(always)]
     pub fn push<S: Backend>(&mut self, simd: S, candidate: Candidate) {
         self.candidates.push(candidate);
         let mut before = splat(simd, f64::NEG_INFINITY);
-        for Eight(eight) in &mut self.uppers[..self.used] {
-            let own = load(simd, eight);
-            own.min(before.slide::<7>(own).max(candidate.upper)).store_slice(eight);
-            before = own;
+        for AlignedVector(vector) in &mut self.uppers[..self.used] {
+            let current = load(simd, vector);
+            current.min(before.slide::<7>(current).max(candidate.upper)).store_slice(vector);
+            before = current;
         }
     }
 
     /// Lowers `bound` to what `widen` makes of the k-th upper limit, if that is known.
     #[inline(always)]
     pub fn tighten(&mut self, bound: &mut f64, widen: impl Fn(f64) -> f64) {
-        if let Some(Eight(last)) = self.uppers[..self.used].last() {
+        if let Some(AlignedVector(last)) = self.uppers[..self.used].last() {
             *bound = bound.min(widen(last[7]));
         } else if self.candidates.len() >= self.select_at {
             *bound = bound.min(widen(self.select()));
@@ -107,15 +110,16 @@ impl Shortlist {
                 return false;
             }
             let (key, is_alone) = key(row);
-            let own = *bounds.entry(key).or_insert_with(|| widen(upper));
+            let key_bound = *bounds.entry(key).or_insert_with(|| widen(upper));
             if bounds.len() == self.k {
                 *bound = bound.min(widen(upper));
             }
-            lower <= own || !is_alone
+            lower <= key_bound || !is_alone
         });
         self.select_at = self.candidates.len() + (self.candidates.len() / 2).max(4);
     }
 
+    /// The k-th smallest upper limit.
     fn select(&mut self) -> f64 {
         self.candidates
             .select_nth_unstable_by_key(self.k - 1, |candidate| sort_key(candidate.upper))

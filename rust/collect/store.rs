@@ -13,6 +13,7 @@ use crate::storage::{Archive, Buffer, Rows};
 /// A row of zeros has no direction. Its cosine distance from every row is defined as this.
 pub const BLANK_DISTANCE: f64 = 1.0;
 
+/// The rows that one searcher covers. Those that an algorithm meets have a *slot* each.
 pub struct Store {
     pub rows: Rows,
     pub metric: Arc<Metric>,
@@ -20,7 +21,7 @@ pub struct Store {
     subset: Option<Buffer<u32>>,
     /// The row in each slot. An algorithm arranges it as it likes.
     pub order: Vec<u32>,
-    /// Rows that have no point in the space, and so no slot.
+    /// Rows of zeros under cosine, which have no point in the space, and so no slot.
     pub blanks: Vec<u32>,
     /// Rows of which the metric's lower bound says nothing, and which have no slot either.
     pub unbounded: Vec<u32>,
@@ -54,10 +55,10 @@ impl Store {
         })
     }
 
-    /// Takes the slots from blank rows and, if `deduplicate`, from all but the first of identical
-    /// rows. By default it does that where it pays.
+    /// Leaves without a slot the blank and the unbounded rows and, if `deduplicate`, all but the
+    /// first of identical rows. `None` deduplicates if a sample shows that it pays.
     pub fn condense(&mut self, job: &Job, deduplicate: Option<bool>) -> Result {
-        if deduplicate.unwrap_or_else(|| Duplicates::abound(&self.rows, &self.order)) {
+        if deduplicate.unwrap_or_else(|| Duplicates::are_common(&self.rows, &self.order)) {
             self.duplicates = Some(Duplicates::extract(job, &self.rows, &mut self.order)?);
         }
         if self.is_bounded() {

@@ -1,4 +1,7 @@
 //! An orthonormal basis for the leading principal components of a sample.
+//!
+//! It is found by subspace iteration: random vectors are multiplied by the sample's scatter matrix
+//! and made orthonormal, a few times over.
 
 use crate::error::Result;
 use crate::kernel::{Products, STRIP, Strips, tile};
@@ -12,10 +15,10 @@ const ROUNDS: usize = 3;
 /// Covers the rounding of the basis and of a projection, as a share of the squared length.
 const ERROR: f64 = 1e-9;
 
-/// The right-hand side of matrix products.
+/// The right-hand side of matrix products, laid out for the tile: a column is a slot.
 struct Matrix {
     columns: Strips<f64>,
-    /// A multiple of two strips.
+    /// The number of columns, padded to a multiple of two strips.
     len: usize,
 }
 
@@ -121,7 +124,7 @@ impl Basis {
         {
             let square = squared_length(simd, point);
             head[self.components] = (square - squared_length(simd, head)).max(0.0).sqrt();
-            // The subtraction cancels, and a root turns an error of the square into its own root.
+            // The subtraction cancels, and a root turns an error of the square into its vector root.
             visit(head, 2.0 * (ERROR * square).sqrt());
         }
         Ok(())
@@ -132,21 +135,23 @@ impl Basis {
 #[inline(always)]
 fn orthonormalise<S: Backend>(simd: S, vectors: &mut [f64], width: usize) {
     for first in (0..vectors.len()).step_by(width) {
-        let (earlier, own) = vectors[..first + width].split_at_mut(first);
+        let (earlier, vector) = vectors[..first + width].split_at_mut(first);
+        // The least share of its squared length that the vector must keep, in each of the two
+        // rounds.
         for least in [1e-24, 0.25] {
-            let before = squared_length(simd, own);
+            let before = squared_length(simd, vector);
             for other in earlier.chunks_exact(width) {
                 let mut sums = splat(simd, 0f64);
-                for (a, b) in own.chunks_exact(8).zip(other.chunks_exact(8)) {
+                for (a, b) in vector.chunks_exact(8).zip(other.chunks_exact(8)) {
                     sums = load(simd, a).mul_add(load(simd, b), sums);
                 }
                 let overlap = sums.reduce_sum();
-                own.iter_mut().zip(other).for_each(|(own, other)| *own -= overlap * other);
+                vector.iter_mut().zip(other).for_each(|(vector, other)| *vector -= overlap * other);
             }
-            let after = squared_length(simd, own);
+            let after = squared_length(simd, vector);
             let factor =
                 if after > least * before && after > 1e-200 { 1.0 / after.sqrt() } else { 0.0 };
-            own.iter_mut().for_each(|value| *value *= factor);
+            vector.iter_mut().for_each(|value| *value *= factor);
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::storage::{Archive, Buffer, Draft};
 /// Slots whose counts go through a formula together.
 const RUN: usize = 256;
 
-/// Serves Hamming distances, and formulas over counts.
+/// The filter for Hamming distances between packed rows, and for formulas over their bit counts.
 pub struct Bits {
     codes: Strips<i32>,
     /// For formulas, how many bits each slot sets.
@@ -103,6 +103,7 @@ impl Filter for Bits {
     }
 }
 
+/// Hamming distances. A sum is the exact count of unequal bits, so both limits are the distance.
 struct BitSieve<'a> {
     rows: &'a Bits,
     codes: Vec<i32>,
@@ -133,6 +134,7 @@ impl Sieve for BitSieve<'_> {
 
     #[inline(always)]
     fn threshold(&self, _: usize, bound: f64) -> ((), i32) {
+        // The margin keeps a bound of exactly `n` bits from being rounded down to `n - 1`.
         ((), (bound * self.unit + 0.01) as i32)
     }
 
@@ -156,6 +158,7 @@ struct CountPass<'a> {
 }
 
 impl CountPass<'_> {
+    /// Writes to `counts` the bits that each of `Q` queries shares with each of a run of slots.
     #[inline(always)]
     fn count<S: Backend, const Q: usize, const R: usize>(
         &mut self,
@@ -213,7 +216,7 @@ impl CountPass<'_> {
                         set,
                         &mut self.registers,
                     );
-                    store.metric.vet(
+                    store.metric.check_distances(
                         &Block::new(job, (all_queries, &query), (&store.rows, rows)),
                         distances,
                     )?;

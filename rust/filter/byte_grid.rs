@@ -1,10 +1,15 @@
 //! The exact byte filter for Manhattan, Chebyshev and Hamming distances.
 //!
-//! These need rows and queries on one grid, of 256 levels in each column. A value beyond the grid is
-//! clamped to it. That only shortens distances, so the grid can be fine where most values are; the
-//! upper limit adds back what was cut off, the point's *excess*.
+//! Rows and queries are rounded to one grid, of 256 levels in each column, so that the norm between
+//! two codes is integer arithmetic on bytes. A point's *error* is the norm of what it lost to that
+//! rounding. By the triangle inequality, the true norm is within both errors of the codes' norm.
 //!
-//! For Hamming, equal values get equal bytes, and the excess counts values that are not bytes.
+//! A value beyond the grid is clamped to it. That only shortens distances, so the grid can be fine
+//! where most values are. The upper limit adds back the norm of what was cut off, the point's
+//! *excess*. Manhattan sums its columns, so its lower limit gains the difference in excess too.
+//!
+//! For Hamming, a value that is a byte is its own code, and any other is hashed to one. Equal
+//! values get equal codes, so unequal codes are a lower limit. The excess counts the hashed values.
 
 use super::sieve::Sieve;
 use super::{Filter, Pass, for_points, slots_per_task};
@@ -24,6 +29,8 @@ const MARGIN: f64 = 1.0 / (1 << 20) as f64;
 const SAMPLE: usize = 256;
 /// Grids to try, each `sqrt(2)` times as fine as the last.
 const TRIALS: usize = 16;
+/// The widest range that a grid covers. Typical points reach about one, so more is an outlier's.
+const WIDEST_SPAN: f64 = 64.0;
 
 struct Grid {
     norm: Norm,
@@ -62,9 +69,8 @@ impl Grid {
                 .fold((0.0, 0.0), |(low, high), &x| (x.min(low), x.max(high)))
         };
         let ranges: Vec<(f64, f64)> = (0..width).map(range).collect();
-        // Typical points reach about one, so a wider range than this is an outlier's.
         let mut span =
-            ranges.iter().fold(1e-3, |span, (low, high)| (high - low).max(span)).min(64.0);
+            ranges.iter().fold(1e-3, |span, (low, high)| (high - low).max(span)).min(WIDEST_SPAN);
         for _ in 0..TRIALS {
             // Anchored at a column's least value where it can be: that is often its commonest.
             let origin =
@@ -73,6 +79,7 @@ impl Grid {
             let mut loss = 0.0;
             for point in points.chunks_exact(width) {
                 let placed = grid.place(simd, point, &mut code);
+                // The root keeps a few outliers from outweighing the typical points.
                 loss += ((placed.error + placed.excess) * grid.step + 1e-6).sqrt();
             }
             if loss < best.0 {
@@ -83,6 +90,7 @@ impl Grid {
         Ok(best.1)
     }
 
+    /// Writes a point's code.
     #[simd]
     fn place<S: Backend>(&self, simd: S, point: &[f64], codes: &mut [i32]) -> Placed {
         let (zero, one) = (splat(simd, 0f64), splat(simd, 1f64));
@@ -99,6 +107,7 @@ impl Grid {
                 Norm::L1 => (error, excess, total) = (error + lost, excess + cut, total + whole),
                 Norm::Max => (error, excess) = (error.max(lost), excess.max(cut)),
                 _ => {
+                    // A multiplicative hash of the value's bits. Adding zero turns -0 into 0.
                     let bits = (level + 0.0).to_bits();
                     let hash =
                         f64x8::from_bits(((bits ^ bits >> 32) * 0x9e37_79b9_7f4a_7c15) >> 56);
@@ -120,8 +129,10 @@ impl Grid {
 }
 
 /// The words of `ByteGrid::terms`.
+const BASE: usize = 0;
 const EXCESS: usize = 1;
 const ERROR: usize = 2;
+const TERMS: usize = 3;
 
 pub struct ByteGrid {
     grid: Grid,
@@ -137,12 +148,15 @@ impl ByteGrid {
             let mut origin = saved.sized::<f64>("grid", space.width() + 1)?.to_vec();
             let grid =
                 Grid { norm: space.geometry.norm, step: origin.remove(space.width()), origin };
-            let (codes, terms) =
-                (Strips::load(saved, "levels", len, words)?, Strips::load(saved, "terms", len, 3)?);
+            let (codes, terms) = (
+                Strips::load(saved, "levels", len, words)?,
+                Strips::load(saved, "terms", len, TERMS)?,
+            );
             return Ok(Self { grid, codes, terms });
         }
         let grid = dispatch!(store.level(), simd => Grid::fit(simd, store, space))?;
-        let (mut codes, mut terms) = (Strips::kept(job, len, words)?, Strips::kept(job, len, 3)?);
+        let (mut codes, mut terms) =
+            (Strips::kept(job, len, words)?, Strips::kept(job, len, TERMS)?);
         let run = slots_per_task(space.width());
         let tasks = store.order.chunks(run).zip(codes.runs_mut(run).zip(terms.runs_mut(run)));
         job.for_each(tasks, |(rows, (codes, terms))| {
@@ -197,7 +211,8 @@ impl Filter for ByteGrid {
     }
 }
 
-/// A kernel whose sum, plus both totals, is the norm between two codes.
+/// A kernel whose sum gives the norm between two codes. [`GridKernel::norm`] converts one sum and
+/// [`GridKernel::norms`] a vector of them; both points' totals are then still to be added.
 trait GridKernel: Kernel<Word = i32> {
     /// Whether a difference in excess adds to the norm, as it does when columns are summed.
     const ADDS_EXCESS: bool = false;
@@ -283,16 +298,16 @@ impl<K: GridKernel> Sieve for GridSieve<'_, K> {
     }
 
     #[inline(always)]
-    fn scores<S: Backend>(&self, sums: i32x16<S>, slot: usize, &own_excess: &f32) -> f32x16<S> {
+    fn scores<S: Backend>(&self, sums: i32x16<S>, slot: usize, &query_excess: &f32) -> f32x16<S> {
         let [base, excess] = self.rows.terms.vectors(sums.simd, slot);
         let scores = K::norms(sums).to_float::<f32x16<S>>() + base;
-        if K::ADDS_EXCESS { scores + (excess - own_excess).abs() } else { scores }
+        if K::ADDS_EXCESS { scores + (excess - query_excess).abs() } else { scores }
     }
 
     #[inline(always)]
     fn limits<S: Backend>(&self, _: S, sum: i32, slot: usize, q: usize) -> (f64, f64) {
         let (query, term) = (&self.placed[q], |word| f64::from(self.rows.terms.get(slot, word)));
-        let least = f64::from(K::norm(sum)) + term(0) + query.total - query.error;
+        let least = f64::from(K::norm(sum)) + term(BASE) + query.total - query.error;
         let lower =
             if K::ADDS_EXCESS { least + (term(EXCESS) - query.excess).abs() } else { least };
         let upper = least + 2.0 * (term(ERROR) + query.error) + term(EXCESS) + query.excess;

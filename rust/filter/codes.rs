@@ -10,9 +10,12 @@ use crate::simd::*;
 pub const MARGIN: f64 = 1.0 / (1 << 19) as f64;
 /// Every error is at least this, which keeps a test's terms clear of underflow.
 const LEAST_ERROR: f64 = 1e-15;
+/// The scale of a point of zeros, or nearly so. Its square does not underflow in `f32`.
+const LEAST_SCALE: f64 = 1e-18;
 /// Two vectors of this length have a dot product that fits 32 bits, even after rounding.
 const LONGEST: f64 = 45_000.0;
 
+/// The integers that a code is made of.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Precision {
     /// Of magnitude `most` or less, and stored plus `bias`.
@@ -49,6 +52,7 @@ pub struct Rounded {
 }
 
 impl Rounded {
+    /// Rounds a point to whole multiples of a scale, and writes those to `code`.
     #[inline(always)]
     pub fn new<S: Backend>(simd: S, point: &[f64], precision: Precision, code: &mut [i32]) -> Self {
         let scale = match precision {
@@ -61,7 +65,7 @@ impl Rounded {
                 (largest(simd, point) / 32_767.0).max(squared_length(simd, point).sqrt() / LONGEST)
             }
         };
-        let scale = f64::from(scale.max(1e-18) as f32);
+        let scale = f64::from(scale.max(LEAST_SCALE) as f32);
         let (mut lost, mut sum, mut squares) =
             (splat(simd, 0f64), splat(simd, 0f64), splat(simd, 0f64));
         let rounder = math::ROUNDER + f64::from(precision.bias());
@@ -95,8 +99,8 @@ impl Rounded {
 /// The codes of a batch's queries.
 pub struct Codes {
     precision: Precision,
-    /// By how much the kernel overrates each byte of a row.
-    excess: i32,
+    /// What the kernel sees added to each byte of a row: the stored bias, less what it takes off.
+    row_bias: i32,
     words: usize,
     codes: Aligned<i32>,
     pub rounded: Vec<Rounded>,
@@ -105,7 +109,7 @@ pub struct Codes {
 impl Codes {
     /// Room for queries of `dim` columns, to be multiplied with rows of this precision.
     pub fn with_room(level: Level, queries: usize, dim: usize, rows: Precision) -> Result<Self> {
-        let (precision, excess) = match rows {
+        let (precision, row_bias) = match rows {
             Precision::Shorts => (rows, 0),
             Precision::Bytes { bias, .. } => (
                 Precision::Bytes { most: level.most_query_byte(), bias: 0 },
@@ -114,7 +118,7 @@ impl Codes {
         };
         let words = precision.words(dim);
         let codes = Aligned::zeroed(queries * words.next_multiple_of(STRIP))?;
-        Ok(Self { precision, excess, words, codes, rounded: Vec::with_capacity(queries) })
+        Ok(Self { precision, row_bias, words, codes, rounded: Vec::with_capacity(queries) })
     }
 
     pub fn extend<'a>(&mut self, level: Level, points: impl Iterator<Item = &'a [f64]>) {
@@ -138,9 +142,9 @@ impl Codes {
         &self.codes[q * stride..][..stride]
     }
 
-    /// A query's code, and the start of its sums, which cancels the `excess`.
+    /// A query's code, and the start of its sums, which cancels what `row_bias` adds to them.
     #[inline(always)]
     pub fn get(&self, q: usize) -> (&[i32], i32) {
-        (&self.padded(q)[..self.words], self.rounded[q].sum.wrapping_mul(-self.excess))
+        (&self.padded(q)[..self.words], self.rounded[q].sum.wrapping_mul(-self.row_bias))
     }
 }

@@ -7,8 +7,16 @@
 //! | |q - r| - |q' - r'| | <= e_q + e_r          | q.r - q'.r' | <= |q'| e_r + e_q |r|
 //! ```
 //!
-//! Squared and rearranged, both tests become `base_r + a_q e_r + b_q scale_r dot <= limit_q`:
-//! three float operations on a vector of sums. Where bytes are too coarse, 16-bit codes do the same.
+//! So a row may be within a Euclidean `bound` only if `|q' - r'| <= reach + e_r`, where `reach` is
+//! `bound + e_q`. Squaring that, with `dot` for the dot product of the bytes, gives
+//!
+//! ```text
+//! (|r'|^2 - e_r^2)  -  2 reach e_r  -  2 scale_q scale_r dot  <=  reach^2 - |q'|^2
+//! ```
+//!
+//! The first term is the row's *base*, which is stored. The left side is the sieve's score, three
+//! float operations on a vector of sums, and the right side is its threshold. The test for dot
+//! products takes the same form. Where bytes are too coarse, 16-bit codes do the same.
 
 use super::codes::{Codes, MARGIN, Precision, Rounded};
 use super::sieve::Sieve;
@@ -29,10 +37,11 @@ const WIDEST_BOUND: f64 = 1e18;
 const SCALE: usize = 0;
 const ERROR: usize = 1;
 const BASE: usize = 2;
-/// The bits of an `i32`.
+/// The sum of the squared codes, as the bits of an `i32`.
 const SQUARES: usize = 3;
 const TERMS: usize = 4;
 
+/// The rows' codes, and for each row the terms of the test.
 pub struct Dots {
     pub codes: Strips<i32>,
     terms: Strips<f32>,

@@ -2,6 +2,9 @@
 //!
 //! A filter never ranks. It discards a row only when a lower limit on its norm, with all of the
 //! filter's own rounding allowed for, is above the query's bound.
+//!
+//! A [`Filter`] holds the rows in a compact form, their *codes*, and lasts as long as the index. A
+//! [`Pass`] adds the codes of one batch's queries. Most passes are the one loop in `sieve`.
 
 mod basis;
 mod bits;
@@ -34,6 +37,12 @@ use crate::metric::Space;
 use crate::simd::*;
 use crate::storage::Archive;
 
+/// Values in one task of building a filter. Fewer share out better, and more repay the task.
+const TASK_VALUES: usize = 1 << 18;
+/// Values of points that fill half an L1 cache.
+const L1_VALUES: usize = 2048;
+
+/// The stored rows, in a form that gives limits on their norms.
 pub trait Filter: Any + Send + Sync {
     /// Encodes the batch's queries.
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>>;
@@ -58,9 +67,9 @@ pub trait Pass {
     fn prefetch(&self, _: Range<usize>) {}
 }
 
-/// Slots in one task of building a filter, whole strips.
+/// The slots that one task encodes while a filter is built: whole strips, of points of `width`.
 fn slots_per_task(width: usize) -> usize {
-    ((1 << 18) / width + 1).next_multiple_of(STRIP)
+    (TASK_VALUES / width + 1).next_multiple_of(STRIP)
 }
 
 /// Calls `visit` with the place and the point of each of `rows`. The last is repeated to fill its
@@ -76,7 +85,7 @@ fn for_points<S: Backend>(
 ) -> Result {
     let width = space.width();
     // Several rows at once hide the latency of fetching them, as long as they stay in the L1 cache.
-    let together = (2048 / width).clamp(1, 64).min(rows.len().max(1));
+    let together = (L1_VALUES / width).clamp(1, 64).min(rows.len().max(1));
     let mut points = Aligned::zeroed(together * width)?;
     for (number, picks) in rows.chunks(together).enumerate() {
         if width <= 16 {

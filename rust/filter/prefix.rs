@@ -1,8 +1,9 @@
 //! A shorter first pass for wide rows that lie near a subspace.
 //!
-//! The distance in the leading principal components, with the difference in length of the rest, is
-//! a lower limit that discards most rows from a fraction of the bytes. It never sets a bound: a
-//! survivor gets its limits from its full codes, which are kept row by row for that.
+//! A point's *head* is its leading principal components, and the length of the rest as one more
+//! column. No two heads are further apart than their points, so the byte filter on heads discards
+//! most rows from a fraction of the bytes. Heads give no upper limit, so a row that passes gets its
+//! limits from its full code. Those are kept a second time, row by row, to be read singly.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -26,6 +27,12 @@ const SAMPLE: usize = 1536;
 const SURVIVOR_CYCLES: f64 = 120.0;
 /// Survivors over a whole scan, per survivor at its final bound.
 const EARLY_SURVIVORS: f64 = 2.5;
+/// The share of the full filter's time that survivors may take. The heads take most of the rest.
+const SURVIVOR_BUDGET: f64 = 0.6;
+/// This many queries between them need most rows' full codes, which are then best fetched in order.
+const MANY_QUERIES: usize = 128;
+/// Slots whose full codes are fetched together.
+const FETCHED_SLOTS: usize = 128;
 
 /// The k whose bounds show whether a prefix pays.
 pub const PROBED_K: usize = 10;
@@ -78,7 +85,8 @@ impl Prefix {
         });
         let share = survivors.sum::<usize>() as f64 / (rows.len() * queries.len()) as f64;
         // Survivors grow about as the root of k.
-        let headroom = 0.6 * full.cost(store) / (share * EARLY_SURVIVORS * SURVIVOR_CYCLES);
+        let headroom =
+            SURVIVOR_BUDGET * full.cost(store) / (share * EARLY_SURVIVORS * SURVIVOR_CYCLES);
         let most_k = (PROBED_K as f64 * headroom * headroom) as usize;
         if most_k < PROBED_K {
             return Ok(None);
@@ -150,9 +158,8 @@ struct PrefixPass<'a, K>(PrefixSieve<'a, K>);
 
 impl<K: Kernel<Word = i32>> Pass for PrefixPass<'_, K> {
     fn scan(&mut self, slots: Range<usize>, active: &[u32], batch: &mut Batch) -> Result {
-        // Many queries between them need most rows' full codes, which are best fetched in order.
-        let (many, stride) = (active.len() >= 128, self.0.full.queries.padded(0).len());
-        for run in blocks(slots.clone(), if many { 128 } else { slots.len().max(1) }) {
+        let (many, stride) = (active.len() >= MANY_QUERIES, self.0.full.queries.padded(0).len());
+        for run in blocks(slots.clone(), if many { FETCHED_SLOTS } else { slots.len().max(1) }) {
             if many {
                 self.0.codes[run.start * stride..run.end * stride]
                     .chunks(stride)
@@ -199,7 +206,7 @@ impl<K: Kernel<Word = i32>> Sieve for PrefixSieve<'_, K> {
     fn limits<S: Backend>(&self, simd: S, _: i32, slot: usize, q: usize) -> (f64, f64) {
         let query = self.full.queries.padded(q);
         let row = &self.codes[slot * query.len()..][..query.len()];
-        // Two sums, as each step waits for the last.
+        // Two sums take turns, so that a step need not wait for the one before it.
         let mut sums = [splat(simd, 0); 2];
         for (row, query) in row.chunks_exact(STRIP).zip(query.chunks_exact(STRIP)) {
             sums = [sums[1], self.kernel().step(sums[0], load(simd, row), load(simd, query))];

@@ -12,7 +12,7 @@ use crate::simd::dispatch;
 pub struct Unfiltered;
 
 #[derive(Default)]
-struct Blocks {
+struct UnfilteredPass {
     rows: Vec<u32>,
     queries: Vec<u32>,
     cutoffs: Vec<f64>,
@@ -25,7 +25,7 @@ impl Filter for Unfiltered {
     }
 
     fn begin<'a>(&'a self, _: &Batch) -> Result<Box<dyn Pass + 'a>> {
-        Ok(Box::new(Blocks::default()))
+        Ok(Box::new(UnfilteredPass::default()))
     }
 
     /// A plugin's cost is unknown, and more likely high than low.
@@ -34,7 +34,7 @@ impl Filter for Unfiltered {
     }
 }
 
-impl Pass for Blocks {
+impl Pass for UnfilteredPass {
     fn scan(&mut self, slots: Range<usize>, active: &[u32], batch: &mut Batch) -> Result {
         let Search { job, store, queries, eligible, .. } = batch.search;
         let (most_queries, most_rows) = store.metric.routine.block_shape(&store.rows);

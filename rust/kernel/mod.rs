@@ -1,8 +1,23 @@
 //! The register tile: a few queries against a few strips of rows, one row per lane.
 //!
-//! A plain loop over pairs loads two values for each operation and ends in a horizontal sum. The
-//! tile keeps `Q x R` running sums in registers, so each load serves `Q` or `R` operations, and a
-//! lane's sum is already its row's result.
+//! The plain loop takes one pair at a time, with a vector across its columns:
+//!
+//! ```text
+//! for each query, for each row:
+//!     for each vector of columns: sums = step(sums, load(row), load(query))
+//!     result = the sum of the lanes of sums
+//! ```
+//!
+//! That loads two vectors for each step, has each step wait for the last, and ends each pair with a
+//! horizontal sum. The tile turns it round, as the inner kernel of a matrix product does:
+//!
+//! 1. A vector holds the same *word* of 16 rows (8 in `f64`), which is how [`Strips`] stores them,
+//!    and the query's word is repeated in every lane. A lane's sum is then already its row's
+//!    result.
+//! 2. `Q` queries meet `R` strips at once, and all `Q x R` sums stay in registers. So `Q + R` loads
+//!    serve `Q x R` steps, none of which waits for another. With 32 registers, 6 by 4 fits.
+//! 3. A word is a float, or 32 bits of a code: four bytes, two shorts or 32 single bits. So one
+//!    step of the byte dot product makes 64 multiplications.
 
 mod steps;
 mod strips;
@@ -10,13 +25,14 @@ mod strips;
 pub use steps::*;
 pub use strips::{STRIP, Strips};
 
-use crate::memory::prefetch_line;
+use crate::memory::{LINE, prefetch_line};
 use crate::simd::*;
 
-/// One step of a sum over the words of a row. Most values have no size.
+/// One step of a sum over the words of a row. Most kernels are empty structs.
 pub trait Kernel: Copy {
     type Word: Word;
 
+    /// `sums` after one more word of some rows, and of a query that is repeated in every lane.
     fn step<S: Backend>(
         self,
         sums: Vector<Self, S>,
@@ -33,7 +49,8 @@ pub trait Kernel: Copy {
 
 pub type Vector<K, S> = <<K as Kernel>::Word as Word>::Vector<S>;
 
-/// Each query's sums, begun at its value in `starts`, with the first `R` strips of `strips`.
+/// The sums of `Q` queries with the first `R` strips of `strips`. Each query's sums begin at its
+/// value in `starts`.
 #[inline(always)]
 pub fn tile<S: Backend, K: Kernel, const Q: usize, const R: usize>(
     simd: S,
@@ -45,7 +62,7 @@ pub fn tile<S: Backend, K: Kernel, const Q: usize, const R: usize>(
     tile_fetching::<S, K, Q, R>(simd, kernel, strips, queries, starts, None)
 }
 
-/// [`tile`], which meanwhile fetches one strip's worth of memory from `ahead`.
+/// [`tile`], which meanwhile prefetches one strip's worth of memory from `ahead`.
 #[inline(always)]
 pub fn tile_fetching<S: Backend, K: Kernel, const Q: usize, const R: usize>(
     simd: S,
@@ -57,6 +74,7 @@ pub fn tile_fetching<S: Backend, K: Kernel, const Q: usize, const R: usize>(
 ) -> [[Vector<K, S>; R]; Q] {
     let (words, lanes) = (queries[0].len(), K::Word::LANES);
     assert!(strips.len() >= R * words * lanes && queries.iter().all(|query| query.len() == words));
+    debug_assert!(strips.as_ptr().addr().is_multiple_of(LINE), "a strip starts on a cache line");
     let mut sums = [[splat(simd, starts[0]); R]; Q];
     for q in 1..Q {
         sums[q] = [splat(simd, starts[q]); R];

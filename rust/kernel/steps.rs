@@ -100,7 +100,8 @@ kernel!(
     Products<T>, |sums, rows, query| T::mul_add(rows, query, sums)
 );
 
-/// The sum of each column's own term. A step takes the first of those that it holds.
+/// Gower's sum, in which each column has its own [`Term`]. It holds those from the current column
+/// on.
 #[derive(Clone, Copy)]
 pub struct Terms<'a, T>(pub &'a [Term<T>]);
 
@@ -123,7 +124,8 @@ impl<T: Real> Kernel for Terms<'_, T> {
     }
 }
 
-/// A kernel of differences, in columns that have these periods. A step takes the first.
+/// A kernel of differences, each taken the shorter way round its column's period. It holds the
+/// periods from the current column on.
 #[derive(Clone, Copy)]
 pub struct Wrapped<'a, K: Kernel>(pub K, pub &'a [K::Word]);
 

@@ -44,7 +44,8 @@ impl<W: Word> Strips<W> {
         Ok(Self::built(words, Draft::Memory(Aligned::zeroed(Self::len(slots, words))?)))
     }
 
-    /// Like [`Strips::new`], for strips that an index will keep, and so may have to spill.
+    /// Like [`Strips::new`], for strips that an index will keep. They go to disk if it is built
+    /// there.
     pub fn kept(job: &Job, slots: usize, words: usize) -> Result<Self> {
         Ok(Self::built(words, Draft::zeroed(job, Self::len(slots, words))?))
     }
@@ -86,6 +87,7 @@ impl<W: Word> Strips<W> {
     /// The strips from the one that starts at `slot`.
     #[inline(always)]
     pub fn from(&self, slot: usize) -> &[W] {
+        debug_assert!(slot.is_multiple_of(W::LANES), "slot {slot} is inside a strip");
         &self.all()[slot * self.words..]
     }
 

@@ -1,4 +1,4 @@
-//! Address space that is kept in hand for small allocations.
+//! Address space that is held in reserve for small allocations.
 //!
 //! Large allocations are fallible. The many small ones are not, and under a limit such as
 //! `RLIMIT_AS` any of them may be the one that fails, which aborts the process. So the allocator
@@ -18,7 +18,7 @@ const BLOCK: Layout = Layout::new::<[u8; 48 << 20]>();
 
 static HEADROOM: AtomicPtr<u8> = AtomicPtr::new(null_mut());
 
-/// Takes the block in hand, unless it is held already. Fails if there is no room for it.
+/// Allocates the block, unless it is held already. Fails if there is no room for it.
 #[inline]
 pub fn ensure_headroom() -> Result {
     if HEADROOM.load(Relaxed).is_null() {

@@ -49,7 +49,8 @@ pub fn extend_zeroed<T: Zeroable + Clone>(values: &mut Vec<T>, len: usize) -> Re
     if values.is_empty() {
         return zeroed(len).map(|zeros| *values = zeros);
     }
-    // As much again, so that a result that grows without end fails before the machine does.
+    // It asks for room for the whole length, not just the growth, so that a result that grows
+    // without end fails before the machine does.
     ensure_room(len * size_of::<T>())?;
     values
         .try_reserve_exact(len - values.len())
@@ -73,7 +74,8 @@ pub fn reserve<T>(values: &mut Vec<T>, extra: usize) -> Result {
     values.try_reserve(extra).map_err(|_| Error::Memory(bytes))
 }
 
-/// Huge pages take a third of the time to touch first, and spare the TLB afterwards.
+/// Asks for huge pages, which take a third of the time to touch first, and spare the TLB
+/// afterwards.
 #[cfg(target_os = "linux")]
 fn advise_huge_pages<T>(values: &mut [T]) {
     const HUGE_PAGE: usize = 2 << 20;

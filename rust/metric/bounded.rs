@@ -38,9 +38,9 @@ fn originals(Picked { rows, picks }: Picked) -> Result<Picked> {
 impl Routine for Bounded {
     fn score(&self, _: Level, block: &Block, out: &mut [f64], scratch: &mut Scratch) -> Result {
         let (Block { queries, rows, .. }, stride) = (*block, block.rows.picks.len());
-        let exact = Block { queries: originals(queries)?, rows: originals(rows)?, ..*block };
+        let of_originals = Block { queries: originals(queries)?, rows: originals(rows)?, ..*block };
         if !block.cutoffs.iter().any(|cutoff| cutoff.is_finite()) {
-            return self.metric.score(&exact, out, scratch);
+            return self.metric.score(&of_originals, out, scratch);
         }
         // The places in `out` of the pairs that the bound does not rule out.
         self.bound.score(&Block { cutoffs: &[], ..*block }, out, scratch)?;
@@ -57,7 +57,7 @@ impl Routine for Bounded {
         if remaining.len() == out.len()
             || (queries.picks.len() > 1 && 2 * remaining.len() > out.len())
         {
-            return self.metric.score(&exact, out, scratch);
+            return self.metric.score(&of_originals, out, scratch);
         }
         out.fill(f64::INFINITY);
         let (mut picks, mut distances) = (Vec::new(), Vec::new());
@@ -67,8 +67,8 @@ impl Routine for Bounded {
             picks.extend(places.iter().map(|place| rows.picks[place - q * stride]));
             distances.resize(picks.len(), 0.0);
             let some = Block {
-                rows: Picked { picks: &picks, ..exact.rows },
-                ..exact.of_queries(q..q + 1)
+                rows: Picked { picks: &picks, ..of_originals.rows },
+                ..of_originals.of_queries(q..q + 1)
             };
             self.metric.score(&some, &mut distances, scratch)?;
             places.iter().zip(&distances).for_each(|(&place, &distance)| out[place] = distance);

@@ -6,6 +6,7 @@ use hashbrown::HashMap;
 
 use super::Picked;
 
+/// One stored value of a query.
 #[derive(Clone, Copy)]
 pub struct Entry {
     pub column: u64,

@@ -18,7 +18,7 @@ const LONGEST_CALL: Duration = Duration::from_millis(20);
 
 /// Version 1, for rows of one length. Like version 2, it fills `out[query * n_rows + row]`, and
 /// returns how many distances it wrote.
-type OfRows = unsafe extern "C" fn(
+type RowsFunction = unsafe extern "C" fn(
     queries: *const c_void,
     n_queries: i64,
     rows: *const c_void,
@@ -32,7 +32,7 @@ type OfRows = unsafe extern "C" fn(
 ) -> i64;
 
 /// Version 2, for sequences.
-type OfSequences = unsafe extern "C" fn(
+type SequencesFunction = unsafe extern "C" fn(
     queries: *const f64,
     query_offsets: *const i64,
     n_queries: i64,
@@ -48,8 +48,8 @@ type OfSequences = unsafe extern "C" fn(
 
 #[derive(Clone, Copy)]
 pub enum BlockFunction {
-    Rows(OfRows),
-    Sequences(OfSequences),
+    Rows(RowsFunction),
+    Sequences(SequencesFunction),
 }
 
 impl BlockFunction {
@@ -62,15 +62,16 @@ impl BlockFunction {
         // SAFETY: zero becomes `None`, and the caller vouches for the rest.
         unsafe {
             match abi {
-                1 => transmute::<usize, Option<OfRows>>(address).map(Self::Rows),
-                2 => transmute::<usize, Option<OfSequences>>(address).map(Self::Sequences),
+                1 => transmute::<usize, Option<RowsFunction>>(address).map(Self::Rows),
+                2 => transmute::<usize, Option<SequencesFunction>>(address).map(Self::Sequences),
                 _ => None,
             }
         }
     }
 }
 
-/// Called when the function fails on a block, with whether that was `f32`. It may know a better error.
+/// Called with a block that the function failed on, and with whether it got `f32` rows. It may
+/// return a better error than the bare count.
 type Explain = Box<dyn Fn(&Block, bool) -> Result + Send + Sync>;
 
 pub struct Compiled {
@@ -79,6 +80,7 @@ pub struct Compiled {
     params: Vec<f64>,
     /// Whether the function gets `f32` rows, when the queries fit that too.
     narrow: bool,
+    /// Starts at one, and adapts to how long calls take.
     pairs_per_call: AtomicUsize,
     explain: Explain,
 }

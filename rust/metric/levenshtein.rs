@@ -1,17 +1,28 @@
 //! The Levenshtein distance, by Myers' bit-vector algorithm with one stored row in each lane.
 //!
-//! The plain algorithm fills a table `D`, where `D[i][j]` is the distance between the first `i`
-//! symbols of the row and the first `j` of the query. Neighbouring cells differ by -1, 0 or 1, so a
-//! column's differences fit two bit masks, and a dozen bit operations make the next column's from
-//! them. The distance is the query's length plus the differences down the last column.
+//! The plain algorithm fills a table, where `D[i][j]` is the distance between the first `i` symbols
+//! of the row and the first `j` of the query. The answer is the last cell.
 //!
-//! - A lane holds the masks for 32 symbols of one row, so a vector works on 16 rows.
-//! - Each step needs the places where a row has the query's next symbol. These masks are made once
-//!   for a tile of rows, and serve every query of the block.
-//! - Longer rows go 32 symbols at a time. Each such band of the table leaves the differences along
-//!   its last line for the next.
-//! - A path that costs at most the cutoff stays that near the diagonal, so a band skips the other
-//!   columns, as if every step there cost 1. Rows whose length alone rules them out are skipped.
+//! ```text
+//! D[i][0] = i,  D[0][j] = j
+//! D[i][j] = min(D[i-1][j] + 1,  D[i][j-1] + 1,  D[i-1][j-1] + (row[i] != query[j]))
+//! ```
+//!
+//! 1. **Differences.** Neighbouring cells differ by -1, 0 or 1. So a column is two bit masks: where
+//!    it *rises* from one cell to the one below, and where it *falls*. The distance is the top of
+//!    the last column, which is the query's length, plus its rises, less its falls.
+//! 2. **A column at a time.** A cell equals the one diagonally before it if the symbols match, if
+//!    the previous column falls there, or if the cell above does and the previous column rises into
+//!    that. The last case is a chain, which the carries of one addition follow for all bits at
+//!    once. The new masks take a few more operations: see [`band`].
+//! 3. **Lanes.** A lane holds the masks for 32 symbols of one row, so a vector works on 16 rows.
+//! 4. **Shared matches.** Each step needs the places where a row has the query's next symbol. These
+//!    masks are made once for a tile of rows, and serve every query of the block.
+//! 5. **Bands.** Longer rows go 32 symbols at a time. Each such band of the table leaves the
+//!    differences along its last line for the next.
+//! 6. **Cutoffs.** A path that costs at most the cutoff stays that near the diagonal, so a band
+//!    skips the other columns, as if every step there cost 1. Rows whose length alone rules them
+//!    out are skipped.
 
 use hashbrown::HashMap;
 
@@ -40,6 +51,7 @@ struct Alphabet {
 }
 
 impl Alphabet {
+    /// A symbol's number, which is the next free one if it is new.
     fn learn(&mut self, symbol: f64) -> u32 {
         let number = match as_byte(symbol) {
             Some(byte) => &mut self.bytes[byte],
@@ -174,6 +186,7 @@ impl Group<'_> {
         rows: &[Row],
         scratch: &mut Scratch,
     ) -> Result {
+        debug_assert!(rows.len() <= V * LANES, "each row needs a lane");
         let (shortest, longest) = rows
             .iter()
             .fold((usize::MAX, 0), |(low, high), row| (row.len.min(low), row.len.max(high)));
@@ -187,9 +200,12 @@ impl Group<'_> {
             for q in 0..self.queries.len() {
                 let Query { start, len, most } = self.queries[q];
                 if shortest > len + most || longest + most < len {
-                    self.rule_out(q..q + usize::from(first == 0), rows);
+                    if first == 0 {
+                        self.rule_out(q..q + 1, rows);
+                    }
                     continue;
                 }
+                // The query's symbols whose columns are within `most` of the diagonal in this band.
                 let near = start + first.saturating_sub(most).min(len)
                     ..start + len.min(first + BAND + most);
                 let sums = if is_long {
@@ -258,6 +274,9 @@ const RISES: i32 = 1;
 
 /// Runs one band over some of a query's symbols, and returns how much its last column rises. With
 /// `CARRY` it reads the line above from `carries`, and leaves its own last line there.
+///
+/// In the literature's usual notation, `rises` and `falls` are VP and VN, `rise` and `fall` are HP
+/// and HN, `matches` is Eq, and `level` is D0.
 #[inline(always)]
 fn band<S: Backend, const V: usize, const CARRY: bool>(
     simd: S,
@@ -266,6 +285,7 @@ fn band<S: Backend, const V: usize, const CARRY: bool>(
     carries: &mut [Lanes<V>],
     in_row: &Lanes<V>,
 ) -> Lanes<V> {
+    debug_assert!(!CARRY || carries.len() == symbols.len(), "each column needs a carry");
     // Where the current column rises, and where it falls, from one cell to the one below.
     let (mut rises, mut falls) = ([splat(simd, -1); V], [splat(simd, 0); V]);
     for (column, &symbol) in symbols.iter().enumerate() {
@@ -276,13 +296,15 @@ fn band<S: Backend, const V: usize, const CARRY: bool>(
             let matches = load(simd, &masks[v]) | fall_above;
             // Where a cell equals the one diagonally before it.
             let level = (((matches & rises[v]) + rises[v]) ^ rises[v]) | matches | falls[v];
-            // The differences from the previous column.
+            // Where a cell is one more, and one less, than the one to its left.
             let (rise, fall) = (falls[v] | !(level | rises[v]), level & rises[v]);
             if CARRY {
                 (rise >> 31 & 1 | fall >> 30 & 2).store_slice(&mut carries[column][v]);
             }
+            // Shifted down one line, with the line above the band coming in at the top.
             let (rise, fall) = ((rise + rise) | rise_above, (fall + fall) | fall_above);
             (rises[v], falls[v]) = (fall | !(level | rise), level & rise);
+            debug_assert!(*(rises[v] & falls[v]) == [0; LANES], "no cell both rises and falls");
         }
     }
     let mut sums = [[0; LANES]; V];

@@ -143,6 +143,7 @@ pub trait Routine: Send + Sync {
     }
 }
 
+/// A reference routine, with what every search needs to know of it.
 pub struct Metric {
     pub name: String,
     pub routine: Box<dyn Routine>,
@@ -166,7 +167,7 @@ impl Metric {
         let entries = || picks.iter().map(|&query| queries.entries(query)).sum::<usize>();
         if picks.len() == 1 || !queries.is_sparse() || entries() <= MOST_ENTRIES {
             self.routine.score(self.level, block, out, scratch)?;
-            return self.vet(block, out);
+            return self.check_distances(block, out);
         }
         let half = picks.len().div_ceil(2);
         for (picks, out) in picks.chunks(half).zip(out.chunks_mut(half * block.rows.picks.len())) {
@@ -178,7 +179,7 @@ impl Metric {
     }
 
     /// Refuses NaN among a block's distances, and clears the sign of zeros so that they tie.
-    pub fn vet(&self, block: &Block, distances: &mut [f64]) -> Result {
+    pub fn check_distances(&self, block: &Block, distances: &mut [f64]) -> Result {
         let any_nan = dispatch!(self.level, _simd => {
             let mut any_nan = false;
             for distance in &mut *distances {

@@ -20,7 +20,7 @@ use crate::storage::Rows;
 /// Vectors of rows that go through the table together, which hides the wait for each cell.
 const VECTORS: usize = 2;
 const LANES: usize = 8 * VECTORS;
-/// Columns between looks at the cutoff.
+/// Columns of the table between comparisons with the cutoff.
 const LOOK_EVERY: usize = 4;
 /// Cells between checks for cancellation.
 const CHECK_EVERY: usize = 1 << 20;
@@ -102,6 +102,7 @@ impl Warp<'_> {
     ) -> Result {
         let sums = self.sums(simd, places, 1.0, limit, scratch)?;
         for (&place, sum) in places.iter().zip(sums) {
+            // A sum that may have underflowed or overflowed is done again, with its gaps scaled.
             let factor = match sum {
                 ..LEAST_SUM if self.query != self.rows.get(place) => RESCALE,
                 f64::INFINITY if limit == f64::INFINITY => 1.0 / RESCALE,
@@ -129,12 +130,14 @@ impl Warp<'_> {
     ) -> Result<[f64; LANES]> {
         let row = |lane: usize| self.rows.get(places[lane.min(places.len() - 1)]);
         let rows: [_; LANES] = std::array::from_fn(row);
+        debug_assert!(rows.is_sorted_by_key(|row| row.len()), "lanes must end in order");
         let (steps, channels) = (self.query.len() / self.channels, self.channels);
         // `costs[i + 1]` is the cheapest path that ends by matching the query's step `i`.
         let costs = scratch.registers.scratch((steps + 1) * LANES)?.as_chunks_mut::<LANES>().0;
         costs.fill([f64::INFINITY; LANES]);
         costs[0] = [0.0; LANES];
         let values = scratch.rows.scratch(channels * LANES)?.as_chunks_mut::<LANES>().0;
+        // The lanes before `ended` have come to the end of their rows.
         let (mut sums, mut ended, mut cells) = ([f64::INFINITY; LANES], 0, 0);
         for step in 0..rows[LANES - 1].len() / channels {
             for (channel, values) in values.iter_mut().enumerate() {
@@ -164,7 +167,7 @@ impl Warp<'_> {
         Ok(sums)
     }
 
-    /// Advances `costs` by one step of the rows, which has these `values` in each channel.
+    /// Advances `costs` by one step of the rows, which have these `values` in each channel.
     #[inline(always)]
     fn column<S: Backend>(
         &self,

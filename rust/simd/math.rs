@@ -33,7 +33,8 @@ const EXP: [f64; 12] = {
     terms
 };
 
-/// Horner's rule in the square, for an even number of terms: half as long a chain of waits.
+/// A polynomial with an even number of `terms`, the constant first. Horner's rule runs in `x * x`,
+/// which halves the chain of operations that wait for each other.
 #[inline(always)]
 pub fn polynomial<S: Simd, const N: usize>(x: f64x8<S>, terms: [f64; N]) -> f64x8<S> {
     let mut sum = x * terms[N - 1] + terms[N - 2];

@@ -24,7 +24,7 @@ pub trait Backend: Simd {
     const WIDE: bool = false;
 
     /// Adds to each lane the dot product of its four unsigned row bytes and its four signed query
-    /// bytes. Either must be a bit short of full: see [`Level::most_query_byte`].
+    /// bytes. Some backends need the query's to be small: see [`Level::most_query_byte`].
     #[inline(always)]
     fn dot(self, sums: i32x16<Self>, rows: i32x16<Self>, query: i32x16<Self>) -> i32x16<Self> {
         let (rows, query): (i16x32<Self>, i16x32<Self>) = (rows.bitcast(), query.bitcast());
@@ -180,7 +180,7 @@ macro_rules! dispatch {
 }
 pub(crate) use dispatch;
 
-/// What one lane of a vector holds.
+/// What one lane of a vector holds: a float, or 32 bits of a code.
 pub trait Word: Element + Default + PartialOrd {
     type Vector<S: Simd>: SimdBase<S, Element = Self>;
     const LANES: usize = LINE / size_of::<Self>();

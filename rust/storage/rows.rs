@@ -463,6 +463,7 @@ fn widen<T: Copy + Into<f64>>(values: &[T], dim: usize, out: &mut [f64]) {
     if let (Ok(out), Some(values)) =
         (<&mut [f64; 8]>::try_from(&mut *out), values.first_chunk::<8>())
     {
+        // Eight of these, from `8 - dim` on, are a mask that keeps the first `dim` lanes.
         const KEPT: [u64; 16] = [!0, !0, !0, !0, !0, !0, !0, !0, 0, 0, 0, 0, 0, 0, 0, 0];
         let (kept, mut wide) = (&KEPT[8 - dim..][..8], [0.0; 8]);
         let value = |column: usize| f64::from_bits(values[column].into().to_bits() & kept[column]);

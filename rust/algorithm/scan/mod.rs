@@ -20,6 +20,15 @@ use crate::storage::Archive;
 
 /// Slots before the first look at how a filter prunes. Each later stretch doubles the total.
 const FIRST_STRETCH: usize = 512;
+/// Rows of fewer values than this, and the queries of one batch, stay in the L2 cache.
+const CACHED_VALUES: usize = 1 << 19;
+/// Cycles in one task, about. Longer tasks reuse their memory more, and share out less evenly.
+const TASK_CYCLES: f64 = 2e7;
+/// Threads divide the rows, not the queries, if each would have fewer queries than this...
+const FEW_QUERIES_PER_THREAD: usize = 12;
+/// ...and each part has so many slots, and a query takes so many cycles, to repay the merge.
+const LEAST_PART_SLOTS: usize = 1024;
+const LEAST_DIVIDED_CYCLES: f64 = 2e4;
 
 pub struct Scan {
     filters: Vec<Arc<dyn Filter>>,
@@ -68,24 +77,28 @@ impl Scan {
             + (neighbors * (100 + search.store.rows.weight())) as f64
     }
 
-    /// Enough queries to repay fetching the rows from memory, and no more than stay in the L2 cache.
+    /// The queries in a batch: enough to repay fetching the rows, and no more than stay in the L2
+    /// cache.
     fn batch_size(&self, search: &Search) -> usize {
-        let in_cache = search.store.order.len() * search.store.rows.weight() < 1 << 19;
+        let in_cache = search.store.order.len() * search.store.rows.weight() < CACHED_VALUES;
         let wanted =
-            if in_cache { 96 } else { ((1 << 19) / search.store.rows.weight()).clamp(48, 768) };
+            if in_cache { 96 } else { (CACHED_VALUES / search.store.rows.weight()).clamp(48, 768) };
         let wanted = wanted.max(search.store.metric.routine.block_shape(&search.store.rows).0);
         wanted.min(Batch::most_queries(search, 16))
     }
 
-    /// A few queries wait for memory, not arithmetic, so threads share out the rows instead.
+    /// How many parts the rows are divided into, each for one thread. A few queries wait for
+    /// memory, not arithmetic, so threads share out the rows instead of the queries.
     fn parts(&self, search: &Search) -> usize {
         let (queries, cycles) = (search.queries.len(), self.cycles_per_query(search));
         let parts = threads_for(search.job, cycles * (queries + 2) as f64)
-            .min(search.store.order.len() / 1024);
-        let few = queries < 12 * parts && queries <= self.batch_size(search);
-        if few && cycles > 2e4 { parts } else { 1 }
+            .min(search.store.order.len() / LEAST_PART_SLOTS);
+        let few = queries < FEW_QUERIES_PER_THREAD * parts && queries <= self.batch_size(search);
+        if few && cycles > LEAST_DIVIDED_CYCLES { parts } else { 1 }
     }
 
+    /// Takes a batch through `slots`, a stretch at a time. After each stretch, the queries that
+    /// wasted too much work in it move on to the next filter.
     fn scan(&self, slots: Range<usize>, batch: &mut Batch) -> Result {
         let stage = |filter| Stage { filter, active: Vec::new(), pass: None };
         let mut stages: Vec<_> = self.chain(&batch.search.goal).map(stage).collect();
@@ -103,6 +116,7 @@ impl Scan {
                 true => (FIRST_STRETCH + stretch.len() / BLOCK_PAIRS_PER_SCORE) as f64,
                 false => bearable(stretch.len(), slots.len(), PAIRS_PER_SCORE),
             };
+            // Finest first, so that a query that moves on does not meet this stretch again.
             for stage in (0..stages.len()).rev() {
                 let (Stage { filter, active, pass }, finer) =
                     stages[stage..].split_first_mut().expect("in range");
@@ -133,8 +147,9 @@ impl Scan {
     }
 }
 
-/// The rows that may be scored in vain in a `stretch` of a scan of `len`, before a finer filter
-/// pays. Waste that grows with the rows is caught early; a fixed amount is let pass.
+/// How many rows may be scored in vain in a `stretch` of a scan of `len`, before a finer filter
+/// pays. The geometric mean catches early a waste that grows with the rows, and lets a fixed one
+/// pass.
 fn bearable(stretch: usize, len: usize, pairs_per_score: f64) -> f64 {
     (stretch as f64 * len as f64).sqrt() / pairs_per_score
 }
@@ -150,7 +165,7 @@ impl Algorithm for Scan {
         }
         // Cheap batches go several to a task, which then reuses its memory.
         let (cycles, batch) = (self.cycles_per_query(search), self.batch_size(search));
-        let batches = (2e7 / (cycles * batch as f64)).clamp(1.0, 64.0) as usize;
+        let batches = (TASK_CYCLES / (cycles * batch as f64)).clamp(1.0, 64.0) as usize;
         even_block(search.job, queries, cycles, batch * batches)
     }
 
@@ -178,7 +193,7 @@ impl Algorithm for Scan {
             let both = Answers::record(job, queries.clone(), merge)?;
             [part, std::mem::replace(&mut merged, both)]
                 .into_iter()
-                .for_each(|own| own.release(job));
+                .for_each(|answers| answers.release(job));
         }
         merged.replay(sink).map(|()| merged.release(job))
     }

@@ -1,4 +1,4 @@
-//! The queries that one thread has in hand, and what each has found.
+//! The queries that one thread is answering, and what each has found.
 
 mod offers;
 mod scoring;
@@ -18,10 +18,14 @@ use crate::simd::dispatch;
 /// Room in a shortlist besides four candidates per neighbour. A full one is scored, never cut.
 const SPARE_CANDIDATES: usize = 128;
 
-/// Rows that pass a filter's quick test and fail its full one, for the cost of scoring one.
-const ALARMS_PER_SCORE: usize = 3;
+/// A *false hit* is a row that passes a filter's quick test, and is then ruled out by its lower
+/// limit. This many cost as much as scoring one row.
+const FALSE_HITS_PER_SCORE: usize = 3;
 /// Memory for all threads' batches.
 const BATCH_BYTES: usize = 128 << 20;
+
+/// A list of this many neighbours takes enough memory and time to be reported to the job.
+const LONG_LIST: usize = 1024;
 
 /// A thread keeps the memory of a batch with up to this many values and neighbours for its next.
 const MOST_KEPT: usize = 1 << 13;
@@ -31,16 +35,17 @@ struct Collector {
     best: Best,
     shortlist: Shortlist,
     bound_map: BoundMap,
-    /// When counting: rows with an upper limit below this count without being scored.
+    /// When counting: rows with an upper limit below this are counted without being scored.
     certain: f64,
-    /// Work on rows that turned out too far, in false alarms.
+    /// Work on rows that turned out too far, in false hits.
     wasted: usize,
-    /// Rows scored since its limit fell to zero, and how many it then last tried in order of row.
+    /// For `conclude_at_zero`: about how many rows were scored since the limit fell to zero, and
+    /// how many it tried last time.
     scored_at_zero: usize,
     tried_in_order: usize,
 }
 
-/// A batch's memory. Allocating it takes as long as one query in a tree.
+/// A batch's memory, which a thread reuses: allocating it takes as long as one query in a tree.
 #[derive(Default)]
 struct Workspace {
     queries: Vec<u32>,
@@ -56,7 +61,7 @@ thread_local! {
     static SPARE: Cell<Workspace> = Cell::default();
 }
 
-/// Methods name a query by its place in the batch, `q`.
+/// Some queries of a search. Methods name a query by its place in the batch, `q`.
 pub struct Batch<'a> {
     pub search: &'a Search<'a>,
     /// The queries' numbers in the search.
@@ -74,7 +79,7 @@ pub struct Batch<'a> {
     /// The rows that are being scored, and their distances.
     picks: Vec<u32>,
     distances: Vec<f64>,
-    /// Bytes that the job has been told of.
+    /// Bytes that it has reported to [`crate::pool::Job::hold`].
     held: usize,
 }
 
@@ -103,6 +108,7 @@ impl<'a> Batch<'a> {
     /// The most queries that a batch should hold, given its algorithm's bytes for each column.
     pub fn most_queries(search: &Search, per_column: usize) -> usize {
         let point = search.store.space.as_ref().map_or(0, |space| per_column * space.width());
+        // Generous bytes for a query's shortlist and its best rows.
         let lists =
             160 * search.goal.k.unwrap_or(0).min(search.store.rows.len()) + 32 * SPARE_CANDIDATES;
         (BATCH_BYTES / search.job.threads() / (point + lists)).max(1)
@@ -215,12 +221,13 @@ impl<'a> Batch<'a> {
         self.collectors[q].best.is_concluded
     }
 
-    /// The work in vain since the last call, in rows scored.
+    /// The work spent on rows that turned out too far since the last call, in units of one row
+    /// scored.
     pub fn take_wasted(&mut self, q: usize) -> usize {
-        take(&mut self.collectors[q].wasted) / ALARMS_PER_SCORE
+        take(&mut self.collectors[q].wasted) / FALSE_HITS_PER_SCORE
     }
 
-    /// Brings the bound down to the limit on distances.
+    /// Lowers the query's bound to its limit, converted to the units of the norm.
     fn tighten(&mut self, q: usize) {
         let Collector { best, bound_map, .. } = &mut self.collectors[q];
         best.trim_if_due(&self.search.goal);

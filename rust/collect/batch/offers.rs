@@ -1,6 +1,6 @@
 //! The ways in which an algorithm offers rows to a query.
 
-use super::Batch;
+use super::{Batch, LONG_LIST};
 use crate::collect::shortlist::Candidate;
 use crate::collect::{Neighbor, Search};
 use crate::error::Result;
@@ -8,8 +8,8 @@ use crate::memory;
 use crate::simd::*;
 
 impl Batch<'_> {
-    /// Offers, for each set bit of `passed`, the slot that `limits` gives, with a lower and an upper
-    /// limit on its norm.
+    /// Offers a row for each set bit of `passed`. For the bit's position, `limits` gives the row's
+    /// slot, and a lower and an upper limit on its norm.
     #[inline(always)]
     pub fn offer_limits<S: Backend>(
         &mut self,
@@ -43,7 +43,11 @@ impl Batch<'_> {
                 (keys.key(first.into()), eligible.copies(&row).len() == 1)
             }),
         }
-        if collector.shortlist.candidates.len() >= self.capacity { self.relieve(q) } else { Ok(()) }
+        if collector.shortlist.candidates.len() >= self.capacity {
+            self.shrink_shortlist(q)
+        } else {
+            Ok(())
+        }
     }
 
     /// Offers rows of which nothing is known.
@@ -67,7 +71,8 @@ impl Batch<'_> {
         Ok(())
     }
 
-    /// Takes the rows that are within the limit, and returns their number. A sum keeps none.
+    /// Takes the rows that are within the limit, and returns their number. For a kernel sum it adds
+    /// their terms instead, and returns zero.
     #[inline(never)]
     #[simd]
     pub(super) fn take_near<S: Backend>(
@@ -142,7 +147,7 @@ impl Batch<'_> {
             if eligible.permits(query, copy) {
                 let len = best.found.len();
                 if len == best.found.capacity() {
-                    if len >= 1024 {
+                    if len >= LONG_LIST {
                         self.held += len * size_of::<Neighbor>();
                         job.hold(len * size_of::<Neighbor>())?;
                     }

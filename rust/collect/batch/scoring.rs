@@ -1,6 +1,6 @@
 //! Scoring the shortlists with the reference routine, the most promising rows first.
 
-use super::{ALARMS_PER_SCORE, Batch};
+use super::{Batch, FALSE_HITS_PER_SCORE};
 use crate::collect::store::BLANK_DISTANCE;
 use crate::collect::{Goal, Neighbor, Search, Sink, Store};
 use crate::error::Result;
@@ -14,9 +14,9 @@ const CHECK_EVERY: usize = 16;
 const MOST_HANDED_TOGETHER: usize = 32;
 
 impl Batch<'_> {
-    /// Makes room in a full shortlist.
+    /// Makes room in a full shortlist: by pruning or, if that leaves it over half full, by scoring.
     #[cold]
-    pub(super) fn relieve(&mut self, q: usize) -> Result {
+    pub(super) fn shrink_shortlist(&mut self, q: usize) -> Result {
         let shortlist = &mut self.collectors[q].shortlist;
         shortlist.prune(self.bounds[q]);
         if shortlist.candidates.len() > self.capacity / 2 {
@@ -27,10 +27,14 @@ impl Batch<'_> {
         Ok(())
     }
 
-    /// Ends a query early that has met a mass of rows at distance zero, as parallel rows are under
-    /// cosine. No filter can tell those apart, but nothing is nearer: the first `k` in order of row
-    /// are the answer. So rows are tried in that order, twice as many each time that the search
-    /// has done as much work in vain.
+    /// Ends a query early if it has found `k` rows at distance zero and there are many more, as
+    /// parallel rows are under cosine.
+    ///
+    /// No filter can tell those apart, so each would be scored. But nothing is nearer, so the
+    /// answer is the `k` lowest-numbered of them. This scores the store's first rows in order, as
+    /// many as the search has scored in vain, and stops the query if `k` of them are at zero. It
+    /// tries again whenever that number has doubled, so it costs at most twice the work already
+    /// wasted.
     fn conclude_at_zero(&mut self, q: usize) -> Result {
         let Search { job, store, queries, goal, eligible, .. } = self.search;
         let never_negative = store.geometry().is_some_and(|geometry| geometry.norm != Norm::Dot);
@@ -124,13 +128,14 @@ impl Batch<'_> {
         store.metric.score(&block, &mut distances, &mut self.scratch)?;
         let near = dispatch!(store.level(), simd => self.take_near(simd, q, &rows, &distances))?;
         self.scored += rows.len();
-        self.collectors[q].wasted += ALARMS_PER_SCORE * (rows.len() - near);
+        self.collectors[q].wasted += FALSE_HITS_PER_SCORE * (rows.len() - near);
         (self.picks, self.distances) = (rows, distances);
         Ok(())
     }
 
-    /// Hands over the answers. Rows without a slot are offered first, if `with_blanks`.
-    pub fn finish(&mut self, with_blanks: bool, sink: &mut dyn Sink) -> Result {
+    /// Scores what is left, and hands over the answers. If `with_slotless`, the store's blank and
+    /// unbounded rows, which no algorithm meets, are offered too.
+    pub fn finish(&mut self, with_slotless: bool, sink: &mut dyn Sink) -> Result {
         let Store { blanks, unbounded, .. } = self.search.store;
         // Scoring waits for every earlier write to reach the cache, and answers go all over their
         // table. So short answers are kept to be handed over together, and their waits overlap.
@@ -148,10 +153,10 @@ impl Batch<'_> {
                 self.collectors[q].best.found.clear();
             }
             self.score_from(q, first)?;
-            if with_blanks && !blanks.is_empty() {
+            if with_slotless && !blanks.is_empty() {
                 self.offer_tied(q, BLANK_DISTANCE, blanks.iter().copied())?;
             }
-            for rows in unbounded.chunks(self.capacity).filter(|_| with_blanks) {
+            for rows in unbounded.chunks(self.capacity).filter(|_| with_slotless) {
                 self.offer_rows(q, rows.iter().copied());
                 self.score_candidates(q, 0)?;
                 self.search.job.check()?;

@@ -1,4 +1,13 @@
-//! Summing a query's overlaps, for one run of rows at a time so that they stay in the L1 cache.
+//! Summing a query's overlaps with the rows.
+//!
+//! The plain algorithm goes through the posting list of each of the query's columns, adds to an
+//! accumulator for each row there, and then tests every row. Here that is done for one run of rows
+//! at a time, so that the accumulators stay in the L1 cache, and in one of two ways:
+//!
+//! - A *sweep* adds the dense columns with vectors, and tests every row of the run.
+//! - A *walk*, for a query with few postings, tests only the rows that those name. The other rows
+//!   share no column with it. They are either all at one distance or, if that depends on their
+//!   length, are tried from the shortest on until one is too far.
 
 use std::ops::Range;
 
@@ -26,11 +35,11 @@ impl Filter for Inverted {
     }
 
     fn begin<'a>(&'a self, batch: &Batch) -> Result<Box<dyn Pass + 'a>> {
-        let (overlaps, exact) = (Aligned::zeroed(RUN)?, Unfiltered.begin(batch)?);
+        let (overlaps, unfiltered) = (Aligned::zeroed(RUN)?, Unfiltered.begin(batch)?);
         let seen = memory::zeroed(self.lengths.len().div_ceil(64))?;
         Ok(match self.geometry.norm {
-            Norm::L1 => Box::new(Accumulator::<true> { index: self, overlaps, seen, exact }),
-            _ => Box::new(Accumulator::<false> { index: self, overlaps, seen, exact }),
+            Norm::L1 => Box::new(Accumulator::<true> { index: self, overlaps, seen, unfiltered }),
+            _ => Box::new(Accumulator::<false> { index: self, overlaps, seen, unfiltered }),
         })
     }
 
@@ -45,7 +54,8 @@ struct Accumulator<'a, const MANHATTAN: bool> {
     overlaps: Aligned<f32>,
     /// A bit per slot; zero between uses.
     seen: Vec<u64>,
-    exact: Box<dyn Pass + 'a>,
+    /// For the queries whose scale is beyond the filter.
+    unfiltered: Box<dyn Pass + 'a>,
 }
 
 impl<const MANHATTAN: bool> Pass for Accumulator<'_, MANHATTAN> {
@@ -75,13 +85,15 @@ impl<const MANHATTAN: bool> Pass for Accumulator<'_, MANHATTAN> {
                 swept.push((q as usize, query));
             }
         }
-        for run in blocks(slots.clone(), RUN).take(if swept.is_empty() { 0 } else { usize::MAX }) {
-            for (q, query) in &mut swept {
-                dispatch!(store.level(), simd => self.sweep(simd, &run, *q, query, batch))?;
+        if !swept.is_empty() {
+            for run in blocks(slots.clone(), RUN) {
+                for (q, query) in &mut swept {
+                    dispatch!(store.level(), simd => self.sweep(simd, &run, *q, query, batch))?;
+                }
+                job.check()?;
             }
-            job.check()?;
         }
-        if unfiltered.is_empty() { Ok(()) } else { self.exact.scan(slots, &unfiltered, batch) }
+        if unfiltered.is_empty() { Ok(()) } else { self.unfiltered.scan(slots, &unfiltered, batch) }
     }
 }
 
@@ -90,17 +102,19 @@ impl<const MANHATTAN: bool> Accumulator<'_, MANHATTAN> {
     #[inline(always)]
     fn scatter(&mut self, run: &Range<usize>, query: &mut Query) {
         let overlaps = &mut self.overlaps[..RUN];
-        for (postings, own) in &mut query.sparse {
-            let (own, mut taken) = (*own, 0);
+        for (postings, weight) in &mut query.sparse {
+            let (weight, mut taken) = (*weight, 0);
             for &Posting { slot, value } in &self.index.postings[postings.clone()] {
                 if slot as usize >= run.end {
                     break;
                 }
+                debug_assert!(slot as usize >= run.start, "earlier runs have taken their postings");
                 let overlap = if MANHATTAN {
-                    (value * own.signum()).min(own.abs()).max(0.0)
+                    (value * weight.signum()).min(weight.abs()).max(0.0)
                 } else {
-                    value * own
+                    value * weight
                 };
+                // The remainder changes nothing, and spares a bounds check.
                 overlaps[(slot as usize - run.start) % RUN] += overlap;
                 taken += 1;
             }
@@ -128,14 +142,14 @@ impl<const MANHATTAN: bool> Accumulator<'_, MANHATTAN> {
                 sums[at] = load(simd, &overlaps[16 * at..]);
             }
             overlaps.fill(0.0);
-            for &(start, own) in &query.dense {
+            for &(start, weight) in &query.dense {
                 let column = &dense[start + slots.start..][..TILE];
                 for at in 0..sums.len() {
                     let values = load(simd, &column[16 * at..]);
                     sums[at] = if MANHATTAN {
-                        sums[at] + (values * own.signum()).min(own.abs()).max(0.0)
+                        sums[at] + (values * weight.signum()).min(weight.abs()).max(0.0)
                     } else {
-                        values.mul_add(own, sums[at])
+                        values.mul_add(weight, sums[at])
                     };
                 }
             }
@@ -197,14 +211,18 @@ impl<const MANHATTAN: bool> Accumulator<'_, MANHATTAN> {
                 })?;
             }
         }
-        let apart =
+        let is_disjoint =
             |slot: &usize| slots.contains(slot) && self.seen[slot / 64] >> (slot % 64) & 1 == 0;
         if let Some(distance) = index.disjoint_distance() {
             batch.settle(q)?;
             let order = &batch.search.store.order;
-            batch.offer_tied(q, distance, slots.clone().filter(apart).map(|slot| order[slot]))?;
+            batch.offer_tied(
+                q,
+                distance,
+                slots.clone().filter(is_disjoint).map(|slot| order[slot]),
+            )?;
         }
-        for slot in index.by_length.iter().map(|&slot| slot as usize).filter(apart) {
+        for slot in index.by_length.iter().map(|&slot| slot as usize).filter(is_disjoint) {
             let score = score(&query, slot, 0.0);
             if score > query.threshold(batch.bounds[q]) {
                 break;

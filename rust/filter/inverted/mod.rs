@@ -24,9 +24,11 @@ use crate::storage::{Buffer, Rows};
 const RUN: usize = 4096;
 /// Slots that are tested together.
 const TILE: usize = 64;
-/// A column in one row of this many is stored densely. More would be faster, and take more memory.
+/// A column that more than one row in this many has is stored densely. A higher number would be
+/// faster, and take more memory.
 const DENSE_SHARE: usize = 12;
 
+/// One row's entry in a column.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 struct Posting {

@@ -13,6 +13,7 @@ const FLOOR: f64 = 1e-30;
 pub struct Query {
     /// The postings still to come in each of its columns, and its own value there.
     pub sparse: Vec<(Range<usize>, f32)>,
+    /// For each of its dense columns, where that starts in `Inverted::dense`, and its own value.
     pub dense: Vec<(usize, f32)>,
     length: f64,
     /// Scores are off by at most this share of both lengths.
@@ -52,14 +53,14 @@ impl Inverted {
         entries: &mut Vec<(u64, f64)>,
     ) -> Option<Query> {
         let Geometry { norm, shape, .. } = self.geometry;
-        let own_scale = match norm {
+        let query_scale = match norm {
             Norm::Dot => math::normaliser(queries.magnitude(query as usize..query as usize + 1)),
             _ => self.scale,
         };
-        let length = self.scaled(queries, query, own_scale, entries);
+        let length = self.scaled(queries, query, query_scale, entries);
         let error = (entries.len() + 16) as f64 * f64::from(f32::EPSILON);
         let (unit, share) = match (norm, shape) {
-            (Norm::Dot, _) => (2.0 * self.scale * own_scale, -error),
+            (Norm::Dot, _) => (2.0 * self.scale * query_scale, -error),
             (_, Shape::Direction) => (2.0, 1.0 - error),
             (_, Shape::Squared) => (self.scale * self.scale, 1.0 - error),
             _ => (self.scale, 1.0 - error),

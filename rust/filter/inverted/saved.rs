@@ -40,9 +40,9 @@ impl Inverted {
                 postings: start as usize..end as usize,
                 dense: (at != SPARSE).then_some(at as usize),
             };
-            let listed = postings.get(column.postings.clone()).is_some_and(|own| {
-                own.is_sorted_by(|a, b| a.slot < b.slot)
-                    && own.last().is_none_or(|last| (last.slot as usize) < len)
+            let listed = postings.get(column.postings.clone()).is_some_and(|list| {
+                list.is_sorted_by(|a, b| a.slot < b.slot)
+                    && list.last().is_none_or(|last| (last.slot as usize) < len)
             });
             let stored =
                 column.dense.is_none_or(|at| at.saturating_add(padded(len)) <= dense.len());

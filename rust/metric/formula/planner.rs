@@ -1,6 +1,6 @@
 //! Planning a formula's registers and loops.
 
-use super::program::{LEAST_LANES, PAIR, Pass, Program, QUERY, ROW, Register, Step};
+use super::program::{CONSTANT, LEAST_LANES, PAIR, Pass, Program, QUERY, ROW, Register, Step};
 use super::{Node, Op};
 use crate::error::{Result, ensure};
 
@@ -88,10 +88,10 @@ impl Planner {
 
     /// `value` in the form that a step of this side and width reads.
     fn operand(&mut self, mut value: usize, side: usize, width: usize) -> usize {
-        let Value { side: own_side, width: own_width, register: from, .. } = self.values[value];
-        if side == PAIR && own_side == QUERY {
+        let Value { side: from_side, width: from_width, register: from, .. } = self.values[value];
+        if side == PAIR && from_side == QUERY {
             if !self.spreads.contains_key(&value) {
-                let spread = self.map(PAIR, own_width, None, |out| Step::Spread { from, out });
+                let spread = self.map(PAIR, from_width, None, |out| Step::Spread { from, out });
                 self.spreads.insert(value, spread);
             }
             value = self.spreads[&value];
@@ -104,20 +104,20 @@ impl Planner {
         value
     }
 
-    /// Adds columns of the query or the row or, on no side, a constant.
+    /// Adds columns of the query or the row or, for `CONSTANT`, a constant.
     fn input(&mut self, side: usize, values: &[f64]) -> Result<usize> {
         let (width, all) = (values.len(), 0.0..self.dim as f64);
-        let in_range = side == 0 || values.iter().all(|column| all.contains(column));
+        let in_range = side == CONSTANT || values.iter().all(|column| all.contains(column));
         ensure!(in_range && width > 0, "a formula reads columns that the rows do not have");
-        if self.sparse && (side != 0 || width > 1) {
+        if self.sparse && (side != CONSTANT || width > 1) {
             let table = self.table(values);
             let value = self.map(PAIR, width, None, |out| Step::Load { side, table, out });
             let in_order = values.iter().enumerate().all(|(at, &column)| column == at as f64);
-            self.values[value].uniform |= side != 0 && in_order;
+            self.values[value].uniform |= side != CONSTANT && in_order;
             return Ok(value);
         }
         let (value, register) = self.push(side, width, width > 1);
-        if side == 0 {
+        if side == CONSTANT {
             self.program.constants.push((register, values.to_vec()));
             return Ok(value);
         }
@@ -139,13 +139,13 @@ impl Planner {
 
     fn add(&mut self, node: &Node, args: [usize; 3]) -> Result<usize> {
         match node.op {
-            Op::Constant => return self.input(0, &node.values),
+            Op::Constant => return self.input(CONSTANT, &node.values),
             Op::Query => return self.input(QUERY, &node.values),
             Op::Row | Op::Count => return self.input(ROW, &node.values),
             Op::Take => return self.take(args[0], &node.values),
             _ => {}
         }
-        let side = args.iter().fold(0, |side, &arg| side | self.values[arg].side);
+        let side = args.iter().fold(CONSTANT, |side, &arg| side | self.values[arg].side);
         let columns = args.iter().fold(1, |width, &arg| self.values[arg].width.max(width));
         let fits = args.iter().all(|&arg| [1, columns].contains(&self.values[arg].width));
         ensure!(fits, "a formula combines vectors of different lengths");

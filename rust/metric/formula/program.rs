@@ -13,7 +13,8 @@ pub const LEAST_LANES: usize = 16;
 /// With registers of more values than this, one query can take long enough to delay Ctrl-C.
 const LARGE: usize = 1 << 18;
 
-/// What a value depends on, as bits.
+/// A value's *side* is what it depends on, as bits.
+pub const CONSTANT: usize = 0;
 pub const QUERY: usize = 1;
 pub const ROW: usize = 2;
 pub const PAIR: usize = QUERY | ROW;
@@ -66,7 +67,7 @@ pub enum Step {
         table: usize,
         out: Register,
     },
-    /// For sparse rows: the columns of one side that a table lists or, on no side, the table itself.
+    /// For sparse rows: one side's columns that a table lists or, for `CONSTANT`, the table itself.
     Load {
         side: usize,
         table: usize,
@@ -176,7 +177,7 @@ impl Program {
                     .fill(values[column.min(values.len() - 1)]);
             }
         }
-        self.run(simd, 0, 0, registers);
+        self.run(simd, CONSTANT, 0, registers);
     }
 
     /// Repeats the number that a pass has computed for a whole chunk, if vectors use it.

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::program::{LEAST_LANES, PAIR, Pass, Program, QUERY, ROW, Step};
+use super::program::{CONSTANT, LEAST_LANES, PAIR, Pass, Program, QUERY, ROW, Step};
 use crate::error::Result;
 use crate::metric::by_column::ByColumn;
 use crate::metric::{Block, Picked, Scratch};
@@ -37,7 +37,7 @@ impl Entries {
     fn load(&self, side: usize, table: &[f64], out: &mut [[f64; LEAST_LANES]]) -> bool {
         let mut any = false;
         for (out, &value) in out.iter_mut().zip(table) {
-            *out = [if side == 0 { value } else { 0.0 }; LEAST_LANES];
+            *out = [if side == CONSTANT { value } else { 0.0 }; LEAST_LANES];
             let entries = match side {
                 QUERY => self.query.get(value as u64),
                 ROW => self.rows.get(value as u64),
