@@ -84,13 +84,13 @@ pub fn filled<'py, T: Element, R>(
     Ok((array, result))
 }
 
-/// Keeps a buffer alive for the array that shows it.
+/// Keeps a buffer alive for the NumPy array that borrows it.
 #[pyclass(frozen)]
 struct Owner(#[expect(dead_code, reason = "it is only held")] storage::Array);
 
 /// A read-only array of a buffer's values.
-fn shown<'py>(py: Python<'py>, array: storage::Array) -> PyResult<Bound<'py, PyAny>> {
-    fn show<'py, T: Element>(
+fn to_numpy<'py>(py: Python<'py>, array: storage::Array) -> PyResult<Bound<'py, PyAny>> {
+    fn borrowed<'py, T: Element>(
         values: &[T],
         owner: Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
@@ -100,23 +100,23 @@ fn shown<'py>(py: Python<'py>, array: storage::Array) -> PyResult<Bound<'py, PyA
         Ok(array.into_any())
     }
     let halves = |bits: &[u16], owner, module: &str, name: &str| {
-        show(bits, owner)?.call_method1("view", (py.import(module)?.getattr(name)?,))
+        borrowed(bits, owner)?.call_method1("view", (py.import(module)?.getattr(name)?,))
     };
     let owner = Bound::new(py, Owner(array.clone()))?.into_any();
     match &array {
-        storage::Array::U8(values) => show(values, owner),
-        storage::Array::I8(values) => show(values, owner),
+        storage::Array::U8(values) => borrowed(values, owner),
+        storage::Array::I8(values) => borrowed(values, owner),
         storage::Array::F16(values) => {
             halves(bytemuck::cast_slice(values), owner, "numpy", "float16")
         }
         storage::Array::Bf16(values) => {
             halves(bytemuck::cast_slice(values), owner, "ml_dtypes", "bfloat16")
         }
-        storage::Array::U32(values) => show(values, owner),
-        storage::Array::I32(values) => show(values, owner),
-        storage::Array::I64(values) => show(values, owner),
-        storage::Array::F32(values) => show(values, owner),
-        storage::Array::F64(values) => show(values, owner),
+        storage::Array::U32(values) => borrowed(values, owner),
+        storage::Array::I32(values) => borrowed(values, owner),
+        storage::Array::I64(values) => borrowed(values, owner),
+        storage::Array::F32(values) => borrowed(values, owner),
+        storage::Array::F64(values) => borrowed(values, owner),
     }
 }
 
@@ -140,8 +140,8 @@ fn halves(array: &Bound<PyAny>) -> Option<Values> {
     let (py, dtype) = (array.py(), array.cast::<PyUntypedArray>().ok()?.dtype());
     let is_half = dtype.itemsize() == 2 && dtype.is_native_byteorder() != Some(false);
     let is_ieee = dtype.kind() == b'f' && dtype.char() == b'e';
-    let is_brain = || dtype.typeobj().name().is_ok_and(|name| name == "bfloat16");
-    (is_half && (is_ieee || is_brain())).then_some(())?;
+    let is_bfloat16 = || dtype.typeobj().name().is_ok_and(|name| name == "bfloat16");
+    (is_half && (is_ieee || is_bfloat16())).then_some(())?;
     let bits = array.call_method1(intern!(py, "view"), (u16::get_dtype(py),)).ok()?;
     let bits = Buffer::new(Array::<u16>::of(&bits)?);
     Some(if is_ieee { Values::F16(bits.cast()) } else { Values::Bf16(bits.cast()) })
@@ -220,7 +220,7 @@ impl<'py> IntoPyObject<'py> for Rows {
             }
         };
         let arrays =
-            arrays.into_iter().map(|array| shown(py, array)).collect::<PyResult<Vec<_>>>()?;
+            arrays.into_iter().map(|array| to_numpy(py, array)).collect::<PyResult<Vec<_>>>()?;
         Ok((layout, (self.len(), self.dim()), arrays).into_pyobject(py)?.into_any())
     }
 }
@@ -251,7 +251,7 @@ impl<'py> IntoPyObject<'py> for Archive {
         let arrays = PyDict::new(py);
         self.0
             .into_iter()
-            .try_for_each(|(name, array)| arrays.set_item(name, shown(py, array)?))?;
+            .try_for_each(|(name, array)| arrays.set_item(name, to_numpy(py, array)?))?;
         Ok(arrays)
     }
 }

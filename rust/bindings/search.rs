@@ -69,10 +69,12 @@ impl Request<'_> {
     }
 }
 
-/// Passes a source of answers to its second argument.
+/// Sets up a source of answers, and calls its second argument with it. The source borrows from the
+/// job, so it cannot be returned.
 pub type Provide<'a> = dyn Fn(&Job, &mut dyn FnMut(&dyn Source) -> Result) -> Result + Sync + 'a;
 
-/// Draws the answers to so many queries, as a tuple of arrays in the form that the request names.
+/// Answers so many queries without the GIL, as a tuple of arrays in the form that the request
+/// names.
 pub fn deliver<'py>(
     py: Python<'py>,
     request: &Request,
@@ -81,29 +83,31 @@ pub fn deliver<'py>(
     progress: Option<Py<PyAny>>,
     provide: &Provide,
 ) -> PyResult<Bound<'py, PyTuple>> {
-    let draw = |draw: &mut (dyn FnMut(&Job, &dyn Source) -> Result + Send)| {
-        run(py, threads, progress, |job| provide(job, &mut |source| draw(job, source)))
+    let with_source = |fill: &mut (dyn FnMut(&Job, &dyn Source) -> Result + Send)| {
+        run(py, threads, progress, |job| provide(job, &mut |source| fill(job, source)))
     };
     match request.form {
         Form::Table => {
             let k = request.k.unwrap_or(0);
             let (distances, (ids, ())) = filled(py, &[queries, k], |distances| {
                 filled(py, &[queries, k], |ids| {
-                    draw(&mut |_, source| fill_table(source, k, distances, ids))
+                    with_source(&mut |_, source| fill_table(source, k, distances, ids))
                 })
             })?;
             (distances, ids).into_pyobject(py)
         }
         Form::Lists => {
             let mut lists = Lists::default();
-            draw(&mut |job, source| gather_lists(job, source).map(|gathered| lists = gathered))?;
+            with_source(&mut |job, source| {
+                gather_lists(job, source).map(|gathered| lists = gathered)
+            })?;
             let Lists { offsets, distances, ids } = lists;
             (offsets.into_pyarray(py), distances.into_pyarray(py), ids.into_pyarray(py))
                 .into_pyobject(py)
         }
         Form::Counts => {
             let (counts, ()) = filled(py, &[queries], |counts| {
-                draw(&mut |_, source| fill_counts(source, counts))
+                with_source(&mut |_, source| fill_counts(source, counts))
             })?;
             (counts,).into_pyobject(py)
         }
@@ -136,24 +140,25 @@ pub fn with_converter<T>(
     }
 }
 
-type Part = (Array<i64>, Array<f64>, Option<Array<i64>>);
+/// The offsets, distances and ids of one [`Scored`].
+type ScoredArrays = (Array<i64>, Array<f64>, Option<Array<i64>>);
 
 /// Answers a request from distances that are known: per part, offsets, distances, and their ids.
 #[pyfunction]
 pub fn merge<'py>(
     py: Python<'py>,
-    parts: Vec<Part>,
+    parts: Vec<ScoredArrays>,
     queries: usize,
     request: Request,
     threads: usize,
 ) -> PyResult<Bound<'py, PyTuple>> {
     let (goal, exclude) = (request.goal(), request.exclude(queries)?);
-    deliver(py, &request, queries, threads, None, &|job, draw| {
+    deliver(py, &request, queries, threads, None, &|job, fill| {
         ensure!(goal.k != Some(0), "k must be at least 1");
         let parts = parts.iter().map(|(offsets, distances, ids)| {
             Scored::new(Ragged::new(offsets, distances, queries)?, ids.as_deref())
         });
-        draw(&Merge { job, parts: parts.collect::<Result<_>>()?, goal, exclude, queries })
+        fill(&Merge { job, parts: parts.collect::<Result<_>>()?, goal, exclude, queries })
     })
 }
 

@@ -49,8 +49,9 @@ impl Added<'_> {
 /// A segment's rows, their transforms, and its other arrays.
 type Saved = (Rows, Option<Rows>, Archive);
 
+/// The fields of a [`Step`], as the package's `Step` takes them.
 #[derive(IntoPyObject)]
-struct Traced(&'static str, &'static str, usize, bool, usize, usize, usize);
+struct StepTuple(&'static str, &'static str, usize, bool, usize, usize, usize);
 
 #[pyclass(frozen, module = "knnkit._knnkit")]
 pub struct Snapshot {
@@ -197,8 +198,8 @@ impl Snapshot {
     }
 
     fn without_keys(&self, keys: &Bound<PyAny>, threads: usize) -> PyResult<Self> {
-        let doomed = labels(keys, "key")?;
-        let update = Update { removal: Removal::Keys(&doomed), ..Update::default() };
+        let removed = labels(keys, "key")?;
+        let update = Update { removal: Removal::Keys(&removed), ..Update::default() };
         self.changed(keys.py(), threads, None, |job, this| this.updated(job, update))
     }
 
@@ -333,13 +334,13 @@ impl Snapshot {
             count,
             self.routine.get().threads(threads),
             progress,
-            &|job, draw| draw(&self.snapshot.search(job, asked, steps.as_ref())?),
+            &|job, fill| fill(&self.snapshot.search(job, asked, steps.as_ref())?),
         )?;
         if let Some((trace, Ok(steps))) = trace.zip(steps.map(Mutex::into_inner)) {
             for Step { algorithm, filter, rows, masked, queries, visited, scored } in steps {
                 trace.call_method1(
                     "append",
-                    (Traced(algorithm, filter, rows, masked, queries, visited, scored),),
+                    (StepTuple(algorithm, filter, rows, masked, queries, visited, scored),),
                 )?;
             }
         }

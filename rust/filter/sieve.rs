@@ -285,22 +285,22 @@ impl<V: Sieve> Sweep<'_, '_, V> {
         kth[0]
     }
 
-    /// Offers the rows that pass a gate, other than `offered`, and returns which those were.
+    /// Offers the rows that pass a test, other than `offered`. Returns all that passed.
     #[inline(always)]
     fn offer<S: Backend>(
         &mut self,
         simd: S,
         q: usize,
         sums: &[Vector<V::Kernel, S>],
-        (gate, limit): (V::Factors, V::Score),
+        (factors, threshold): (V::Factors, V::Score),
         offered: u64,
     ) -> Result<u64> {
         let (sieve, base, lanes, first) =
             (self.sieve, self.base, Sum::<V>::LANES, self.slots.start);
         let mut passed = 0;
         for strip in 0..sums.len() {
-            let scores = sieve.scores::<S>(sums[strip], first + strip * lanes, &gate);
-            passed |= scores.simd_le(limit).to_bitmask() << (strip * lanes);
+            let scores = sieve.scores::<S>(sums[strip], first + strip * lanes, &factors);
+            passed |= scores.simd_le(threshold).to_bitmask() << (strip * lanes);
         }
         // Where each slot counts as one row, those well within the radius are counted together.
         let Search { goal, eligible, .. } = self.batch.search;
@@ -311,7 +311,7 @@ impl<V: Sieve> Sweep<'_, '_, V> {
             && let Some(certain) = sieve.certain(q, self.batch.certain(q))
         {
             for strip in 0..sums.len() {
-                let scores = sieve.scores::<S>(sums[strip], first + strip * lanes, &gate);
+                let scores = sieve.scores::<S>(sums[strip], first + strip * lanes, &factors);
                 counted |= scores.simd_lt(certain).to_bitmask() << (strip * lanes);
             }
             self.batch.count(q, (counted & !offered).count_ones() as usize);
@@ -324,6 +324,7 @@ impl<V: Sieve> Sweep<'_, '_, V> {
             |at| {
                 let (lower, upper) =
                     sieve.limits(simd, sums[at / lanes][at % lanes], first + at, q);
+                debug_assert!(lower <= upper || (lower - upper).is_nan(), "{lower} > {upper}");
                 (base + first + at, lower, upper)
             },
         )?;

@@ -1,4 +1,4 @@
-//! Two questions about very many pairs, which are answered without listing neighbours.
+//! Close pairs and kernel sums: questions about very many pairs, answered without neighbour lists.
 
 use super::segment::Visible;
 use super::{Queries, Request, Snapshot};
@@ -9,7 +9,7 @@ use crate::plan::Wanted;
 use crate::pool::{Job, blocks};
 use crate::storage::Rows;
 
-/// Values in the queries whose sums are in hand at one time. They always fit in one wave, where a
+/// Values in the queries whose sums are made at one time. They always fit in one wave, where a
 /// query's number is its place among them.
 const SUMMED_VALUES: usize = 1 << 19;
 
@@ -18,7 +18,7 @@ pub struct KernelSum<'a> {
     snapshot: &'a Snapshot,
     profile: Profile,
     bandwidth: f64,
-    /// The logarithm of the largest weight, and per id that of its own over the largest.
+    /// The logarithm of the largest weight, and per id that of its weight over the largest.
     log_largest: f64,
     log_weights: Option<Vec<f64>>,
     /// Per id whether it has any weight, unless all have.
@@ -77,6 +77,8 @@ impl<'a> KernelSum<'a> {
             .try_for_each(|some| self.fill_wave(job, &queries.slice(some.clone()), &mut logs[some]))
     }
 
+    /// Finds each query's nearest row, which bounds its terms, and then sums within the radius
+    /// where they matter. A sum whose bound proves too loose goes round again with a tighter one.
     fn fill_wave(&self, job: &Job, queries: &Rows, logs: &mut [f64]) -> Result {
         let Self { snapshot, profile, bandwidth, .. } = *self;
         let summand = Summand { profile, bandwidth, log_weights: self.log_weights.as_deref() };
@@ -92,9 +94,9 @@ impl<'a> KernelSum<'a> {
             .iter()
             .enumerate()
             .filter_map(|(query, &distance)| Some((query, summand.begin(distance)?)));
-        let mut open: (Vec<usize>, Vec<Sum>) = begun.unzip();
-        while !open.0.is_empty() {
-            let (numbers, each) = std::mem::take(&mut open);
+        let mut unfinished: (Vec<usize>, Vec<Sum>) = begun.unzip();
+        while !unfinished.0.is_empty() {
+            let (numbers, each) = std::mem::take(&mut unfinished);
             let runs: Vec<_> = numbers.iter().map(|&query| (queries, query..query + 1)).collect();
             let points = queries.gather(job, &runs)?;
             let radii: Vec<_> = each.iter().map(|sum| summand.radius(sum)).collect();
@@ -104,7 +106,7 @@ impl<'a> KernelSum<'a> {
             for (query, sum) in numbers.into_iter().zip(each) {
                 match summand.finish(sum, snapshot.live()) {
                     Ok(log) => logs[query] = log + self.log_largest,
-                    Err(again) => open.extend([(query, again)]),
+                    Err(again) => unfinished.extend([(query, again)]),
                 }
             }
         }

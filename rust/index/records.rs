@@ -29,8 +29,8 @@ impl Records {
     /// Fails unless every column has an entry for each row, and the rows are like `other`'s.
     pub fn check(&self, other: Option<&Self>) -> Result {
         let (len, labels) = (self.rows.len(), [&self.keys, &self.groups]);
-        let fits =
-            self.points().len() == len && labels.into_iter().flatten().all(|own| own.len() == len);
+        let fits = self.points().len() == len
+            && labels.into_iter().flatten().all(|labels| labels.len() == len);
         ensure!(fits && len > 0, "expected some rows, each with a point, a key and a group");
         let columns = |records: &Self| (records.keys.is_some(), records.groups.is_some());
         let is_like = |other: &Self| {

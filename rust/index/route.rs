@@ -1,4 +1,4 @@
-//! The way of some queries through a snapshot's segments.
+//! A *route* is the plan for some queries: one *stop* for each segment that has rows for them.
 //!
 //! Segments are searched one after another, and each query's k-th distance so far is its radius in
 //! the next. So a small segment after a large one costs little more than the call.
@@ -41,7 +41,7 @@ struct Stop<'a> {
     visible: &'a Visible,
     searcher: Arc<Searcher>,
     mask: Mask<'a>,
-    /// In place of the searcher's own: see [`Duplicates::masked`].
+    /// If given, it stands in for the store's sets of duplicates: see [`Duplicates::masked`].
     duplicates: Option<Duplicates>,
     effort: Effort,
 }
@@ -183,6 +183,8 @@ impl<'a> Stop<'a> {
             &segment.whole,
             Context::wanted(&goal, recall, queries),
         )?;
+        // Until a part has earned a searcher of its own it gets the segment's, and then needs the
+        // whole mask.
         if searcher.store.covered().len() == part.size() {
             mask = remaining;
         }

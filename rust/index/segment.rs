@@ -13,6 +13,7 @@ use crate::storage::{Archive, Buffer, Ids, Label, Lookup, Run, Tombstones};
 
 pub struct Segment {
     pub records: Records,
+    /// The part that holds all its rows.
     pub whole: Arc<Part>,
     pub groups: Option<Groups>,
     /// Whether its rows lie in a file.

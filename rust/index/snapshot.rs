@@ -99,8 +99,10 @@ impl Snapshot {
         Ok((number, place.ok_or(Error::RemovedId(id))?))
     }
 
-    /// A copy of one column of some live rows, in the widest type that any segment has.
+    /// A copy of some live rows, or of their points if `column` picks those, in the widest type
+    /// that any segment has.
     pub fn take(&self, job: &Job, ids: &[i64], column: fn(&Records) -> &Rows) -> Result<Rows> {
+        // An empty run of each segment brings its type into that choice.
         let mut runs: Vec<_> = self.stored().map(|records| (column(records), 0..0)).collect();
         memory::reserve(&mut runs, ids.len())?;
         for &id in ids {

@@ -1,4 +1,5 @@
-//! The queries that are in hand at one time, sorted by group, each with what belongs to it.
+//! A *wave*: the queries that are searched at one time, sorted by group, with their radii and
+//! filters.
 
 use std::borrow::Cow;
 use std::ops::Range;

@@ -46,7 +46,7 @@ impl Snapshot {
             self.recipe.check(added.points())?;
             next.issued = added.ids.span().end;
         }
-        for (number, place) in self.doomed(job, &update)? {
+        for (number, place) in self.to_remove(job, &update)? {
             next.segments[number].tombstones.insert(place);
         }
         next.segments.retain(|visible| visible.live() > 0);
@@ -57,8 +57,8 @@ impl Snapshot {
         let tail = tail.transpose()?;
         for number in 0..next.segments.len() {
             let visible = &next.segments[number];
-            let is_decayed = visible.tombstones.len() * REMOVED_SHARE > visible.segment.size();
-            if is_decayed && !next.stays_on_disk(visible) {
+            let has_lost_many = visible.tombstones.len() * REMOVED_SHARE > visible.segment.size();
+            if has_lost_many && !next.stays_on_disk(visible) {
                 let rebuilt = next.merged(job, &next.segments[number..=number], None)?;
                 next.segments[number] = next.indexed(job, rebuilt, false)?;
             }
@@ -94,7 +94,7 @@ impl Snapshot {
     }
 
     /// The segment and the place of each row that an update removes.
-    fn doomed(&self, job: &Job, update: &Update) -> Result<Vec<(usize, u32)>> {
+    fn to_remove(&self, job: &Job, update: &Update) -> Result<Vec<(usize, u32)>> {
         let (keys, must_exist) = match update.removal {
             Removal::None => (None, false),
             Removal::Ids(ids) => return ids.iter().map(|&id| self.locate(id)).collect(),
@@ -104,29 +104,29 @@ impl Snapshot {
             }
         };
         // A document's rows repeat its key, which would list its old rows once for each.
-        let (mut doomed, mut seen) = (Vec::new(), hashbrown::HashSet::new());
+        let (mut removed, mut seen) = (Vec::new(), hashbrown::HashSet::new());
         for (at, key) in keys
             .iter()
             .flat_map(|keys| keys.iter())
             .enumerate()
             .filter(|&(_, key)| seen.insert(key))
         {
-            let before = doomed.len();
+            let before = removed.len();
             for (number, Visible { segment, tombstones, .. }) in self.segments.iter().enumerate() {
                 let live = segment
                     .places_of(job, key)?
                     .iter()
                     .filter(|&&place| !tombstones.contains(place));
-                doomed.extend(live.map(|&place| (number, place)));
+                removed.extend(live.map(|&place| (number, place)));
             }
-            if must_exist && doomed.len() == before {
+            if must_exist && removed.len() == before {
                 return Err(Error::UnknownKey(at));
             }
             if at % 4096 == 4095 {
                 job.check()?;
             }
         }
-        Ok(doomed)
+        Ok(removed)
     }
 
     /// Whether a segment's rows lie in a file, and are too many to be copied into memory.

@@ -36,7 +36,7 @@ struct Node {
 
 pub struct Balls(Vec<Node>);
 
-/// Measures from a few stored rows to many others.
+/// Working memory for the distances from a few pivots to many rows or queries.
 #[derive(Default)]
 pub struct PivotDistances {
     scratch: Scratch,

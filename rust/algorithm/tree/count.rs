@@ -56,7 +56,7 @@ pub fn less_excluded(
     let Some(exclude) = eligible.exclude else { return count(search, sink) };
     let (mut rows, mut distances, mut scratch) = (Vec::new(), Vec::new(), Scratch::default());
     let mut subtract = |query: usize, _: &mut [Neighbor], mut count: usize| {
-        let (ids, own) = (exclude.of(query), [query as u32]);
+        let (ids, picked) = (exclude.of(query), [query as u32]);
         for some in blocks(0..ids.len(), SCORED_TOGETHER) {
             let places = ids[some].iter().filter_map(|&id| eligible.ids.place_of(id as u64));
             rows.clear();
@@ -64,7 +64,7 @@ pub fn less_excluded(
                 places.filter(|&row| store.covers(row) && eligible.mask.allows(eligible.ids, row)),
             );
             distances.resize(rows.len(), 0.0);
-            let block = Block::new(job, (queries, &own), (&store.rows, &rows));
+            let block = Block::new(job, (queries, &picked), (&store.rows, &rows));
             store.metric.score(&block, &mut distances, &mut scratch)?;
             let within = distances.iter().filter(|&&distance| distance <= goal.radius(query));
             // The caller's mask may have changed meanwhile.

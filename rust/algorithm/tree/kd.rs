@@ -23,7 +23,7 @@ const SAMPLED_STRIPS: usize = 8;
 pub struct Boxes {
     norm: Norm,
     dim: usize,
-    /// Per node, for each child, the least and greatest value of each column.
+    /// Per node and column, for each child, the least and the greatest value: a *side* of its box.
     sides: Vec<[f64; 2]>,
     /// Per node, a column and a value that separate the children.
     cuts: Vec<(usize, f64)>,
@@ -187,6 +187,7 @@ impl Boxes {
         let (node, dim) = (leaves.start.midpoint(leaves.end), self.dim);
         self.enclose(leaves.start..node, boxes);
         self.enclose(node..leaves.end, boxes);
+        // The cut is the widest column among those that separate the children, or else among all.
         let mut clearest = (false, f64::NEG_INFINITY);
         for column in 0..dim {
             let (left, right) = (boxes[leaves.start * dim + column], boxes[node * dim + column]);
@@ -322,7 +323,7 @@ impl Nodes for Boxes {
         columns: &mut Aligned<f64>,
         gaps: &mut [Gaps; 2],
     ) -> Result<u64> {
-        // Nearby numbers are the node's last descendants.
+        // A node's lowest descendants have the numbers next to its own, so they are fetched early.
         if node.is_multiple_of(8) {
             memory::prefetch(
                 &self.sides[2 * node.saturating_sub(7) * self.dim

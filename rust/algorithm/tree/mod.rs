@@ -1,13 +1,30 @@
 //! What the kd-tree and the ball tree share: the layout and the traversal.
 //!
-//! Leaves are equal runs of slots, and a node over the leaves `a..b` splits them at `(a + b) / 2`.
-//! That midpoint also numbers the node, so the tree needs no pointers.
+//! The plain search takes one query down the tree, the nearer child first:
 //!
-//! Queries are sorted by the leaf that they fall in, and go down the tree 64 at a time. Neighbours
-//! in that order take nearly the same path, so they share each node's tests, one per lane, and each
-//! leaf's rows.
+//! ```text
+//! visit(node):
+//!     if it is a leaf: offer its rows to the query, which may lower its bound
+//!     else for each child, the nearer first:
+//!         if the gap from the query to the child <= the query's bound: visit(child)
+//! ```
 //!
-//! Three kinds of work have shorter ways: [`count`], [`join`] and [`nearest`].
+//! A *gap* is a lower limit on the norm from a query to any row of a node. The two trees differ
+//! only in how they find it: see [`Nodes`]. The plain search spends its time on cache misses and on
+//! branches that no CPU predicts, so:
+//!
+//! 1. **No pointers.** Leaves are equal runs of slots, and a node over the leaves `a..b` splits
+//!    them at `(a + b) / 2`. That midpoint also numbers the node.
+//! 2. **Leaves are scanned by a filter**, as the scan's rows are, so they can be large.
+//! 3. **Queries travel in groups.** They are sorted by the leaf that they fall in, their *home*,
+//!    and go down the tree 64 at a time. Neighbours in that order take nearly the same path, so
+//!    they share each node's tests, one per lane, and each leaf's rows. A bit mask says which of
+//!    them are still *active* in a node.
+//! 4. **The majority sets the order** of the children. A query with no bound yet would take every
+//!    row of the wrong child, so if it leans the other way, it goes there first.
+//!
+//! Three kinds of work have shorter ways: counting in [`count`], close pairs in [`join`], and a few
+//! neighbours in a few columns in [`nearest`].
 
 pub mod ball;
 mod build;
@@ -42,7 +59,7 @@ const MOST_SORTED: usize = 1 << 18;
 /// Leaves between checks for cancellation.
 const CHECK_EVERY: usize = 512;
 
-/// For each query of a group, a bound below which a node holds no row.
+/// For each query of a group, a limit on the norms from it to a node's rows.
 type Gaps = [f64; GROUP];
 
 /// What a tree knows about its nodes.
@@ -58,6 +75,7 @@ pub trait Nodes: Send + Sync {
         leaves: usize,
         homes: &mut [u32],
     ) -> Result;
+    /// Sets up the context for a group.
     fn prepare(&self, batch: &Batch, context: &mut Self::Context) -> Result;
     /// Writes the gaps to a node's two children, and returns the queries that lean to the left.
     fn gaps<S: Backend>(
@@ -98,8 +116,9 @@ impl<N: Nodes> Algorithm for Tree<N> {
     fn block(&self, search: &Search, queries: usize) -> usize {
         let (weight, k) = (search.store.rows.weight(), search.goal.k.unwrap_or(16).min(1 << 20));
         // With more columns queries are dearer and less alike, so smaller blocks share out better.
-        let dearness = if self.nearest(search).is_some() { 2 } else { weight.clamp(2, 22) };
-        let most = (4 * MOST_SORTED / dearness.pow(2)).min(8 * MOST_SORTED / search.job.threads());
+        let cost_factor = if self.nearest(search).is_some() { 2 } else { weight.clamp(2, 22) };
+        let most =
+            (4 * MOST_SORTED / cost_factor.pow(2)).min(8 * MOST_SORTED / search.job.threads());
         let cycles = (30 * weight * (k + 10)) as f64;
         match search.goal.k {
             Some(_) => even_block(search.job, queries, cycles, most.max(GROUP)),
@@ -229,10 +248,13 @@ impl<N: Nodes> Walk<'_, '_, N> {
     /// Searches the node over `leaves` for the `active` queries.
     #[simd]
     fn visit<S: Backend>(&mut self, simd: S, leaves: Range<usize>, active: u64) -> Result {
+        debug_assert!(!leaves.is_empty() && active != 0, "a visit has rows and queries");
+        debug_assert!(active & !low_bits(self.batch.len()) == 0, "only the group's are active");
         if leaves.len() <= self.together {
             return self.scan(leaves, active);
         }
         let node = leaves.start.midpoint(leaves.end);
+        // The leaves are near enough to be worth fetching now.
         if leaves.len() <= 3 {
             let slots = self.slots(leaves.clone());
             memory::prefetch(&self.batch.search.store.order[slots.clone()]);
@@ -244,8 +266,8 @@ impl<N: Nodes> Walk<'_, '_, N> {
         if self.sizes.is_some() {
             self.count_inside(simd, [leaves.start..node, node..leaves.end], active, &mut gaps);
         }
-        // The majority sets the order. But a query with no bound yet would take all of the wrong
-        // side, so it first goes its own way.
+        // The majority's side is `first`. Those of the minority that have no bound yet go to the
+        // other side `early`, before the rest follow.
         let first = usize::from(2 * leftward.count_ones() < active.count_ones());
         let minority = if first == 0 { active & !leftward } else { leftward };
         let early =
@@ -288,7 +310,7 @@ impl<N: Nodes> Walk<'_, '_, N> {
         }
     }
 
-    /// The queries whose bounds reach across their gaps.
+    /// The queries whose bounds are at least their gaps.
     #[inline(always)]
     fn within<S: Backend>(&self, simd: S, gaps: &Gaps) -> u64 {
         let mut within = 0;

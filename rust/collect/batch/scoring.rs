@@ -1,6 +1,6 @@
 //! Scoring the shortlists with the reference routine, the most promising rows first.
 
-use super::{Batch, FALSE_HITS_PER_SCORE};
+use super::{Batch, FALSE_HITS_PER_SCORE, LONG_LIST};
 use crate::collect::store::BLANK_DISTANCE;
 use crate::collect::{Goal, Neighbor, Search, Sink, Store};
 use crate::error::Result;
@@ -166,7 +166,7 @@ impl Batch<'_> {
             if !together {
                 sink.put(self.queries[q] as usize, &mut best.found, best.count)?;
             }
-            if q % CHECK_EVERY == CHECK_EVERY - 1 || best.found.len() > 1024 {
+            if q % CHECK_EVERY == CHECK_EVERY - 1 || best.found.len() > LONG_LIST {
                 self.search.job.check()?;
             }
         }
