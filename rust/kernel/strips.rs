@@ -30,6 +30,7 @@ pub struct Strips<W> {
 
 // SAFETY: `values` is used only as a borrow of `owner`, which can be sent and shared.
 unsafe impl<W: Word> Send for Strips<W> {}
+// SAFETY: as for `Send`.
 unsafe impl<W: Word> Sync for Strips<W> {}
 
 enum Owner<W> {
