@@ -46,16 +46,14 @@ def restore(header: Header, accepts: Accepts) -> Schema:
         for saved in header["categories"]
     }
     times = {column: Time(kind) for column, kind in header["times"]}
-    _require(layout in ("dense", "bits", "sparse", "sequences"), "its layout is unknown")
+    intact(layout in ("dense", "bits", "sparse", "sequences"), "its layout is unknown")
     has_columns = layout != "sequences"  # whose names are those of steps
-    _require(not (names and has_columns) or len(names) == dim, "its names do not match its columns")
-    _require(order is None or sorted(order) == list(range(dim)), "its columns are misplaced")
-    _require(
-        all(at in range(dim) for at in (*vocabularies, *times)), "its categories are misplaced"
-    )
+    intact(not (names and has_columns) or len(names) == dim, "its names do not match its columns")
+    intact(order is None or sorted(order) == list(range(dim)), "its columns are misplaced")
+    intact(all(at in range(dim) for at in (*vocabularies, *times)), "its categories are misplaced")
     for vocabulary in vocabularies.values():
         ends = [-1, *vocabulary.codes, vocabulary.issued]
-        _require(all(map(operator.lt, ends, ends[1:])), "its categories' codes are out of order")
+        intact(all(map(operator.lt, ends, ends[1:])), "its categories' codes are out of order")
     dtype, from_strings = dtype_named(header["dtype"]).name, header["from_strings"]
     form = dim, layout, dtype, names, from_strings, vocabularies, times, order
     return Schema(accepts, *form, channel_axis=bool(header.get("channel_axis")))
@@ -76,6 +74,7 @@ def _migrated(header: Header) -> Header:
     return header | {"categories": categories, "times": [], "order": None}
 
 
-def _require(condition: bool, problem: str) -> None:
+def intact(condition: bool, problem: str) -> None:
+    """Refuse a saved index as damaged, unless the condition holds."""
     if not condition:
         raise ValueError(f"the saved index is damaged: {problem}")

@@ -17,6 +17,7 @@ from typing import Self
 import distributed
 from distributed import Client
 
+from .._input.saved import Header
 from ..index import file, saved
 from ..metrics import Metric
 from .chunks import spans
@@ -44,7 +45,7 @@ class Manifest:
     """What a folder holds."""
 
     directory: Path
-    metrics: list[saved.Header]
+    metrics: list[Header]
     rows: list[int]  # of each shard
     checksums: list[str]
 
@@ -69,7 +70,7 @@ class Manifest:
         )
 
     @classmethod
-    def _from_fields(cls, folder: Path, fields: saved.Header) -> Self:
+    def _from_fields(cls, folder: Path, fields: Header) -> Self:
         rows = [shard["rows"] for shard in fields["shards"]]
         checksums = [shard["crc32"] for shard in fields["shards"]]
         metrics = [{f: m[f] for f in ("name", "version", "built_in")} for m in fields["metrics"]]

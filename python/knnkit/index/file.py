@@ -18,7 +18,9 @@ import numpy as np
 
 from .. import _knnkit
 from .._arrays import Array, dtype_named
-from .saved import Arrays, Header, check_version
+from .._input.saved import Header
+from .migration import Arrays
+from .saved import check_version
 
 Target: TypeAlias = str | os.PathLike[str] | IO[bytes]
 

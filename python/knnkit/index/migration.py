@@ -1,14 +1,13 @@
 """Older formats of a saved index, as the current one."""
 
 import json
-from typing import Any
 
 import numpy as np
 
 from .. import _knnkit
 from .._arrays import Array
+from .._input.saved import Header
 
-Header = dict[str, Any]
 Arrays = dict[str, Array]
 
 

@@ -15,19 +15,18 @@ from .. import _knnkit, plugins
 from .._arrays import Array
 from .._input import CoreRows, Rows, Schema, from_core
 from .._input import saved as saved_schema
+from .._input.saved import Header, intact
 from .._messages import whole_number
 from .._threads import threads
 from ..metrics import Metric
 from ..metrics.builtin import METRICS
 from ..metrics.parameters import pack, unpack
 from . import migration
+from .migration import Arrays
 from .settings import Settings
 from .state import Blank, State
 
 FORMAT_VERSION = 2
-
-Header = dict[str, Any]
-Arrays = dict[str, Array]
 
 # The arrays of the layouts that have several.
 _PARTS = {"sparse": ("data", "indices", "indptr"), "sequences": ("data", "offsets")}
@@ -95,10 +94,10 @@ def _get(described: Header, name: str, arrays: Arrays, may_be_nan: bool, cores: 
     names = [f"{name}.{part}" for part in _PARTS[layout]] if layout in _PARTS else [name]
     parts = [arrays[name] for name in names]
     width = (dim + 7) // 8 if layout == "bits" else dim
-    _require(layout in _PARTS or parts[0].shape == (count, width), "its rows are misshapen")
-    _require(layout != "sequences" or len(parts[1]) == count + 1, "its rows are misshapen")
+    intact(layout in _PARTS or parts[0].shape == (count, width), "its rows are misshapen")
+    intact(layout != "sequences" or len(parts[1]) == count + 1, "its rows are misshapen")
     is_finite = not parts[0].size or math.isfinite(_knnkit.magnitude(parts[0], cores))
-    _require(is_finite or may_be_nan, "its rows are not finite")
+    intact(is_finite or may_be_nan, "its rows are not finite")
     return from_core((layout, (count, dim), parts))
 
 
@@ -112,7 +111,7 @@ def restore(
         check_version(header["version"])
         if header["version"] == 1:
             header, arrays = migration.from_version_1(header, arrays)
-        _require(bool(header["metrics"]), "it names no metric")
+        intact(bool(header["metrics"]), "it names no metric")
         found = iter(find_metrics(header["metrics"], given))
         params = unpack(header["params"], arrays)
         options = header["algorithm"], n_jobs, header["recall"], header["seed"]
@@ -178,7 +177,7 @@ def _restore_rows(settings: Settings, header: Header, arrays: Arrays, mapped: bo
 
     def matrix(described: Header, name: str, like: Schema) -> Rows:
         form = described["layout"], described["shape"][1]
-        _require(form == (like.layout, like.dim), "its rows do not match its columns")
+        intact(form == (like.layout, like.dim), "its rows do not match its columns")
         return _get(described, name, arrays, like.accepts.nan, state.threads)
 
     segments, of_points = [], state.metric.point_schema(schema)
@@ -191,7 +190,7 @@ def _restore_rows(settings: Settings, header: Header, arrays: Arrays, mapped: bo
             points = state.metric.points(rows)
         others = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
         for name, expected in ("keys.", state.has_keys), ("groups.", state.has_groups):
-            _require(any(n.startswith(name) for n in others) == expected, "it lacks keys or groups")
+            intact(any(n.startswith(name) for n in others) == expected, "it lacks keys or groups")
         segments.append((rows, points, others))
     if segments and schema.layout != "bits":
         state.dtype = max((rows.dtype for rows, _, _ in segments), key=lambda d: d.itemsize)
@@ -204,8 +203,3 @@ def _restore_rows(settings: Settings, header: Header, arrays: Arrays, mapped: bo
 
 def _plain(array: Array) -> Array:
     return np.require(array, array.dtype.newbyteorder("="), ["C", "A", "E"])
-
-
-def _require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise ValueError(f"the saved index is damaged: {problem}")

@@ -421,9 +421,8 @@ class cKDTree:
 
     def __getstate__(self) -> dict[str, Any]:
         # The points suffice, and take less room than they do with their indexes.
-        return {name: own for name, own in vars(self).items() if name != "_scipys"} | {
-            "_indexes": {}
-        }
+        state = {name: value for name, value in vars(self).items() if name != "_scipys"}
+        return state | {"_indexes": {}}
 
 
 class _NodeClass:
@@ -538,9 +537,9 @@ def _nearest(
     found = _within(index, points, np.nextafter(np.float64(bound), -math.inf), k)
     is_there = np.less.outer(ranks, found.counts).T
     places = np.where(is_there, np.add.outer(found.offsets[:-1], ranks), -1)
-    return np.append(found.distances, math.inf)[places], np.append(found.indices, len(index))[
-        places
-    ]
+    # The place -1 picks what is appended: SciPy's marks for a missing neighbour.
+    distances, indices = np.append(found.distances, math.inf), np.append(found.indices, len(index))
+    return distances[places], indices[places]
 
 
 def _widened(r: ArrayLike, eps: float) -> Floats:
