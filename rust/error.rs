@@ -12,7 +12,7 @@ pub enum Error {
     /// A saved structure does not fit its rows.
     #[error("the saved index is damaged: {0}")]
     Damaged(String),
-    #[error("id {0} is unknown: it has been removed")]
+    #[error("id {0} is unknown: it has been removed, or is outside the view")]
     RemovedId(u64),
     /// No live row has the key at this place among those that were given.
     #[error("key {0} is unknown")]
