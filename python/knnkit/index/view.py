@@ -57,7 +57,8 @@ class Readable(Searchable):
     def keys(self) -> KeysById | None:
         """Your own ids, if you gave any, as a read-only array with an entry for each id.
 
-        A result's own ``keys`` are quicker, and safe from removals by other threads.
+        Entries of removed rows mean nothing. A result's own ``keys`` are quicker, and safe from
+        removals by other threads.
         """
         state = self._backend
         return KeysById(state.catalog) if state.has_keys else None
