@@ -119,7 +119,7 @@ pub const LEAST_FOR_PREFIX: usize = 12_000;
 /// Projecting a row onto one component takes as long as the prefix saves this many queries on it.
 pub const QUERIES_PER_COMPONENT: usize = 30;
 /// Under a mask, each row that a tree offers in vain to a query.
-pub const MASKED_OFFER: f64 = 40.0;
+pub const MASKED_OFFER: f64 = 160.0;
 /// Reading one entry of a mask, to list the rows that it allows.
 pub const MASK_ENTRY: f64 = 0.3;
 

@@ -82,12 +82,11 @@ def repeated(algorithm, metric, how, share=0.1):
         chosen = np.random.default_rng(0).random(X.shape[0]) < share
         groups = chosen if how == "group" else None
         index = knnkit.Index(as_rows(X, metric), metric, algorithm=algorithm, groups=groups)
-        search = (index.view(chosen) if how == "view" else index).search
-        search = partial(search, group=1) if how == "group" else search
+        index = index.view(chosen) if how == "view" else index
+        index.prepare()
+        search = partial(index.search, group=1) if how == "group" else index.search
         queries = [as_rows(Q[at : at + 1], metric) for at in range(200)]
-        call = lambda: [len(search(query).indices) for query in queries]  # noqa: E731
-        call()  # pays for what is built lazily
-        return call
+        return lambda: [len(search(query).indices) for query in queries]
 
     return prepare
 

@@ -32,11 +32,18 @@ BAD_ROWS = [
     (X.astype("M8[s]"), "datetime64.*convert"),
     (X[None], r"must be 2-D.*\(1, 10, 3\)"),
     (3.0, "must be 2-D"),
-    ([], "empty"),
     ({"a": 1}, "array of rows, not dict"),
     ("abc", "array of rows, not str"),
     (iter(X), "array of rows, not iterator"),
 ]
+
+
+def test_an_empty_list_has_no_width():
+    index = knnkit.Index(X)
+    for call in (knnkit.Index, knnkit.pairwise_distances, index.search):
+        with pytest.raises(ValueError, match="empty"):
+            call([])
+    assert len(index.add([])) == 0
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from checks import assert_every_search
 from knnkit import Metric, pairwise_distances
 from knnkit.metrics import numba_lanes
-from knnkit.metrics.numba_block import NumbaBlock
+from knnkit.metrics.numba_block import NumbaBlock, RowForm
 
 
 def compiled(function, **options):
@@ -94,7 +94,8 @@ def test_the_functions_own_values(function, dim, lanes, rng, capfd):
     assert_every_search(index, wide, by_calling(function, wide, X.astype(float)), 4)
     assert capfd.readouterr().err == ""  # LLVM prints a remark for a loop that it cannot vectorise
     if lanes:
-        assert {k.lanes for k in NumbaBlock("", function, {}, dim, True)._kernels} == {lanes}
+        kernels = NumbaBlock("", function, {}, RowForm(dim), True)._kernels
+        assert {kernel.lanes for kernel in kernels} == {lanes}
 
 
 @pytest.mark.parametrize("scalars", [{}, {"mode": "max", "shift": 0.25, "p": 1.5}])
@@ -195,7 +196,7 @@ def test_an_unknown_numba_costs_only_speed(change, monkeypatch, rng):
     change(monkeypatch)
     X = rng.random((20, 1))
     np.testing.assert_array_equal(pairwise_distances(X, metric=compiled(gap)), abs(X - X.T))
-    assert NumbaBlock("", gap, {}, 1, False)._kernels[0].lanes == 1
+    assert NumbaBlock("", gap, {}, RowForm(1), False)._kernels[0].lanes == 1
 
 
 def test_a_kernel_is_not_tried_outside_a_table():
