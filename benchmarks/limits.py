@@ -216,7 +216,9 @@ def codes_memory(algorithm, dtype):
     before, index = private_bytes(), knnkit.Index(X, "cosine", algorithm=algorithm)
     index.search(X[:1000])
     beyond = (private_bytes() - before - X.nbytes) / len(X)
-    return beyond, 0.75 * X.shape[1] + 32, f"bytes beyond {X[0].nbytes} for the row"
+    own = (index.nbytes - X.nbytes) / len(X)
+    unit = f"bytes beyond {X[0].nbytes} for the row, of which {own:.0f} are the index's arrays"
+    return beyond, 0.75 * X.shape[1] + 32, unit
 
 
 def nearest(index, Q):
