@@ -83,9 +83,9 @@ pub fn quantized_query(dim: usize, centres: usize, size: f64, visited: f64) -> f
     centres as f64 * byte_pair(dim + 48) + visited * (0.5 + dim as f64 / 192.0 + 250.0 / size)
 }
 
-/// A query that ranks so many medoids, and meets rows that cost the scan `filtering` cycles.
-pub fn medoid_query(rows: &Rows, medoids: usize, filtering: f64) -> f64 {
-    medoids as f64 * direct_pair(rows) + 2.0 * filtering
+/// A query that ranks so many medoids, visits some, and meets rows that cost the scan `filtering` cycles.
+pub fn medoid_query(rows: &Rows, medoids: usize, visits: f64, filtering: f64) -> f64 {
+    medoids as f64 * direct_pair(rows) + 500.0 * visits + 3.0 * filtering
 }
 
 /// An approximate query that takes `cycles`, under a mask that allows this share of the rows.

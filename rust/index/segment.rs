@@ -28,21 +28,38 @@ pub struct Groups {
     parts: Vec<Lazy<Arc<Part>>>,
 }
 
-/// A searcher whose training a new segment may take over, and each new row's place in it.
-pub type Earlier<'a> = Option<(&'a Searcher, &'a [u32])>;
+/// A segment whose training a new one may take over, and each new row's place in it.
+pub type Earlier<'a> = Option<(&'a Segment, &'a [u32])>;
 
 impl Segment {
     /// Builds what approximate answers depend on, and leaves the rest for later.
     pub fn new(job: &Job, recipe: &Recipe, records: Records, earlier: Earlier) -> Result<Self> {
-        let whole = Part::new(records.points(), None).approximated(job, recipe, earlier)?;
+        let approximated = |part: Part, group: Option<Label>| {
+            let earlier = earlier.and_then(|(old, places)| Some((old.approximate(group)?, places)));
+            part.approximated(job, recipe, earlier)
+        };
+        let whole = approximated(Part::new(records.points(), None), None)?;
         let segment = Self::with_whole(job, records, whole, false)?;
         for number in segment.group_numbers().filter(|_| segment.whole.approximate.is_some()) {
             let part = Part::new(segment.records.points(), Some(segment.members(number)));
             if part.deserves_approximation(&segment.whole) {
-                segment.set_group(number, part.approximated(job, recipe, None)?)?;
+                let label = segment.records.groups.as_ref().map(|labels| labels.get(part.place(0)));
+                segment.set_group(number, approximated(part, label)?)?;
             }
         }
         Ok(segment)
+    }
+
+    /// The approximate searcher of a group, or of all rows, if there is one.
+    fn approximate(&self, group: Option<Label>) -> Option<&Searcher> {
+        let part = match (group, &self.groups) {
+            (None, _) => &self.whole,
+            (Some(label), Some(groups)) => {
+                groups.parts[groups.lookup.number_of(label)? as usize].get()?
+            }
+            (Some(_), None) => return None,
+        };
+        part.approximate.as_deref()
     }
 
     /// Rows that wait for a merge, and must not be searched meanwhile.

@@ -82,10 +82,14 @@ impl Snapshot {
         let mut next = Self { recipe, ..self.clone() };
         for visible in &mut next.segments {
             let Segment { records, whole, is_mapped, .. } = &*visible.segment;
-            if let Some(searcher) = &whole.approximate {
+            if whole.approximate.is_some() {
                 let places = memory::collect(0..whole.size() as u32)?;
-                let mut segment =
-                    Segment::new(job, &next.recipe, records.clone(), Some((searcher, &places)))?;
+                let mut segment = Segment::new(
+                    job,
+                    &next.recipe,
+                    records.clone(),
+                    Some((&visible.segment, &places)),
+                )?;
                 segment.is_mapped = *is_mapped;
                 *visible = Visible { tombstones: visible.tombstones.clone(), ..segment.into() };
             }
@@ -189,8 +193,7 @@ impl Snapshot {
         let place =
             |row| teacher.records.ids.place_of(records.ids.get(row)).unwrap_or(Training::ADDED);
         let places = memory::collect((0..records.rows.len() as u32).map(place))?;
-        let earlier = teacher.whole.approximate.as_deref().map(|searcher| (searcher, &places[..]));
-        Segment::new(job, &self.recipe, records, earlier)
+        Segment::new(job, &self.recipe, records, Some((teacher, &places)))
     }
 
     /// Builds a new segment's searcher, unless a search can do that without a long stall.

@@ -265,6 +265,16 @@ def test_dropping_removed_rows_changes_no_answer(algorithm, metric):
     assert_table(loaded.search(Q, 10), index.search(Q, 10))
 
 
+def test_a_large_group_keeps_its_partitions_when_removed_rows_are_dropped():
+    X, Q, _ = data()
+    index = knnkit.Index(X, algorithm="ivf", recall=0.7, groups=np.arange(ROWS) % 2)
+    index.remove(np.arange(0, ROWS, 7))
+    before = index.search(Q, 10, group=1)
+    index.compact()
+    assert index.trace(Q, 10, group=1)[0].algorithm == "ivf"
+    assert_table(index.search(Q, 10, group=1), before)
+
+
 def test_codes_take_three_quarters_of_a_byte_for_each_value():
     X, stream = data()[0], io.BytesIO()
     built("ivf").save(stream)

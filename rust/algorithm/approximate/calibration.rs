@@ -75,7 +75,7 @@ impl Calibration {
     /// The evidence that a query must have more than.
     pub fn threshold(&self, k: usize, recall: f64) -> f32 {
         let [for_one, for_least, for_large] =
-            self.thresholds.each_ref().map(|own| own.for_recall(recall));
+            self.thresholds.each_ref().map(|table| table.for_recall(recall));
         match k {
             ..LEAST_K => for_least.max(for_one),
             LEAST_K => for_least,
@@ -132,10 +132,10 @@ impl Calibration {
             truth.iter().map(|finds| finds.iter().take(k).map(|find| find.need).collect()).collect()
         };
         let count = probes.queries.len();
-        let truth = subject.trace(probes, count, LEAST_K)?;
+        let truth = subject.walk(probes, count, LEAST_K)?;
         for_one.raise(&needs(&truth, 1), probes.allowance);
         for_least.raise(&needs(&truth, LEAST_K), probes.allowance);
-        let large = subject.trace(probes, count.div_ceil(LARGE_K_SHARE), LARGE_K)?;
+        let large = subject.walk(probes, count.div_ceil(LARGE_K_SHARE), LARGE_K)?;
         for_large.raise(&needs(&large, LARGE_K), probes.allowance);
         Ok(truth)
     }
@@ -200,20 +200,20 @@ impl<'a> Subject<'a> {
     }
 
     /// The `k` true neighbours of the first `count` probes, in order.
-    fn trace(self, probes: &Probes, count: usize, k: usize) -> Result<Vec<Vec<Find>>> {
+    fn walk(self, probes: &Probes, count: usize, k: usize) -> Result<Vec<Vec<Find>>> {
         let effort = Effort::default();
         let search = self.search(probes, k, &effort);
         let truth = self.job.map(blocks(0..count, TOGETHER), |queries| {
-            let mut traces = vec![Trace::new(); queries.len()];
+            let mut walks = vec![ProbeWalk::new(); queries.len()];
             let walked = Walk::new(self.partitions, &search).run(
                 &mut Batch::new(&search),
                 queries,
-                |batch, q, evidence| Ok(traces[q].note(batch.nearest_so_far(q)?, evidence)),
+                |batch, q, evidence| Ok(walks[q].note(batch.nearest_so_far(q)?, evidence)),
             );
             match walked {
                 // A plugin may give NaN for a row that it was never meant for.
                 Err(Error::Invalid(_)) if probes.is_made_up => Ok(Vec::new()),
-                _ => walked.map(|()| traces.into_iter().map(|trace| trace.finds).collect()),
+                _ => walked.map(|()| walks.into_iter().map(|walk| walk.finds).collect()),
             }
         })?;
         Ok(truth.concat())
@@ -222,7 +222,7 @@ impl<'a> Subject<'a> {
 
 /// One probe's walk so far.
 #[derive(Clone)]
-struct Trace {
+struct ProbeWalk {
     /// Its best rows, in order.
     finds: Vec<Find>,
     most_evidence: f32,
@@ -230,7 +230,7 @@ struct Trace {
     idle_rounds: usize,
 }
 
-impl Trace {
+impl ProbeWalk {
     fn new() -> Self {
         Self { finds: Vec::new(), most_evidence: f32::NEG_INFINITY, idle_rounds: 0 }
     }
@@ -240,7 +240,7 @@ impl Trace {
         self.idle_rounds += 1;
         let find = |&neighbor: &Neighbor| match self
             .finds
-            .binary_search_by(|own| own.neighbor.order(&neighbor))
+            .binary_search_by(|find| find.neighbor.order(&neighbor))
         {
             Ok(known) => self.finds[known],
             Err(_) => {

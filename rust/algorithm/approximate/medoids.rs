@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::ranking::Ranking;
 use super::stopping::Standing;
 use super::walk::{Scanner, Visit};
-use super::{Inheritance, Partitions, partition_count};
+use super::{Inheritance, Partitions, crowding, partition_count};
 use crate::algorithm::scan::Scan;
 use crate::algorithm::{Algorithm, Training, adopt_order, save_codes};
 use crate::buckets::Buckets;
@@ -212,7 +212,13 @@ impl Partitions for Medoids {
     }
 
     fn query_cost(&self, store: &Store, visited: f64) -> f64 {
-        costs::medoid_query(&store.rows, self.medoids.len(), visited * self.filter.cost(store))
+        let visits = visited / crowding(&self.sizes);
+        costs::medoid_query(
+            &store.rows,
+            self.medoids.len(),
+            visits,
+            visited * self.filter.cost(store),
+        )
     }
 }
 

@@ -31,6 +31,8 @@ use crate::storage::Archive;
 const LEAST_K: usize = 10;
 /// The most queries in one thread's task.
 const MOST_IN_TASK: usize = 768;
+/// The fewest rows in a partition, on average.
+const LEAST_PARTITION: usize = 32;
 /// Partitions are trained again once a typical row shares its own with this many times as many
 /// rows as it did, whether from growth or because new rows crowd into a few.
 const MOST_CROWDING: f64 = 2.5;
@@ -85,7 +87,7 @@ impl Approximate {
             }
             store.order.clone_from(&order);
         }
-        // Queries are strangers to the partitions, so the rows that stand in for them must be too.
+        // Users' queries took no part in training, so the rows that stand in for them must not.
         let mut rows = order;
         random.shuffle(&mut rows);
         let (held_out, trained) = rows.split_at(Calibration::probe_count(rows.len()));
@@ -172,7 +174,7 @@ fn answer(
     queries: Range<usize>,
     sink: &mut dyn Sink,
 ) -> Result {
-    // The thresholds hold for a query that has `LEAST_K` rows or more in hand, so it looks for
+    // The thresholds hold for a query that has found `LEAST_K` rows or more, so it looks for
     // those whatever its radius, and its answer is cut down afterwards.
     let goal = search.goal;
     let k = goal.k.map(|k| k.max(LEAST_K));
@@ -230,5 +232,7 @@ impl Algorithm for Approximate {
 
 /// About `per_root` times the square root of the rows, unless that leaves partitions of few.
 fn partition_count(rows: usize, per_root: f64) -> usize {
-    ((per_root * (rows as f64).sqrt()) as usize).min(rows / 32).clamp(1, Visit::LIMIT - 1)
+    ((per_root * (rows as f64).sqrt()) as usize)
+        .min(rows / LEAST_PARTITION)
+        .clamp(1, Visit::LIMIT - 1)
 }

@@ -1,4 +1,5 @@
-//! Queries to calibrate on. Users' queries are not known yet, so hard ones are made up from the rows.
+//! *Probes*: the queries that calibration is done on. Users' queries are not known yet, so hard ones
+//! are made up from the rows.
 
 use super::Partitions;
 use crate::collect::{IdLists, Store};
@@ -73,7 +74,8 @@ impl Probes {
         let (dim, mut covered) =
             (store.rows.dim(), combine(store, rows.iter().map(|&row| vec![(row, 1.0)]))?);
         for (at, values) in covered.chunks_exact_mut(dim).enumerate() {
-            values[at % 3 * dim / 4..][..dim / 2].fill(0.0);
+            let starts = [0, dim / 4, dim / 2];
+            values[starts[at % starts.len()]..][..dim / 2].fill(0.0);
         }
         let terms =
             rows.iter().zip(partitions.companions(store, rows)).map(|(&row, mut companions)| {

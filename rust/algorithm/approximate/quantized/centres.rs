@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::rounding::{Points, Rounded};
+use super::rounding::{BytePoints, ByteScale};
 use crate::error::Result;
 use crate::kernel::{Kernel, STRIP, Strips, tile, with_byte_dot};
 use crate::memory;
@@ -37,7 +37,7 @@ impl Centres {
         let mut bytes = memory::zeroed(means.len())?;
         let scales = means.chunks_exact(dim).zip(bytes.chunks_exact_mut(dim));
         let scales: Vec<_> = scales
-            .map(|(mean, bytes)| dispatch!(level, simd => Rounded::new(simd, mean, MOST, bytes)))
+            .map(|(mean, bytes)| dispatch!(level, simd => ByteScale::new(simd, mean, MOST, bytes)))
             .map(|rounded| rounded.scale)
             .collect();
         Self::of(level, dim, bytes.into(), scales.into())
@@ -93,7 +93,7 @@ impl Centres {
     }
 
     /// Writes the scores of some of the points: squared distances or, for `Dot`, negated products.
-    pub fn score(&self, norm: Norm, points: &Points, mut which: Range<usize>, out: &mut [f32]) {
+    pub fn score(&self, norm: Norm, points: &BytePoints, mut which: Range<usize>, out: &mut [f32]) {
         let first = which.start;
         with_byte_dot!(self.level, kernel => dispatch!(self.level, simd => while !which.is_empty() {
             let out = &mut out[(which.start - first) * self.stride()..];
@@ -108,7 +108,7 @@ impl Centres {
         simd: S,
         kernel: K,
         norm: Norm,
-        points: &Points,
+        points: &BytePoints,
         which: Range<usize>,
         out: &mut [f32],
     ) -> usize {
@@ -129,7 +129,7 @@ impl Centres {
         simd: S,
         kernel: K,
         norm: Norm,
-        points: &Points,
+        points: &BytePoints,
         first: usize,
         out: &mut [f32],
     ) -> usize {
@@ -144,7 +144,7 @@ impl Centres {
             for strip in 0..R {
                 let [scales, squares] = self.terms.vectors(simd, centre + strip * STRIP);
                 for place in 0..Q {
-                    let Rounded { scale, square, .. } = rounded[place];
+                    let ByteScale { scale, square, .. } = rounded[place];
                     let products = sums[place][strip].to_float::<f32x16<S>>() * scales;
                     scores[place][strip] =
                         (squares + square) * of_squares - products * (scale * of_products);

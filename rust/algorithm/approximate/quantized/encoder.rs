@@ -6,9 +6,9 @@ use std::mem::take;
 use super::centres::Centres;
 use super::kmeans::SCORED_TOGETHER;
 use super::lists::Lists;
-use super::records::{self, Header, Records, View};
+use super::records::{self, FineCodes, FineCodesRef, Header};
 use super::rotation::Rotation;
-use super::rounding::{Points, dot};
+use super::rounding::{BytePoints, dot};
 use super::{nibbles, signs};
 use crate::algorithm::Training;
 use crate::algorithm::approximate::ranking::Ranking;
@@ -48,14 +48,14 @@ impl Homes {
 }
 
 /// All rows' codes, slot by slot.
-pub struct Codes {
+pub struct RowCodes {
     dim: usize,
     records: Draft<i32>,
     /// Two for each slot, one for each of its homes: see [`signs::entry_bytes`].
     entries: Draft<u8>,
 }
 
-impl Codes {
+impl RowCodes {
     pub fn new(job: &Job, len: usize, dim: usize) -> Result<Self> {
         let records = Draft::zeroed(job, len * records::words(dim) + records::PADDING)?;
         Ok(Self { dim, records, entries: Draft::zeroed(job, 2 * len * signs::entry_bytes(dim))? })
@@ -66,7 +66,7 @@ impl Codes {
     }
 
     fn homes(&self, slot: usize) -> [u16; 2] {
-        View { words: records::words(self.dim), values: &self.records }.header(slot).homes
+        FineCodesRef { words: records::words(self.dim), values: &self.records }.header(slot).homes
     }
 
     /// Where a slot's entry for one of its partitions lies.
@@ -77,7 +77,7 @@ impl Codes {
     }
 
     /// Copies the codes of each slot for which `sources` names an earlier one.
-    pub fn inherit(&mut self, lists: &Lists, records: &Records, sources: &[u32]) -> Result {
+    pub fn inherit(&mut self, lists: &Lists, records: &FineCodes, sources: &[u32]) -> Result {
         let old = records.view();
         let mut new_slots = memory::collect((0..old.values.len() / old.words).map(|_| None))?;
         for (slot, (&source, record)) in
@@ -116,7 +116,7 @@ impl Codes {
     }
 
     /// Sorts the coarse codes into `count` partitions.
-    pub fn finish(self, job: &Job, count: usize) -> Result<(Lists, Records)> {
+    pub fn finish(self, job: &Job, count: usize) -> Result<(Lists, FineCodes)> {
         let homes = memory::collect((0..self.len()).map(|slot| self.homes(slot)))?;
         let numbered = homes.iter().zip(0..);
         let seconds = numbered.clone().filter(|([first, second], _)| first != second);
@@ -130,7 +130,7 @@ impl Codes {
         let lists = Lists::new(job, self.dim, &members, firsts, |partition, slot| {
             &self.entries[self.entry(partition, slot)]
         })?;
-        Ok((lists, Records { dim: self.dim, values: self.records.into() }))
+        Ok((lists, FineCodes { dim: self.dim, values: self.records.into() }))
     }
 }
 
@@ -149,9 +149,9 @@ struct Second {
 }
 
 /// One task's working memory.
-struct Scratch {
+struct EncoderMemory {
     rotated: Aligned<f32>,
-    points: Points,
+    points: BytePoints,
     scores: Aligned<f32>,
     ranking: Ranking,
     residuals: Aligned<f32>,
@@ -163,7 +163,7 @@ impl Encoder<'_> {
         &self,
         job: &Job,
         wanted: impl Fn(usize) -> bool + Sync,
-        codes: &mut Codes,
+        codes: &mut RowCodes,
     ) -> Result {
         let (dim, len) = (codes.dim, codes.len());
         let (words, bytes) = (records::words(dim), 2 * signs::entry_bytes(dim));
@@ -176,11 +176,11 @@ impl Encoder<'_> {
             let outputs = records.chunks_exact_mut(words).zip(entries.chunks_exact_mut(bytes));
             let outputs = slots.zip(outputs).filter(|(slot, _)| wanted(*slot));
             let mut rows: Vec<_> = outputs
-                .map(|(slot, (record, entries))| Row { slot, record, entries, ratio: 0.0 })
+                .map(|(slot, (record, entries))| Pending { slot, record, entries, ratio: 0.0 })
                 .collect();
-            let mut scratch = Scratch {
+            let mut scratch = EncoderMemory {
                 rotated: Aligned::zeroed(SCORED_TOGETHER * dim)?,
-                points: Points::default(),
+                points: BytePoints::default(),
                 scores: Aligned::zeroed(SCORED_TOGETHER * self.centres.stride())?,
                 ranking: Ranking::default(),
                 residuals: Aligned::zeroed(2 * dim)?,
@@ -201,9 +201,14 @@ impl Encoder<'_> {
     }
 
     #[simd]
-    fn encode_some<S: Backend>(&self, simd: S, rows: &mut [Row], scratch: &mut Scratch) -> Result {
+    fn encode_some<S: Backend>(
+        &self,
+        simd: S,
+        rows: &mut [Pending],
+        scratch: &mut EncoderMemory,
+    ) -> Result {
         let Self { store, rotation, centres, homes } = *self;
-        let Scratch { rotated, points, scores, ranking, residuals } = scratch;
+        let EncoderMemory { rotated, points, scores, ranking, residuals } = scratch;
         let (dim, norm) = (rotation.dim, store.fitted_space().geometry.norm);
         let picks: Vec<_> = rows.iter().map(|row| store.order[row.slot]).collect();
         rotation.apply_to_rows(simd, store, &picks, rotated)?;
@@ -282,7 +287,7 @@ impl Encoder<'_> {
 }
 
 /// A slot that is being coded, and where its codes go.
-struct Row<'a> {
+struct Pending<'a> {
     slot: usize,
     record: &'a mut [i32],
     entries: &'a mut [u8],

@@ -15,14 +15,18 @@
 use crate::metric::Norm;
 use crate::simd::*;
 
+/// A normal tail beyond `z` falls as `exp(-z^2 / 2)`. That is set to the allowed misses over this.
+/// Higher misses fewer neighbours, and leaves more rows to refine.
+const MARGIN_SCALE: f64 = 0.2;
+
 /// The dot products that a code's base and factor are made of.
-pub struct Sums {
+pub struct CodeProducts {
     residual_square: f32,
     code_residual: f32,
     code_centre: f32,
 }
 
-impl Sums {
+impl CodeProducts {
     #[inline(always)]
     pub fn accumulators<S: Simd>(simd: S) -> [f32x16<S>; 3] {
         [splat(simd, 0f32); 3]
@@ -69,5 +73,5 @@ pub fn weight(norm: Norm) -> f32 {
 /// How many standard errors beyond the bound an estimate must be, for its row to be dropped. Only
 /// neighbours near the bound are at risk, so this costs a small part of the misses that are allowed.
 pub fn margin(recall: f64) -> f32 {
-    (2.0 * libm::log(0.2 / (1.0 - recall))).clamp(1.0, 25.0).sqrt() as f32
+    (2.0 * libm::log(MARGIN_SCALE / (1.0 - recall))).sqrt().max(1.0) as f32
 }

@@ -2,7 +2,7 @@
 
 use super::centres::Centres;
 use super::rotation::Rotation;
-use super::rounding::Points;
+use super::rounding::BytePoints;
 use crate::algorithm::approximate::partition_count;
 use crate::algorithm::approximate::ranking::Ranking;
 use crate::buckets::Buckets;
@@ -28,7 +28,7 @@ pub fn centres(job: &Job, store: &Store, rotation: &Rotation, shuffled: &[u32]) 
     let count = partition_count(shuffled.len(), PARTITIONS_PER_ROOT);
     let sample = &shuffled[..shuffled.len().min(ROUNDS[ROUNDS.len() - 1] * count)];
     let runs = job.map(sample.chunks(RUN), |rows| {
-        let (mut rotated, mut points) = (Aligned::zeroed(rows.len() * dim)?, Points::default());
+        let (mut rotated, mut points) = (Aligned::zeroed(rows.len() * dim)?, BytePoints::default());
         points.clear(rows.len(), dim)?;
         dispatch!(level, simd => {
             rotation.apply_to_rows(simd, store, rows, &mut rotated)?;
@@ -64,7 +64,7 @@ pub fn centres(job: &Job, store: &Store, rotation: &Rotation, shuffled: &[u32]) 
 }
 
 /// For each point, the number of its nearest centre.
-fn nearest(level: Level, centres: &Centres, points: &Points) -> Result<Vec<u32>> {
+fn nearest(level: Level, centres: &Centres, points: &BytePoints) -> Result<Vec<u32>> {
     let (mut homes, mut ranking) = (Vec::with_capacity(points.len()), Ranking::default());
     let mut scores = Aligned::zeroed(SCORED_TOGETHER * centres.stride())?;
     for some in blocks(0..points.len(), SCORED_TOGETHER) {

@@ -24,9 +24,9 @@ mod scanner;
 mod signs;
 
 use centres::Centres;
-use encoder::{Codes, Encoder, Homes};
+use encoder::{Encoder, Homes, RowCodes};
 use lists::Lists;
-use records::Records;
+use records::FineCodes;
 use rotation::Rotation;
 use scanner::CodeScanner;
 
@@ -61,12 +61,14 @@ pub struct Quantized {
     penalties: Vec<f32>,
     typical_deviation: f32,
     lists: Lists,
-    records: Records,
+    records: FineCodes,
 }
 
 impl Quantized {
     pub fn serves(store: &Store) -> bool {
-        let suits = store.geometry().is_some_and(|own| own.is_euclidean() || own.norm == Norm::Dot);
+        let suits = store
+            .geometry()
+            .is_some_and(|geometry| geometry.is_euclidean() || geometry.norm == Norm::Dot);
         suits && store.rows.dim() <= MOST_COLUMNS
     }
 
@@ -125,7 +127,7 @@ impl Quantized {
         homes: Homes,
         earlier: Option<(&Self, &[u32])>,
     ) -> Result<Self> {
-        let mut codes = Codes::new(job, store.order.len(), rotation.dim)?;
+        let mut codes = RowCodes::new(job, store.order.len(), rotation.dim)?;
         let is_added =
             |slot: usize| earlier.is_none_or(|(_, slots)| slots[slot] == Training::ADDED);
         Encoder { store, rotation: &rotation, centres: &centres, homes }
@@ -148,7 +150,7 @@ impl Quantized {
         centres: Centres,
         variances: Buffer<f32>,
         lists: Lists,
-        records: Records,
+        records: FineCodes,
     ) -> Self {
         let norm = store.fitted_space().geometry.norm;
         let penalty = |&variance: &f32| match norm {
@@ -159,7 +161,8 @@ impl Quantized {
         penalties.resize(centres.stride(), 0.0);
         let deviations = variances.iter().map(|&variance| f64::from(variance).sqrt());
         let typical_deviation =
-            crate::simd::math::median(deviations.filter(|&own| own > 0.0).collect()) as f32;
+            crate::simd::math::median(deviations.filter(|&deviation| deviation > 0.0).collect())
+                as f32;
         Self { norm, rotation, centres, variances, penalties, typical_deviation, lists, records }
     }
 
@@ -176,7 +179,7 @@ impl Quantized {
         intact!((1..Visit::LIMIT).contains(&count), "it has {count} partitions");
         let (lists, records) = (
             Lists::load(archive, rotation.dim, count, slots)?,
-            Records::load(archive, rotation.dim, slots)?,
+            FineCodes::load(archive, rotation.dim, slots)?,
         );
         Ok(Self::new(store, rotation, centres, archive.sized("variances", count)?, lists, records))
     }

@@ -3,7 +3,7 @@
 //! Byte `i` has column `i` of the first half in its low nibble, and that of the second half in its
 //! high one. So two masks line a code up with the two halves of a query.
 
-use super::estimate::Sums;
+use super::estimate::CodeProducts;
 use super::rounding::{dot, to_bytes};
 use crate::simd::*;
 
@@ -16,21 +16,26 @@ const STEP: f32 = 0.335;
 
 /// Writes the nibbles of a residual.
 #[inline(always)]
-pub fn encode<S: Simd>(simd: S, residual: &[f32], point: &[f32], code: &mut [u8]) -> Sums {
+pub fn encode<S: Simd>(simd: S, residual: &[f32], point: &[f32], code: &mut [u8]) -> CodeProducts {
     let deviation = (dot(simd, residual, residual) / residual.len() as f32).sqrt();
     let (per_unit, half) = (1.0 / (STEP * deviation).max(1e-18), residual.len() / 2);
-    let mut sums = Sums::accumulators(simd);
+    let mut sums = CodeProducts::accumulators(simd);
     for (at, code) in code.as_chunks_mut().0.iter_mut().enumerate() {
         let mut bytes = splat(simd, 0f32);
         for (first, place_value) in [(16 * at, 1.0), (half + 16 * at, 16.0)] {
             let residual = load(simd, &residual[first..]);
             let (levels, _) = to_bytes((residual * per_unit + MIDDLE).max(0.0).min(15.0));
-            Sums::accumulate(&mut sums, levels - MIDDLE, residual, load(simd, &point[first..]));
+            CodeProducts::accumulate(
+                &mut sums,
+                levels - MIDDLE,
+                residual,
+                load(simd, &point[first..]),
+            );
             bytes += levels * place_value;
         }
         *code = to_bytes(bytes).1;
     }
-    Sums::total(sums)
+    CodeProducts::total(sums)
 }
 
 /// Words in each half of a query, padded with zeros to whole vectors.
@@ -40,9 +45,9 @@ pub fn half_words(dim: usize) -> usize {
 
 /// Writes the halves of a query's bytes to `halves`.
 pub fn split(code: &[i32], halves: &mut [i32]) {
-    for (own, half) in code.chunks(code.len() / 2).zip(halves.chunks_mut(halves.len() / 2)) {
-        half[..own.len()].copy_from_slice(own);
-        half[own.len()..].fill(0);
+    for (words, half) in code.chunks(code.len() / 2).zip(halves.chunks_mut(halves.len() / 2)) {
+        half[..words.len()].copy_from_slice(words);
+        half[words.len()..].fill(0);
     }
 }
 

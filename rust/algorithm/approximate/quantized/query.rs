@@ -7,20 +7,28 @@
 
 use super::centres::Centres;
 use super::nibbles;
-use super::rounding::Rounded;
-use super::signs::{self, Line, Reading};
+use super::rounding::ByteScale;
+use super::signs::{self, Line, TableScale};
 use crate::error::Result;
 use crate::memory::Aligned;
 use crate::metric::Norm;
 use crate::simd::*;
 
+/// A query is remote if its squared length is this many times that of the furthest centre.
+const REMOTE_SQUARES: f32 = 4.0;
+/// The error of a score in `f32`, as a share of the query's squared length.
+const FLOAT_ERROR: f32 = 4.0 * f32::EPSILON;
+/// The part `d.r` grows with a row's residual, as a code's error does. A fine code's is about a tenth
+/// of `y.r`, so `d` counts as a `y` of ten times its length. This is the square of that.
+const ROUNDING_WEIGHT: f32 = 100.0;
+
 #[derive(Default)]
-pub struct Query {
+pub struct CodedQuery {
     dim: usize,
-    pub rounded: Rounded,
+    pub rounded: ByteScale,
     /// For the coarse codes.
     tables: Aligned<u8>,
-    pub reading: Reading,
+    pub table_scale: TableScale,
     /// For the fine codes.
     halves: Aligned<i32>,
     /// What turns a score of the rounded query into one of the query itself.
@@ -42,20 +50,20 @@ pub struct Centre<S: Simd> {
     pub error: f32x16<S>,
 }
 
-impl Query {
+impl CodedQuery {
     /// Takes up the query with these bytes, whose squared length before rounding was `square`.
     #[inline(always)]
     pub fn set<S: Backend>(
         &mut self,
         simd: S,
-        (code, rounded): (&[i32], Rounded),
+        (code, rounded): (&[i32], ByteScale),
         square: f32,
         norm: Norm,
         centres: &Centres,
     ) -> Result {
         let dim = 4 * code.len();
         (self.dim, self.rounded) = (dim, rounded);
-        self.reading = signs::make_tables(
+        self.table_scale = signs::make_tables(
             simd,
             code,
             rounded.scale,
@@ -63,13 +71,13 @@ impl Query {
         );
         nibbles::split(code, self.halves.scratch(2 * nibbles::half_words(dim))?);
         self.is_product = norm == Norm::Dot;
-        self.is_remote = self.is_product || square > 4.0 * centres.largest_square;
+        self.is_remote = self.is_product || square > REMOTE_SQUARES * centres.largest_square;
         self.error_per_unit =
             super::estimate::weight(norm) * (rounded.lost_square / dim as f32).sqrt();
         (self.correction, self.least_error) = match (self.is_product, self.is_remote) {
             (true, _) => (0.0, 0.0),
-            (false, true) => (square - rounded.square, 4.0 * f32::EPSILON * square),
-            (false, false) => (0.0, rounded.lost_square + 4.0 * f32::EPSILON * square),
+            (false, true) => (square - rounded.square, FLOAT_ERROR * square),
+            (false, false) => (0.0, rounded.lost_square + FLOAT_ERROR * square),
         };
         Ok(())
     }
@@ -90,10 +98,8 @@ impl Query {
         let score = scores + self.correction;
         let y_square =
             if self.is_product { splat(scores.simd, self.rounded.square) } else { score.max(0.0) };
-        let lever = (if self.is_remote { squares } else { y_square }).sqrt();
-        // The part `d.r` grows with the residual, as a code's own error does. A fine code's is about
-        // a tenth of `y.r`, so `d` counts as a `y` of ten times its length.
-        let length = (y_square + 100.0 * self.rounded.lost_square).sqrt();
-        Centre { score, length, error: lever * self.error_per_unit + self.least_error }
+        let reach = (if self.is_remote { squares } else { y_square }).sqrt();
+        let length = (y_square + ROUNDING_WEIGHT * self.rounded.lost_square).sqrt();
+        Centre { score, length, error: reach * self.error_per_unit + self.least_error }
     }
 }

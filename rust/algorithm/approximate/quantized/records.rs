@@ -31,12 +31,12 @@ pub fn split_mut(record: &mut [i32]) -> (&mut Header, &mut [u8]) {
     (&mut bytemuck::cast_slice_mut(header)[0], bytemuck::cast_slice_mut(code))
 }
 
-pub struct Records {
+pub struct FineCodes {
     pub dim: usize,
     pub values: Buffer<i32>,
 }
 
-impl Records {
+impl FineCodes {
     pub fn save(&self, archive: &mut Archive) {
         archive.put("records", self.values.clone());
     }
@@ -46,19 +46,19 @@ impl Records {
     }
 
     #[inline(always)]
-    pub fn view(&self) -> View<'_> {
-        View { words: words(self.dim), values: &self.values }
+    pub fn view(&self) -> FineCodesRef<'_> {
+        FineCodesRef { words: words(self.dim), values: &self.values }
     }
 }
 
 /// Records, borrowed for reading.
 #[derive(Clone, Copy)]
-pub struct View<'a> {
+pub struct FineCodesRef<'a> {
     pub words: usize,
     pub values: &'a [i32],
 }
 
-impl<'a> View<'a> {
+impl<'a> FineCodesRef<'a> {
     #[inline(always)]
     pub fn record(self, slot: usize) -> &'a [i32] {
         &self.values[slot * self.words..][..self.words]

@@ -48,8 +48,8 @@ impl Rotation {
     /// Writes the rotated point to `out`. That and `spare` have `dim` values.
     #[inline(always)]
     pub fn apply<S: Simd>(&self, simd: S, point: &[f64], out: &mut [f32], spare: &mut [f32]) {
-        let (own, padding) = out.split_at_mut(point.len());
-        own.iter_mut().zip(point).for_each(|(out, &value)| *out = value as f32);
+        let (values, padding) = out.split_at_mut(point.len());
+        values.iter_mut().zip(point).for_each(|(out, &value)| *out = value as f32);
         padding.fill(0.0);
         let factors = &*self.factors;
         for stage in (0..shape(self.dim).1).step_by(2) {

@@ -31,7 +31,7 @@ pub fn dot<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
 
 /// What is known of a rounded point besides its bytes.
 #[derive(Clone, Copy, Default)]
-pub struct Rounded {
+pub struct ByteScale {
     /// What the bytes are multiplied by.
     pub scale: f32,
     /// The sum of the bytes.
@@ -41,7 +41,7 @@ pub struct Rounded {
     pub lost_square: f32,
 }
 
-impl Rounded {
+impl ByteScale {
     /// Writes a point as bytes of magnitude `most` or less.
     #[inline(always)]
     pub fn new<S: Simd>(simd: S, point: &[f32], most: f32, bytes: &mut [u8]) -> Self {
@@ -53,8 +53,8 @@ impl Rounded {
         let [mut sum, mut square, mut lost_square] = [splat(simd, 0f32); 3];
         for (values, bytes) in point.chunks_exact(16).zip(bytes.as_chunks_mut().0) {
             let values = load(simd, values);
-            let (whole, own) = to_bytes(values * (1.0 / scale));
-            *bytes = own;
+            let (whole, rounded) = to_bytes(values * (1.0 / scale));
+            *bytes = rounded;
             let lost = values - whole * scale;
             sum += whole;
             square += whole * whole;
@@ -71,14 +71,14 @@ impl Rounded {
 
 /// Some rounded points: queries, or rows that look for their partitions.
 #[derive(Default)]
-pub struct Points {
+pub struct BytePoints {
     /// Words in the code of one point.
     words: usize,
     codes: Aligned<i32>,
-    pub rounded: Vec<Rounded>,
+    pub rounded: Vec<ByteScale>,
 }
 
-impl Points {
+impl BytePoints {
     /// Forgets all points, and makes room for `len` of `dim` columns.
     pub fn clear(&mut self, len: usize, dim: usize) -> Result {
         self.words = dim / 4;
@@ -90,7 +90,7 @@ impl Points {
     #[inline(always)]
     pub fn push<S: Simd>(&mut self, simd: S, point: &[f32]) {
         let code = &mut self.codes[self.rounded.len() * self.words..][..self.words];
-        self.rounded.push(Rounded::new(simd, point, 127.0, bytemuck::cast_slice_mut(code)));
+        self.rounded.push(ByteScale::new(simd, point, 127.0, bytemuck::cast_slice_mut(code)));
     }
 
     pub fn len(&self) -> usize {

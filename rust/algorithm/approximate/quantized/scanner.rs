@@ -7,9 +7,9 @@ use std::cell::Cell;
 use std::hint::select_unpredictable;
 use std::mem::take;
 
-use super::query::Query;
-use super::records::View;
-use super::rounding::{Points, dot};
+use super::query::CodedQuery;
+use super::records::FineCodesRef;
+use super::rounding::{BytePoints, dot};
 use super::{Quantized, estimate, nibbles, signs};
 use crate::algorithm::approximate::ranking::Ranking;
 use crate::algorithm::approximate::stopping::Standing;
@@ -58,8 +58,8 @@ struct Progress {
 #[derive(Default)]
 struct Workspace {
     rotated: Aligned<f32>,
-    points: Points,
-    queries: Vec<Query>,
+    points: BytePoints,
+    queries: Vec<CodedQuery>,
     progress: Vec<Progress>,
     /// Per query, the score of each centre.
     scores: Aligned<f32>,
@@ -75,19 +75,19 @@ pub struct CodeScanner<'a> {
     margin: f32,
     /// The partitions that a query scans whole.
     with_copies: u16,
-    own: Workspace,
+    workspace: Workspace,
 }
 
 impl Drop for CodeScanner<'_> {
     fn drop(&mut self) {
-        SPARE.set(take(&mut self.own));
+        SPARE.set(take(&mut self.workspace));
     }
 }
 
 impl<'a> CodeScanner<'a> {
     pub fn new(codes: &'a Quantized, recall: f64) -> Self {
         let with_copies = (codes.centres.len() / WITH_COPIES_SHARE) as u16;
-        Self { codes, margin: estimate::margin(recall), with_copies, own: SPARE.take() }
+        Self { codes, margin: estimate::margin(recall), with_copies, workspace: SPARE.take() }
     }
 
     #[inline(always)]
@@ -111,10 +111,10 @@ impl<'a> CodeScanner<'a> {
     #[simd]
     fn prepare<S: Backend>(&mut self, simd: S, batch: &Batch, rankings: &mut [Ranking]) -> Result {
         let Quantized { norm, rotation, centres, penalties, .. } = self.codes;
-        let Workspace { rotated, points, queries, progress, scores } = &mut self.own;
+        let Workspace { rotated, points, queries, progress, scores } = &mut self.workspace;
         let (rotated, spare) = rotated.scratch(2 * rotation.dim)?.split_at_mut(rotation.dim);
         points.clear(batch.len(), rotation.dim)?;
-        queries.resize_with(batch.len(), Query::default);
+        queries.resize_with(batch.len(), CodedQuery::default);
         for (q, (point, query)) in batch.points().zip(&mut *queries).enumerate() {
             rotation.apply(simd, point, rotated, spare);
             points.push(simd, rotated);
@@ -165,7 +165,7 @@ impl<'a> CodeScanner<'a> {
         for (at, &visit) in visits.iter().enumerate() {
             let next = visits.get(at + 1).map_or(upcoming, |next| next.partition());
             self.scan_signs(simd, batch, visit, next);
-            let listed = self.own.progress[visit.query()].survivors.len();
+            let listed = self.workspace.progress[visit.query()].survivors.len();
             if listed > MOST_SURVIVORS {
                 self.refine_first(simd, batch, visit.query(), listed)?;
             }
@@ -187,7 +187,7 @@ impl<'a> CodeScanner<'a> {
         let (q, partition, bound) =
             (visit.query(), visit.partition(), self.bound(batch, visit.query()));
         let (query, Progress { order, scanned, survivors, .. }) =
-            (&self.own.queries[q], &mut self.own.progress[q]);
+            (&self.workspace.queries[q], &mut self.workspace.progress[q]);
         let slots = if *scanned < self.with_copies {
             lists.slots(partition)
         } else {
@@ -198,14 +198,14 @@ impl<'a> CodeScanner<'a> {
         batch.visited += slots.len();
 
         // Less the margin for errors, a row's score is `start + base - factor (step sum + offset)`.
-        let score = self.own.scores[q * centres.stride() + partition];
+        let score = self.workspace.scores[q * centres.stride() + partition];
         let centre = query.centres(splat(simd, score), splat(simd, centres.square(partition)));
-        let (reading, weight, code_error) =
-            (query.reading, estimate::weight(*norm), centre.length * signs::ERROR);
-        let error = (code_error * code_error + reading.error * reading.error).sqrt();
+        let (table_scale, weight, code_error) =
+            (query.table_scale, estimate::weight(*norm), centre.length * signs::ERROR);
+        let error = (code_error * code_error + table_scale.error * table_scale.error).sqrt();
         let start = centre.score - centre.error * self.margin;
         let (step, offset) =
-            (reading.step * weight, (error * self.margin + reading.offset) * weight);
+            (table_scale.step * weight, (error * self.margin + table_scale.offset) * weight);
 
         let Search { store, eligible, .. } = batch.search;
         let (restricted, records) = (eligible.is_restricted(), records.view());
@@ -251,7 +251,8 @@ impl<'a> CodeScanner<'a> {
     /// For a query that has no bound yet, moves some promising survivors to the front: the best of
     /// each of somewhat more than `k` groups. Returns their number.
     fn promote(&mut self, batch: &Batch, q: usize) -> usize {
-        let (survivors, records) = (&mut self.own.progress[q].survivors, self.codes.records.view());
+        let (survivors, records) =
+            (&mut self.workspace.progress[q].survivors, self.codes.records.view());
         let k = batch.search.goal.k.unwrap_or(usize::MAX);
         let groups = k.saturating_add(k / 2).min(survivors.len());
         for group in 0..groups {
@@ -275,7 +276,7 @@ impl<'a> CodeScanner<'a> {
         q: usize,
         count: usize,
     ) -> Result {
-        let mut survivors = take(&mut self.own.progress[q].survivors);
+        let mut survivors = take(&mut self.workspace.progress[q].survivors);
         for some in survivors[..count].chunks(STRIP) {
             self.refine(simd, batch, q, some)?;
         }
@@ -288,7 +289,7 @@ impl<'a> CodeScanner<'a> {
         survivors
             .iter()
             .for_each(|survivor| fetch(self.codes.records.view(), batch, survivor.slot));
-        self.own.progress[q].survivors = survivors;
+        self.workspace.progress[q].survivors = survivors;
         Ok(())
     }
 
@@ -302,8 +303,9 @@ impl<'a> CodeScanner<'a> {
         survivors: &[Survivor],
     ) -> Result {
         let Quantized { norm, centres, records, .. } = self.codes;
-        let (query, order) = (&self.own.queries[q], &self.own.progress[q].order);
-        let (records, centre_scores) = (records.view(), &self.own.scores[q * centres.stride()..]);
+        let (query, order) = (&self.workspace.queries[q], &self.workspace.progress[q].order);
+        let (records, centre_scores) =
+            (records.view(), &self.workspace.scores[q * centres.stride()..]);
         let [mut sums, mut bases, mut factors, mut scores, mut squares] = [[0f32; STRIP]; 5];
         let mut is_new = 0;
         for (at, &Survivor { slot, partition, .. }) in survivors.iter().enumerate().take(STRIP) {
@@ -328,7 +330,7 @@ impl<'a> CodeScanner<'a> {
         let lowers = estimates - errors * (self.margin * std::f32::consts::SQRT_2);
         let passed = lowers.simd_le(self.bound(batch, q)).to_bitmask() & is_new;
         let (lowers, uppers) = (self.norms(lowers), self.norms(estimates));
-        self.own.progress[q].offered.extend(set_bits(passed).map(|at| estimates[at]));
+        self.workspace.progress[q].offered.extend(set_bits(passed).map(|at| estimates[at]));
         batch.offer_limits(
             simd,
             q,
@@ -341,7 +343,7 @@ impl<'a> CodeScanner<'a> {
 
 /// Starts to fetch what refining a slot reads.
 #[inline(always)]
-fn fetch(records: View, batch: &Batch, slot: u32) {
+fn fetch(records: FineCodesRef, batch: &Batch, slot: u32) {
     records.prefetch(slot as usize);
     memory::prefetch_line(batch.search.store.order.as_ptr().wrapping_add(slot as usize));
 }
@@ -356,14 +358,15 @@ impl Scanner for CodeScanner<'_> {
     }
 
     fn end_round(&mut self, batch: &mut Batch, q: usize) -> Result<Standing> {
-        let listed = self.own.progress[q].survivors.len();
+        let listed = self.workspace.progress[q].survivors.len();
         dispatch!(batch.search.store.level(), simd => self.refine_first(simd, batch, q, listed))?;
         let kth = self.bound(batch, q);
         // The k-th row's own estimate has been through a root and a square.
-        let offered = self.own.progress[q].offered.drain(..);
+        let offered = self.workspace.progress[q].offered.drain(..);
         let entered = offered.filter(|&score| score <= kth + kth.abs() * 1e-6).count();
-        let unit =
-            PRODUCT_UNIT * self.own.queries[q].rounded.square.sqrt() * self.codes.typical_deviation;
+        let unit = PRODUCT_UNIT
+            * self.workspace.queries[q].rounded.square.sqrt()
+            * self.codes.typical_deviation;
         Ok(Standing { kth, entered, unit: self.is_product().then_some(unit) })
     }
 }

@@ -1,8 +1,9 @@
 //! The coarse code: one bit for each column of a residual, its sign.
 //!
-//! A query's dot product with 16 such codes is found without a multiplication. For each four
-//! columns it has a table of its dot products with all 16 patterns of four signs, and one shuffle
-//! instruction looks up 64 entries at once (André and others, "Quick ADC", 2017).
+//! A query's product with a code is the sum of its own values, each with the sign of a bit. For 16
+//! codes that takes no multiplication, and no step for each column. For each four columns it has a
+//! table of its dot products with all 16 patterns of four signs, and one shuffle instruction looks
+//! up 64 entries at once (André and others, "Quick ADC", 2017).
 //!
 //! A strip holds 16 rows. Each line of its codes has four bytes of each:
 //!
@@ -14,7 +15,7 @@
 
 use fearless_simd::{i8x64, u16x32};
 
-use super::estimate::Sums;
+use super::estimate::CodeProducts;
 use crate::kernel::STRIP;
 use crate::memory::{LINE, prefetch_line};
 use crate::metric::Norm;
@@ -33,16 +34,16 @@ pub type Line = [u8; LINE];
 #[inline(always)]
 pub fn encode<S: Simd>(simd: S, residual: &[f32], point: &[f32], norm: Norm, entry: &mut [u8]) {
     let (code, terms) = entry.split_at_mut(residual.len() / 8);
-    let mut sums = Sums::accumulators(simd);
+    let mut sums = CodeProducts::accumulators(simd);
     let columns = residual.chunks_exact(16).zip(point.chunks_exact(16));
     for ((residual, point), code) in columns.zip(code.as_chunks_mut().0) {
         let residual = load(simd, residual);
         let positive = residual.simd_gt(0.0);
         *code = (positive.to_bitmask() as u16).to_le_bytes();
         let signs = positive.select(splat(simd, 1f32), splat(simd, -1f32));
-        Sums::accumulate(&mut sums, signs, residual, load(simd, point));
+        CodeProducts::accumulate(&mut sums, signs, residual, load(simd, point));
     }
-    let sums = Sums::total(sums);
+    let sums = CodeProducts::total(sums);
     let factor = (sums.factor().to_bits() + 0x8000) >> 16;
     let base = sums.base(norm, f32::from_bits(factor << 16));
     // Rounded down, so that it drops no row.
@@ -75,16 +76,16 @@ fn for_places(entry_bytes: usize, lane: usize, mut visit: impl FnMut(usize, usiz
 }
 
 pub fn put(strip: &mut [u8], lane: usize, entry: &[u8]) {
-    for_places(entry.len(), lane, |own, place| strip[place] = entry[own]);
+    for_places(entry.len(), lane, |at, place| strip[place] = entry[at]);
 }
 
 pub fn get(strip: &[u8], lane: usize, entry: &mut [u8]) {
-    for_places(entry.len(), lane, |own, place| entry[own] = strip[place]);
+    for_places(entry.len(), lane, |at, place| entry[at] = strip[place]);
 }
 
 /// How a sum of table entries gives a dot product.
 #[derive(Clone, Copy, Default)]
-pub struct Reading {
+pub struct TableScale {
     pub step: f32,
     pub offset: f32,
     /// The standard error from rounding the entries.
@@ -94,7 +95,12 @@ pub struct Reading {
 /// Writes the tables of a query whose bytes are `code` times `scale`: for each line of a strip, those
 /// of its low nibbles and those of its high ones.
 #[inline(always)]
-pub fn make_tables<S: Backend>(simd: S, code: &[i32], scale: f32, tables: &mut [Line]) -> Reading {
+pub fn make_tables<S: Backend>(
+    simd: S,
+    code: &[i32],
+    scale: f32,
+    tables: &mut [Line],
+) -> TableScale {
     let sizes =
         code.iter().map(|word| word.to_ne_bytes().map(|byte| i32::from((byte as i8).abs())));
     let largest = sizes.fold(1, |largest, [a, b, c, d]| largest.max(a + b + c + d)) as f32;
@@ -118,7 +124,7 @@ pub fn make_tables<S: Backend>(simd: S, code: &[i32], scale: f32, tables: &mut [
         *table = bytes.bitcast::<u8x64<S>>().to_array();
     }
     let (step, count) = (scale / per_unit, code.len() as f32);
-    Reading { step, offset: -step * count * most / 2.0, error: step * (count / 12.0).sqrt() }
+    TableScale { step, offset: -step * count * most / 2.0, error: step * (count / 12.0).sqrt() }
 }
 
 /// [`look_up`] for the first `count` strips, which are at most four. The other results are zeros.
@@ -156,8 +162,8 @@ fn look_up<S: Simd, const R: usize>(
         for at in 0..R {
             prefetch_line(ahead.wrapping_add(2 * (pair * R + at)));
             prefetch_line(ahead.wrapping_add(2 * (pair * R + at) + 1));
-            let (own, next) = (&strips[at][2 * pair], &strips[at][2 * pair + 1]);
-            add(&mut sums[at], entries(simd, own, first) + entries(simd, next, second));
+            let (line, next) = (&strips[at][2 * pair], &strips[at][2 * pair + 1]);
+            add(&mut sums[at], entries(simd, line, first) + entries(simd, next, second));
         }
     }
     let mut found = [[splat(simd, 0f32); 3]; R];
@@ -166,6 +172,7 @@ fn look_up<S: Simd, const R: usize>(
         if lines % 2 == 1 {
             add(&mut sums[at], entries(simd, &strips[at][lines - 1], &tables[lines - 1]));
         }
+        // Parts the even bytes from the odd ones, and adds up the four quarters of each line.
         let [both, odd] = sums[at];
         let (even, odd) = ((both - (odd << 8)).split(), odd.split());
         let (even, odd) = ((even.0 + even.1).split(), (odd.0 + odd.1).split());
@@ -219,13 +226,13 @@ mod tests {
                     encode(simd, row, row, Norm::L2, &mut entry);
                     put(strips[at / STRIP * strip_lines(dim)..].as_flattened_mut(), at % STRIP, &entry);
                 }
-                let reading = make_tables(simd, &query, 1.0, &mut tables);
+                let table_scale = make_tables(simd, &query, 1.0, &mut tables);
                 let found = look_up_some(simd, &strips, 3, tables.as_chunks().0, strips.as_ptr());
                 for (at, row) in rows.iter().enumerate() {
                     let bytes = bytemuck::cast_slice::<_, i8>(&query).iter().zip(row);
                     let product: f32 = bytes.map(|(&byte, value)| f32::from(byte) * value.signum()).sum();
-                    let estimate = found[at / STRIP][0][at % STRIP] * reading.step + reading.offset;
-                    assert!((estimate - product).abs() < 4.5 * reading.error, "{level:?} {dim} {at}");
+                    let estimate = found[at / STRIP][0][at % STRIP] * table_scale.step + table_scale.offset;
+                    assert!((estimate - product).abs() < 4.5 * table_scale.error, "{level:?} {dim} {at}");
                 }
             });
         }
