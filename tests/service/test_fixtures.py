@@ -24,7 +24,7 @@ def test_fixture(name):
         return
     for mmap in (False, True):
         index = knnkit.Index.load(path, mmap)
-        if index.algorithm not in APPROXIMATE:
+        if index.algorithm not in APPROXIMATE or not name.startswith("v1/"):
             assert answers(index) == EXPECTED[name]
             continue
         # It is built afresh, and misses no more than was asked for.
