@@ -79,7 +79,7 @@ def _serve(connection) -> None:
             connection.send(error)
 
 
-def _environment(library: str) -> dict[str, str]:
+def environment(library: str) -> dict[str, str]:
     """Each library's best setting, or its best with AVX2 alone if knnkit is held to that."""
     env = {
         k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -99,7 +99,7 @@ def _environment(library: str) -> dict[str, str]:
 @functools.cache
 def _worker(library: str, seat: int):
     ours, theirs = multiprocessing.Pipe()
-    saved, env = dict(os.environ), _environment(library)
+    saved, env = dict(os.environ), environment(library)
     os.environ.clear()
     os.environ.update(env)
     multiprocessing.get_context("spawn").Process(target=_serve, args=(theirs,)).start()

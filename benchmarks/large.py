@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 import data
 import knnkit
 import numpy as np
+from harness import environment
 from limits import MB, status
 
 SIDE, K, RECALL, QUERIES = 16, 10, 0.95, 2000
@@ -88,7 +89,7 @@ def with_knnkit(count, last):
 
 def with_faiss(count, last):
     """It gets the fewest probes that reach the recall on the timed queries."""
-    os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"  # as in harness.py
+    os.environ.update(environment("faiss"))
     import faiss
 
     images, Q = dataset(count)
