@@ -55,7 +55,8 @@ def true_last(images, Q):
 
 
 def recall(images, Q, last, ids):
-    distances = np.linalg.norm(rows(images, ids).astype(float) - Q[:, None], axis=2)
+    """The id -1, with which faiss pads a short answer, counts as a miss."""
+    distances = np.linalg.norm(rows(images, ids.clip(0)).astype(float) - Q[:, None], axis=2)
     return np.mean((distances <= last[:, None] * (1 + 1e-12)) & (ids >= 0))
 
 
