@@ -14,6 +14,7 @@ mod dots;
 mod floats;
 mod inverted;
 mod prefix;
+mod rotation;
 mod sieve;
 mod unfiltered;
 
@@ -27,6 +28,7 @@ pub use dots::Dots;
 pub use floats::Floats;
 pub use inverted::Inverted;
 pub use prefix::{PROBED_K, Prefix};
+pub use rotation::Rotation;
 pub use unfiltered::Unfiltered;
 
 use crate::collect::{Batch, Store};

@@ -1,13 +1,13 @@
 //! Lloyd's algorithm, on a sample of the rows that is held as bytes.
 
 use super::centres::Centres;
-use super::rotation::Rotation;
 use super::rounding::BytePoints;
 use crate::algorithm::approximate::partition_count;
 use crate::algorithm::approximate::ranking::Ranking;
 use crate::buckets::Buckets;
 use crate::collect::Store;
 use crate::error::Result;
+use crate::filter::Rotation;
 use crate::memory::{self, Aligned};
 use crate::metric::Norm;
 use crate::pool::{Job, blocks};
