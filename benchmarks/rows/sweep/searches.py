@@ -1,4 +1,4 @@
-"""Everything else that users call, on data that nothing was tuned to, beside the fastest peer."""
+"""Plain searches and distance matrices: shapes, types, metrics and awkward data."""
 
 import dataclasses
 import itertools
@@ -112,6 +112,8 @@ HARD = {
 def hard():
     for (name, change), dim in itertools.product(HARD.items(), (64, 600)):
         yield without(search(name, *changed(change, 30_000, dim, dtype=np.float64)), "faiss")
+    for name in ("duplicates", "near duplicates", "mostly zeros and ones"):
+        yield without(search(name, *changed(HARD[name], 30_000, 3, 200, np.float64)), "faiss")
     for name in ("far clusters", "heavy tails", "mostly zeros and ones"):
         for metric in ("cosine", "manhattan", "chebyshev"):
             row = search(name, *changed(HARD[name], 30_000, 100, dtype=np.float64), metric, slow=10)
@@ -159,32 +161,6 @@ def sparse():
         yield Row(f"sweep/build and 5 queries, sparse 30,000 x {dim}, {metric}", rows, contenders)
 
 
-def within(library, X, Q):
-    """Rows within the radius that takes in about 50."""
-    radius = np.quantile(np.linalg.norm(X[:2000] - Q[:20, None], axis=2), 50 / len(X))
-    if library == "knnkit":
-        import knnkit
-
-        index = knnkit.Index(X)
-        return lambda: index.search_radius(Q, radius).counts
-    if library == "faiss":
-        import faiss
-
-        flat = faiss.IndexFlatL2(X.shape[1])
-        flat.add(X)
-        return lambda: np.diff(flat.range_search(Q, float(radius) ** 2)[0])
-    from sklearn.neighbors import NearestNeighbors
-
-    model = NearestNeighbors(radius=radius, n_jobs=-1).fit(X)
-    return lambda: np.fromiter(map(len, model.radius_neighbors(Q)[0]), int)
-
-
-def radius():
-    for count, dim in ((1000, 20), (50_000, 10), (50_000, 150)):
-        contenders = {name: partial(within, name) for name in ("knnkit", "faiss", "sklearn")}
-        yield Row(f"sweep/radius, {count:,} x {dim}", sized("gaussian", count, dim)[0], contenders)
-
-
 def matrix(library, metric, X, Q):
     if library == "knnkit":
         from knnkit import pairwise_distances as distances
@@ -220,4 +196,4 @@ def pairwise():
         )
 
 
-ROWS = [row for group in (shapes, hard, metrics, sparse, radius, pairwise) for row in group()]
+ROWS = [row for group in (shapes, hard, metrics, sparse, pairwise) for row in group()]
