@@ -103,6 +103,11 @@ pub const BYTE_PAIRS_PER_SCORE: f64 = 128.0;
 pub const BLOCK_PAIRS_PER_SCORE: usize = 8;
 /// A finer filter packs rows as it goes, which fewer queries than this do not repay.
 pub const WORTH_PACKING: usize = 6;
+/// Points are rotated before they are rounded to bytes if their largest value is so many times
+/// their root mean square. A rotation brings that to between 3 and 4, and slows the build.
+pub const LEAST_ROTATED_PEAK: f64 = 5.0;
+/// With fewer columns, distances vary so much that coarser bytes let few more rows through.
+pub const LEAST_ROTATED_COLUMNS: usize = 256;
 
 // What is built lazily: see `lazy`.
 

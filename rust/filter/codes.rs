@@ -121,12 +121,6 @@ impl Codes {
         Ok(Self { precision, row_bias, words, codes, rounded: Vec::with_capacity(queries) })
     }
 
-    pub fn extend<'a>(&mut self, level: Level, points: impl Iterator<Item = &'a [f64]>) {
-        dispatch!(level, simd => for point in points {
-            self.push(simd, point, 0.0);
-        });
-    }
-
     /// Adds a point that is itself off by up to `error`.
     #[inline(always)]
     pub fn push<S: Backend>(&mut self, simd: S, point: &[f64], error: f64) {

@@ -16,22 +16,31 @@
 //!
 //! The first term is the row's *base*, which is stored. The left side is the sieve's score, three
 //! float operations on a vector of sums, and the right side is its threshold. The test for dot
-//! products takes the same form. Where bytes are too coarse, 16-bit codes do the same.
+//! products takes the same form.
+//!
+//! A point's scale follows its largest value, so a few large values make the rest coarse. Wide
+//! points with such tails are rotated first, which changes no distance and evens out their columns.
+//! Where bytes are still too coarse, 16-bit codes take their place.
 
 use super::codes::{Codes, MARGIN, Precision, Rounded};
+use super::rotation::{Rotation, Rotator};
 use super::sieve::Sieve;
 use super::{Filter, Pass, for_points, slots_per_task};
 use crate::collect::{Batch, Store};
+use crate::costs::{LEAST_ROTATED_COLUMNS, LEAST_ROTATED_PEAK};
 use crate::error::Result;
 use crate::kernel::{Kernel, STRIP, ShortDot, Strips, with_byte_dot};
 use crate::memory;
-use crate::metric::Norm;
+use crate::metric::{Norm, largest, squared_length};
 use crate::pool::Job;
 use crate::simd::*;
-use crate::storage::Archive;
+use crate::storage::{Archive, sample};
 
 /// Bounds are cut to this, which every norm of clamped points is below, to avoid overflow.
 const WIDEST_BOUND: f64 = 1e18;
+
+/// Rows that show whether a rotation pays.
+const PEAK_SAMPLE: usize = 15;
 
 /// The words of `Dots::terms`.
 const SCALE: usize = 0;
@@ -46,6 +55,9 @@ pub struct Dots {
     pub codes: Strips<i32>,
     terms: Strips<f32>,
     pub precision: Precision,
+    /// What points go through before they are rounded, if anything.
+    rotation: Option<Rotation>,
+    /// Columns of a point that is rounded.
     dim: usize,
     norm: Norm,
 }
@@ -53,19 +65,20 @@ pub struct Dots {
 impl Dots {
     /// For the first `len` slots of the store.
     pub fn build(job: &Job, store: &Store, len: usize, precision: Precision) -> Result<Self> {
-        let space = store.fitted_space();
-        Self::encode(
-            job,
-            &store.order[..len],
-            space.dim,
-            space.geometry.norm,
-            precision,
-            |rows, writer| {
-                dispatch!(store.level(), simd => for_points(simd, store, space, rows, STRIP, #[inline(always)] |slot, point| {
-                    writer.put(simd, slot, point, 0.0);
-                }))
-            },
-        )
+        let (space, order) = (store.fitted_space(), &store.order[..len]);
+        let rotation = (precision != Precision::Shorts && has_heavy_tails(store)?)
+            .then(|| Rotation::new(space.dim, &mut fastrand::Rng::with_seed(0)))
+            .transpose()?;
+        let dim = rotation.as_ref().map_or(space.dim, |rotation| rotation.dim);
+        let fill = |rows: &[u32], writer: &mut Writer| {
+            let mut rotator = Rotator::new(rotation.as_ref())?;
+            dispatch!(store.level(), simd => for_points(simd, store, space, rows, STRIP, #[inline(always)] |slot, point| {
+                let (point, error) = rotator.apply(simd, point);
+                writer.put(simd, slot, point, error);
+            }))
+        };
+        let dots = Self::encode(job, order, dim, space.geometry.norm, precision, fill)?;
+        Ok(Self { rotation, ..dots })
     }
 
     pub fn load(store: &Store, saved: &Archive) -> Result<Self> {
@@ -75,9 +88,12 @@ impl Dots {
         } else {
             ("bytes", Precision::ROW_BYTES)
         };
-        let codes = Strips::load(saved, name, len, precision.words(space.dim))?;
+        let rotation =
+            saved.has("rotation").then(|| Rotation::load(saved, space.dim)).transpose()?;
+        let dim = rotation.as_ref().map_or(space.dim, |rotation| rotation.dim);
+        let codes = Strips::load(saved, name, len, precision.words(dim))?;
         let terms = Strips::load(saved, "terms", len, TERMS)?;
-        Ok(Self { codes, terms, precision, dim: space.dim, norm: space.geometry.norm })
+        Ok(Self { codes, terms, precision, rotation, dim, norm: space.geometry.norm })
     }
 
     /// Room for the codes of so many queries.
@@ -87,7 +103,11 @@ impl Dots {
 
     pub fn codes_of(&self, batch: &Batch) -> Result<Codes> {
         let mut codes = self.room_for(batch.search.store.level(), batch.len())?;
-        codes.extend(batch.search.store.level(), batch.points());
+        let mut rotator = Rotator::new(self.rotation.as_ref())?;
+        dispatch!(batch.search.store.level(), simd => for point in batch.points() {
+            let (point, error) = rotator.apply(simd, point);
+            codes.push(simd, point, error);
+        });
         Ok(codes)
     }
 
@@ -115,8 +135,24 @@ impl Dots {
             let code = memory::zeroed(words + PADDING)?;
             fill(rows, &mut Writer { codes, terms, code, precision, norm })
         })?;
-        Ok(Self { codes, terms, precision, dim, norm })
+        Ok(Self { codes, terms, precision, rotation: None, dim, norm })
     }
+}
+
+/// Whether the store's points are wide, and a typical one has a value far larger than its others.
+fn has_heavy_tails(store: &Store) -> Result<bool> {
+    let space = store.fitted_space();
+    if space.dim < LEAST_ROTATED_COLUMNS || store.order.is_empty() {
+        return Ok(false);
+    }
+    let slots = sample(store.order.len(), PEAK_SAMPLE);
+    let rows: Vec<_> = slots.into_iter().map(|slot| store.order[slot]).collect();
+    let mut peaked = 0;
+    dispatch!(store.level(), simd => for_points(simd, store, space, &rows, 1, #[inline(always)] |_, point| {
+        let typical = (squared_length(simd, point) / space.dim as f64).sqrt();
+        peaked += usize::from(largest(simd, point) > LEAST_ROTATED_PEAK * typical);
+    }))?;
+    Ok(2 * peaked > rows.len())
 }
 
 /// The most words by which a padded point's code is longer.
@@ -152,6 +188,7 @@ impl Filter for Dots {
     fn save(&self, archive: &mut Archive) {
         self.codes.save(archive, self.name());
         self.terms.save(archive, "terms");
+        self.rotation.iter().for_each(|rotation| rotation.save(archive));
     }
 
     fn name(&self) -> &'static str {

@@ -57,6 +57,11 @@ pub trait Filter: Any + Send + Sync {
 
     /// About how many cycles one pair takes, for dividing the work.
     fn cost(&self, store: &Store) -> f64;
+
+    /// For how many slots at the start of a scan it may prune little, and still be the best filter.
+    fn warm_up(&self) -> usize {
+        0
+    }
 }
 
 /// A filter, ready for one batch.

@@ -10,6 +10,7 @@ use std::f32::consts::FRAC_1_SQRT_2;
 use crate::collect::Store;
 use crate::error::Result;
 use crate::memory::Aligned;
+use crate::metric::squared_length;
 use crate::simd::*;
 use crate::storage::{Archive, Buffer};
 
@@ -75,6 +76,37 @@ impl Rotation {
             self.apply(simd, &point, out, &mut spare);
         }
         Ok(())
+    }
+}
+
+/// Rotates points one at a time for an exact filter, which must know how far off they then are.
+pub struct Rotator<'a> {
+    /// Without one, points stay as they are.
+    rotation: Option<&'a Rotation>,
+    stages: Aligned<f32>,
+    rotated: Aligned<f64>,
+}
+
+impl<'a> Rotator<'a> {
+    pub fn new(rotation: Option<&'a Rotation>) -> Result<Self> {
+        let (mut stages, mut rotated) = Default::default();
+        if let Some(Rotation { dim, .. }) = rotation {
+            (stages, rotated) = (Aligned::zeroed(2 * dim)?, Aligned::zeroed(*dim)?);
+        }
+        Ok(Self { rotation, stages, rotated })
+    }
+
+    /// The rotated point, and at least the length of its rounding error.
+    #[inline(always)]
+    pub fn apply<'p, S: Simd>(&'p mut self, simd: S, point: &'p [f64]) -> (&'p [f64], f64) {
+        let Some(rotation) = self.rotation else { return (point, 0.0) };
+        let (dim, stages, _) = shape(rotation.dim);
+        let (out, spare) = self.stages.split_at_mut(dim);
+        rotation.apply(simd, point, out, spare);
+        self.rotated.iter_mut().zip(&*out).for_each(|(rotated, &value)| *rotated = value.into());
+        // A stage rounds its factors, its products and its sums, each by at most half an epsilon.
+        let share = 2.0 * f64::from(f32::EPSILON) * (stages + 1) as f64;
+        (&self.rotated, share * squared_length(simd, point).sqrt())
     }
 }
 

@@ -39,8 +39,39 @@ pub fn lists(each: impl Iterator<Item = Vec<(f64, i64)>>) -> Lists {
     lists
 }
 
+/// Each query's `k` nearest rows, from all of its distances.
+pub fn nearest(
+    rows: &[f64],
+    queries: &[f64],
+    dim: usize,
+    k: usize,
+    distance: impl Fn(&[f64], &[f64]) -> f64,
+) -> Lists {
+    lists(queries.chunks(dim).map(|query| {
+        let mut all: Vec<_> = rows.chunks(dim).map(|row| distance(query, row)).zip(0..).collect();
+        all.sort_by(|a, b| a.0.total_cmp(&b.0));
+        all.truncate(k);
+        all
+    }))
+}
+
 pub fn job() -> Job<'static> {
     Job::new(2, &|_| Ok(()))
+}
+
+/// `count` rows of `dim` columns around `clusters` centres. `noise` gives each value's offset.
+pub fn clustered(
+    [count, dim, clusters]: [usize; 3],
+    mut noise: impl FnMut(&mut fastrand::Rng) -> f64,
+) -> Vec<f64> {
+    let mut random = fastrand::Rng::with_seed(0);
+    let centres: Vec<_> = (0..clusters * dim).map(|_| f64::from(random.u8(..4))).collect();
+    let mut values = Vec::with_capacity(count * dim);
+    for _ in 0..count {
+        let centre = &centres[random.usize(..clusters) * dim..][..dim];
+        values.extend(centre.iter().map(|value| value + noise(&mut random)));
+    }
+    values
 }
 
 /// An index of some batches of rows, with each built as it is added.

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::oracle::{distance, index, job, lists, sum};
+use super::oracle::{distance, index, job, nearest, sum};
 use crate::algorithm::Method;
 use crate::collect::{Goal, Lists, gather_lists};
 use crate::index::{Queries, Request};
@@ -20,21 +20,6 @@ const KINDS: [Kind; 6] = [
     Kind::InnerProduct,
     Kind::HammingCount,
 ];
-
-fn nearest(
-    rows: &[f64],
-    queries: &[f64],
-    dim: usize,
-    k: usize,
-    distance: impl Fn(&[f64], &[f64]) -> f64,
-) -> Lists {
-    lists(queries.chunks(dim).map(|query| {
-        let mut all: Vec<_> = rows.chunks(dim).map(|row| distance(query, row)).zip(0..).collect();
-        all.sort_by(|a, b| a.0.total_cmp(&b.0));
-        all.truncate(k);
-        all
-    }))
-}
 
 fn search(
     level: Level,

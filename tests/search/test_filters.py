@@ -284,6 +284,30 @@ def test_the_prefix_that_many_queries_bring(metric, rank, noise, simd, rng):
     assert_table(index.search(Q.repeat(8, axis=0), 3), oracle.nearest(matrix.repeat(8, axis=0), 3))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+@given(problem=problems(dims=(257,)))
+@settings(max_examples=25)
+def test_wide_rows_with_a_large_value_each(metric, problem):
+    """Such rows are rotated before they are rounded."""
+    X, Q, k, rng = problem
+    X[np.arange(len(X)), rng.integers(X.shape[1], size=len(X))] *= 30
+    X = np.nan_to_num(X, posinf=1, neginf=-1)
+    if (matrix := distances_or_none(Q, X, metric, {})) is not None:
+        assert_every_search(knnkit.Index(X, metric, algorithm="brute"), Q, matrix, k)
+
+
+def test_heavy_tails_leave_few_rows_to_score(rng, tmp_path):
+    X = rng.standard_t(3, (20, 600))[rng.integers(20, size=3040)] + rng.standard_t(3, (3040, 600))
+    Q, X = X[:40], X[40:]
+    index = knnkit.Index(X, algorithm="brute")
+    index.save(tmp_path / "index")
+    for each in (index, knnkit.Index.load(tmp_path / "index")):
+        assert_table(each.search(Q, 10), oracle.nearest(knnkit.pairwise_distances(Q, X), 10))
+        (step,) = each.trace(Q, 10)
+        assert step.filter == "bytes"
+        assert step.scored < 25 * len(Q)
+
+
 @pytest.mark.parametrize("algorithm", ["brute", "ball_tree", "kd_tree"])
 @pytest.mark.parametrize("k", [130, 1000, 2500, 6000])
 def test_large_k(algorithm, k, rng):

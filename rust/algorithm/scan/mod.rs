@@ -136,7 +136,8 @@ impl Scan {
                         .copied()
                         .filter(|&q| batch.take_wasted(q as usize) as f64 > bearable)
                         .collect();
-                    if failing.len() + next.len() >= WORTH_PACKING {
+                    let is_warm = stretch.end - slots.start > filter.warm_up();
+                    if is_warm && failing.len() + next.len() >= WORTH_PACKING {
                         active.retain(|q| !failing.contains(q));
                         next.extend(failing);
                     }

@@ -143,6 +143,7 @@ impl<T: Real, const R: usize> Join<'_, T, R> {
 
     #[inline(always)]
     fn prepare<S: Backend>(&self, simd: S, slots: Range<usize>, visitor: &mut Visitor<T>) {
+        debug_assert!(slots.start.is_multiple_of(RUN) && slots.len() <= RUN);
         let space = self.store.fitted_space();
         let strips = &self.strips[slots.start * space.dim..];
         visitor.sides.clear();
@@ -166,6 +167,7 @@ impl<T: Real, const R: usize> Join<'_, T, R> {
         leaves: Range<usize>,
         found: &mut Found,
     ) -> Result {
+        debug_assert!(leaves.len() > 1, "a single leaf is no node");
         let node = leaves.start.midpoint(leaves.end);
         for (child, leaves) in [leaves.start..node, node..leaves.end].into_iter().enumerate() {
             if leaves.end * self.leaf <= visitor.slots.start {

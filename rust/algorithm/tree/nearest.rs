@@ -156,6 +156,7 @@ impl<S: Backend, const DIM: usize> Lanes<'_, S, DIM> {
     /// Scans the queries' own leaves, and then every other that their bounds reach.
     #[inline(always)]
     fn search(&mut self, simd: S, homes: &[u32]) -> Result {
+        debug_assert!(homes.is_sorted(), "a leaf that is scanned twice gives each key twice");
         self.tighten(simd);
         for own in homes.chunk_by(u32::eq) {
             self.scan(simd, own[0] as usize, low_bits(homes.len()));
@@ -264,6 +265,7 @@ impl<S: Backend, const DIM: usize> Lanes<'_, S, DIM> {
                 }
             }
         }
+        debug_assert!(self.keys.is_sorted_by(|a, b| !a.simd_gt(*b).any_true()));
         self.tighten(simd);
     }
 

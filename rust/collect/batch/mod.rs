@@ -7,16 +7,18 @@ use std::cell::Cell;
 use std::mem::take;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Search;
 use super::best::Best;
 use super::shortlist::Shortlist;
+use super::{Search, Store};
 use crate::error::Result;
 use crate::memory::Aligned;
 use crate::metric::{BoundMap, Bounded, Scratch};
 use crate::simd::dispatch;
 
-/// Room in a shortlist besides four candidates per neighbour. A full one is scored, never cut.
-const SPARE_CANDIDATES: usize = 128;
+/// The least and the most that [`spare_candidates`] gives.
+const SPARE_CANDIDATES: (usize, usize) = (128, 2048);
+/// Beyond the least, it is at most one for so many slots, so that a filter that fails is noticed.
+const SLOTS_PER_SPARE: usize = 32;
 
 /// A *false hit* is a row that passes a filter's quick test, and is then ruled out by its lower
 /// limit. This many cost as much as scoring one row.
@@ -29,6 +31,15 @@ const LONG_LIST: usize = 1024;
 
 /// A thread keeps the memory of a batch with up to this many values and neighbours for its next.
 const MOST_KEPT: usize = 1 << 13;
+
+/// Room in a shortlist besides four candidates per neighbour. A full one is scored, never cut.
+///
+/// Wide rows get more. Their distances lie close together, so many pass a filter early on, and they
+/// are dear to score. Most of those are ruled out if they can wait for the end.
+fn spare_candidates(store: &Store) -> usize {
+    let (least, most) = SPARE_CANDIDATES;
+    store.rows.weight().min(store.order.len() / SLOTS_PER_SPARE).clamp(least, most)
+}
 
 /// What one query has found.
 struct Collector {
@@ -87,8 +98,8 @@ impl<'a> Batch<'a> {
     pub fn new(search: &'a Search<'a>) -> Self {
         let Workspace { queries, bounds, scratch, points, collectors, picks, distances } =
             SPARE.take();
-        let capacity =
-            search.goal.k.unwrap_or(0).min(search.store.order.len()) * 4 + SPARE_CANDIDATES;
+        let capacity = search.goal.k.unwrap_or(0).min(search.store.order.len()) * 4
+            + spare_candidates(search.store);
         Self {
             search,
             queries,
@@ -109,8 +120,8 @@ impl<'a> Batch<'a> {
     pub fn most_queries(search: &Search, per_column: usize) -> usize {
         let point = search.store.space.as_ref().map_or(0, |space| per_column * space.width());
         // Generous bytes for a query's shortlist and its best rows.
-        let lists =
-            160 * search.goal.k.unwrap_or(0).min(search.store.rows.len()) + 32 * SPARE_CANDIDATES;
+        let lists = 160 * search.goal.k.unwrap_or(0).min(search.store.rows.len())
+            + 32 * spare_candidates(search.store);
         (BATCH_BYTES / search.job.threads() / (point + lists)).max(1)
     }
 

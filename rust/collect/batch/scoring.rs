@@ -12,6 +12,8 @@ use crate::simd::*;
 const CHECK_EVERY: usize = 16;
 /// Up to this `k`, a batch keeps its answers until it has all.
 const MOST_HANDED_TOGETHER: usize = 32;
+/// Rows of this many values take long enough to fetch that queries are put in order to share them.
+const LEAST_SHARED_VALUES: usize = 256;
 
 impl Batch<'_> {
     /// Makes room in a full shortlist: by pruning or, if that leaves it over half full, by scoring.
@@ -133,6 +135,23 @@ impl Batch<'_> {
         Ok(())
     }
 
+    /// The queries in an order in which those with similar shortlists come together, and so find
+    /// their rows in the cache. `None` where that would save less than it takes.
+    ///
+    /// The more rows two lists share, the likelier it is that their lowest-numbered is the same.
+    fn sharing_order(&self) -> Option<Vec<usize>> {
+        if self.len() <= 2 || self.search.store.rows.weight() < LEAST_SHARED_VALUES {
+            return None;
+        }
+        let mut order: Vec<_> = (0..self.len()).collect();
+        order.sort_by_cached_key(|&q| {
+            let candidates = self.collectors[q].shortlist.candidates.iter();
+            let kept = candidates.filter(|candidate| candidate.lower <= self.bounds[q]);
+            kept.map(|candidate| candidate.row).min()
+        });
+        Some(order)
+    }
+
     /// Scores what is left, and hands over the answers. If `with_slotless`, the store's blank and
     /// unbounded rows, which no algorithm meets, are offered too.
     pub fn finish(&mut self, with_slotless: bool, sink: &mut dyn Sink) -> Result {
@@ -141,15 +160,17 @@ impl Batch<'_> {
         // table. So short answers are kept to be handed over together, and their waits overlap.
         let Goal { k, ties, .. } = self.search.goal;
         let together = !ties && k.is_some_and(|k| k <= MOST_HANDED_TOGETHER);
-        let mut next = self.promising(0);
-        for q in 0..self.len() {
+        let order = self.sharing_order();
+        let query_at = |turn: usize| order.as_ref().map_or(turn, |order| order[turn]);
+        let mut next = self.promising(query_at(0));
+        for turn in 0..self.len() {
             // One query's rows arrive from memory while another's are scored.
-            let first = next;
-            next = if q + 1 < self.len() { self.promising(q + 1) } else { 0 };
+            let (q, first) = (query_at(turn), next);
+            next = if turn + 1 < self.len() { self.promising(query_at(turn + 1)) } else { 0 };
             // A query that has taken no row yet borrows the last one's memory for them.
-            if !together && q > 0 && self.collectors[q].best.found.capacity() == 0 {
+            if !together && turn > 0 && self.collectors[q].best.found.capacity() == 0 {
                 self.collectors[q].best.found =
-                    std::mem::take(&mut self.collectors[q - 1].best.found);
+                    std::mem::take(&mut self.collectors[query_at(turn - 1)].best.found);
                 self.collectors[q].best.found.clear();
             }
             self.score_from(q, first)?;
@@ -166,7 +187,7 @@ impl Batch<'_> {
             if !together {
                 sink.put(self.queries[q] as usize, &mut best.found, best.count)?;
             }
-            if q % CHECK_EVERY == CHECK_EVERY - 1 || best.found.len() > LONG_LIST {
+            if turn % CHECK_EVERY == CHECK_EVERY - 1 || best.found.len() > LONG_LIST {
                 self.search.job.check()?;
             }
         }
