@@ -97,8 +97,9 @@ pub fn masked_query(cycles: f64, share: f64) -> f64 {
 
 /// Scoring one row takes about as long as this many pairs do in a finer filter.
 pub const PAIRS_PER_SCORE: f64 = 32.0;
-/// Scoring one row takes about as long as this many pairs do in bytes, which is what shorts add.
-pub const BYTE_PAIRS_PER_SCORE: f64 = 128.0;
+/// Scoring one row counts as this many pairs in bytes, which is what shorts add. It takes about 128,
+/// but a larger `k` than the trial's scores more rows, and shorts at worst double the time.
+pub const BYTE_PAIRS_PER_SCORE: f64 = 192.0;
 /// Scoring one row that a lower bound has let through takes as long as this many pairs of a block.
 pub const BLOCK_PAIRS_PER_SCORE: usize = 8;
 /// A finer filter packs rows as it goes, which fewer queries than this do not repay.
