@@ -50,13 +50,13 @@ fn check(kind: Kind, values: &[f64], filter: &str) -> bool {
 
 #[test]
 fn even_columns_are_rounded_as_they_are() {
-    let values = clustered([1000, DIM, 100], |random| random.f64());
+    let values = clustered([2000, DIM, 120], |random| random.f64());
     assert!(!check(Kind::Euclidean, &values, "bytes"));
 }
 
 #[test]
 fn heavy_tails_are_rotated() {
-    let values = clustered([1000, DIM, 100], |random| random.f64().powf(-0.5));
+    let values = clustered([2000, DIM, 120], |random| random.f64().powf(-0.5));
     for kind in [Kind::Euclidean, Kind::Cosine, Kind::InnerProduct] {
         assert!(check(kind, &values, "bytes"), "{kind:?}");
     }
