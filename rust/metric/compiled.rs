@@ -10,8 +10,8 @@ use super::{Block, Gathered, Picked, Routine, Scratch};
 use crate::error::{Result, ensure};
 use crate::memory::Aligned;
 use crate::pool::blocks;
-use crate::simd::Level;
-use crate::storage::Rows;
+use crate::simd::{Level, dispatch};
+use crate::storage::{Rows, Values};
 
 /// Calls shrink until they take less than this, so that Ctrl-C is noticed.
 const LONGEST_CALL: Duration = Duration::from_millis(20);
@@ -102,25 +102,32 @@ impl Compiled {
 }
 
 /// The picked rows, one after another, as `f32` if `narrow`.
-fn gather<'a>(side: Picked, narrow: bool, scratch: &'a mut Aligned<f64>) -> Result<&'a [u8]> {
-    let dim = side.rows.dim();
-    let values = scratch.scratch((side.picks.len() + 1) * dim)?;
-    let (one_row, all) = values.split_at_mut(dim);
-    if narrow {
-        for (&row, out) in
-            side.picks.iter().zip(bytemuck::cast_slice_mut::<_, f32>(all).chunks_mut(dim))
-        {
-            side.rows.load(&[row], dim, one_row);
-            out.iter_mut().zip(&*one_row).for_each(|(out, &value)| *out = value as f32);
+fn gather<'a>(
+    level: Level,
+    Picked { rows, picks }: Picked,
+    narrow: bool,
+    scratch: &'a mut Aligned<f64>,
+) -> Result<&'a [u8]> {
+    let dim = rows.dim();
+    let (one_row, all) = scratch.scratch((picks.len() + 1) * dim)?.split_at_mut(dim);
+    dispatch!(level, _simd => if narrow {
+        rows.prefetch(picks.iter().copied());
+        for (&row, out) in picks.iter().zip(bytemuck::cast_slice_mut(all).chunks_exact_mut(dim)) {
+            if let Some(Values::F32(_)) = rows.dense_values() {
+                out.copy_from_slice(bytemuck::cast_slice(rows.bytes(row)));
+            } else {
+                rows.load(&[row], dim, one_row);
+                out.iter_mut().zip(&*one_row).for_each(|(out, &value)| *out = value as f32);
+            }
         }
     } else {
-        side.rows.load(side.picks, dim, all);
-    }
+        rows.load(picks, dim, all);
+    });
     Ok(bytemuck::cast_slice(all))
 }
 
 impl Routine for Compiled {
-    fn score(&self, _: Level, block: &Block, out: &mut [f64], scratch: &mut Scratch) -> Result {
+    fn score(&self, level: Level, block: &Block, out: &mut [f64], scratch: &mut Scratch) -> Result {
         let takes_sequences = matches!(self.function, BlockFunction::Sequences(_));
         let suits = |side: Picked| side.rows.is_sequences() == takes_sequences;
         ensure!(
@@ -135,8 +142,8 @@ impl Routine for Compiled {
         match self.function {
             BlockFunction::Rows(function) => {
                 let itemsize = if narrow { 4 } else { 8 };
-                let queries = gather(block.queries, narrow, &mut scratch.queries)?;
-                let rows = gather(block.rows, narrow, &mut scratch.rows)?;
+                let queries = gather(level, block.queries, narrow, &mut scratch.queries)?;
+                let rows = gather(level, block.rows, narrow, &mut scratch.rows)?;
                 // SAFETY: each pointer covers what the ABI says it does; `new`'s caller vouches for
                 // the function.
                 self.in_parts(block, narrow, out, |some_queries, some_rows, out| unsafe {
