@@ -30,7 +30,10 @@ pub enum Error {
     /// Another thread of the same job failed; its error is the one reported.
     #[error("stopped")]
     Stopped,
-    /// An error from the caller's own code, on its way back.
+    /// What a plugin raised on some rows, on its way back.
+    #[error(transparent)]
+    Plugin(Box<dyn std::error::Error + Send + Sync>),
+    /// Any other error from the caller's own code, such as an interrupt.
     #[error(transparent)]
     Foreign(Box<dyn std::error::Error + Send + Sync>),
 }

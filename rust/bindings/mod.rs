@@ -44,7 +44,7 @@ impl From<Error> for PyErr {
             Error::Io(error) => error.into(),
             Error::UnknownKey(place) => UnknownKey::new_err(place),
             Error::Unsuitable(message) => UnsuitableAlgorithm::new_err(message),
-            Error::Foreign(error) => match error.downcast::<PyErr>() {
+            Error::Plugin(error) | Error::Foreign(error) => match error.downcast::<PyErr>() {
                 Ok(error) => *error,
                 Err(error) => PyValueError::new_err(error.to_string()),
             },

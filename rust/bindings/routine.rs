@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use numpy::{IntoPyArray, PyArrayMethods};
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 
 use super::arrays::Array;
 use super::gil::{attached, call};
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::memory;
 use crate::metric::formula::{Formula, Node};
 use crate::metric::gower::{Column, Gower};
@@ -165,7 +165,8 @@ impl Routine {
                     call(
                         &replay,
                         (block_of(py, block.queries)?, block_of(py, block.rows)?, narrow),
-                    )?;
+                    )
+                    .map_err(|error| raised(py, error))?;
                 }
                 Ok(())
             })
@@ -216,11 +217,17 @@ fn block_of<'py>(py: Python<'py>, Picked { rows, picks }: Picked) -> PyResult<Bo
     Ok((arrays, shape).into_pyobject(py)?.into_any())
 }
 
+/// Tells a plugin's own exceptions from those that end the program, such as `KeyboardInterrupt`.
+fn raised(py: Python, error: PyErr) -> Error {
+    if error.is_instance_of::<PyException>(py) { Error::Plugin(error.into()) } else { error.into() }
+}
+
 impl metric::Routine for Callback {
     fn score(&self, _: Level, block: &Block, out: &mut [f64], _: &mut Scratch) -> Result {
         attached(|py| {
             let distances =
-                call(self.0.bind(py), (block_of(py, block.queries)?, block_of(py, block.rows)?))?;
+                call(self.0.bind(py), (block_of(py, block.queries)?, block_of(py, block.rows)?))
+                    .map_err(|error| raised(py, error))?;
             let distances: Array<f64> = distances.extract()?;
             ensure!(
                 distances.len() == out.len(),

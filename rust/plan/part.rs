@@ -66,6 +66,10 @@ impl Part {
         let Some(method) = method.filter(|_| self.size() >= LEAST_TO_APPROXIMATE) else {
             return Ok(self);
         };
+        // Calibration makes up queries, and cannot give them the points of a lower bound.
+        if self.points.originals().is_some() {
+            return Ok(self);
+        }
         // A tree that prunes is as fast, and exact. It is not tried again where it has lost.
         if earlier.is_none()
             && let Ok(tree) = self.candidate(recipe).tree(job)?
@@ -120,6 +124,9 @@ impl Part {
         Ok(Arc::new(match whole.exact.get() {
             // What won on all the rows is not tried again on some.
             Some(all) => self.candidate(recipe).build(job, all.method, all.reason.clone())?,
+            None if whole.approximate.is_some() => {
+                self.candidate(recipe).build(job, Method::Scan, "no tree prunes".into())?
+            }
             None => self.candidate(recipe).choose(job)?,
         }))
     }

@@ -49,12 +49,6 @@ impl Recipe {
         Some(match method {
             Method::Direct | Method::Stream | Method::Scan => return None,
             _ if points.is_sparse() => "it needs dense rows, and these are sparse".into(),
-            Method::Ivf | Method::Lsh if points.is_sequences() => {
-                "it needs rows of one width, and these are sequences".into()
-            }
-            Method::Ivf | Method::Lsh if self.metric.routine.lower_bound().is_some() => {
-                format!("it would rank rows by {label}")
-            }
             Method::Lsh if !is_euclidean => {
                 format!("it takes Euclidean, cosine and transforms over them, not {label}")
             }

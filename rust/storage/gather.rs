@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::rows::{Layout, Value, to_f64, with_columns, with_values};
-use super::{Columns, Draft, Originals, Rows, Values};
+use super::{Buffer, Columns, Draft, Originals, Rows, Values};
 use crate::error::Result;
 use crate::memory;
 use crate::pool::Job;
@@ -67,12 +67,20 @@ impl Rows {
             });
             return Self::bits(bytes.collect::<Vec<u8>>().into(), self.dim());
         }
-        let values = if self.is_narrow() {
+        Self::dense(self.as_floats(values)?, self.dim())
+    }
+
+    /// [`Rows::like`] for sequences.
+    pub fn sequences_like(&self, starts: Buffer<i64>, values: &[f64]) -> Result<Self> {
+        Self::sequences(starts, self.as_floats(values)?, self.dim())
+    }
+
+    fn as_floats(&self, values: &[f64]) -> Result<Values> {
+        Ok(if self.is_narrow() {
             Values::F32(memory::collect(values.iter().map(|&value| value as f32))?.into())
         } else {
             Values::F64(memory::collect(values.iter().copied())?.into())
-        };
-        Self::dense(values, self.dim())
+        })
     }
 }
 

@@ -150,7 +150,6 @@ def test_the_checks_catch_a_false_bound():
         ([[1]], "dtw", "auto", "must both take sequences"),
         ([[-1]], "chi2", "auto", "does not suit metric 'chi2'"),
         ([[1]], "braycurtis", "ball_tree", "the lower bound of metric 'mine' does not declare"),
-        ([[1]], "euclidean", "ivf", "rank rows by the lower bound of metric 'mine'"),
     ],
 )
 def test_a_bound_that_does_not_suit_is_refused(X, bound, algorithm, problem):

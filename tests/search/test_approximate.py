@@ -223,17 +223,24 @@ def test_recall_under_any_metric(metric, size, convert):
     assert_recall(index, exact, convert((rows[:200] + rows[200:400]) / 2), k=3)
 
 
-def test_a_plugin_may_refuse_rows_that_it_was_never_given():
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_plugin_may_refuse_rows_that_it_was_never_given(raises):
     rows = np.exp(clusters(1, 12_000, 16, spread=0.3)[0].astype(float) / 10)
     rows /= rows.sum(axis=1, keepdims=True)
 
     @numba.njit
     def strict(a, b):
-        return np.abs(a - b).sum() if abs(a.sum() - 1) < 1e-9 else np.nan
+        if abs(a.sum() - 1) < 1e-9:
+            return np.abs(a - b).sum()
+        if raises:
+            raise ValueError("not a distribution")
+        return np.nan
 
     metric = knnkit.Metric.from_compiled("strict", strict)
     pair = [knnkit.Index(rows[200:], metric, algorithm=name) for name in ("ivf", "brute")]
     assert_recall(*pair, rows[:200])
+    with pytest.raises(ValueError, match="not a distribution" if raises else "NaN"):
+        pair[0].search(2 * rows[0], 10)
 
 
 @pytest.mark.parametrize(
@@ -334,7 +341,70 @@ def test_a_metric_that_lsh_cannot_serve(metric):
         knnkit.Index(np.eye(3), metric, algorithm="lsh")
 
 
-@approximate
-def test_sequences_are_refused(algorithm):
-    with pytest.raises(ValueError, match="these are sequences"):
-        knnkit.Index(["one", "three"], "levenshtein", algorithm=algorithm)
+def walks(rng, count):
+    """Series of 40 to 60 steps and two channels, each near one of some shapes."""
+    shapes = np.random.default_rng(0).standard_normal((100, 60, 2)).cumsum(axis=1)
+    return [
+        shapes[shape, :length] + 0.5 * rng.standard_normal((length, 2))
+        for shape, length in rng.integers([0, 40], [100, 61], (count, 2))
+    ]
+
+
+def reads(rng, count):
+    """Strings of up to 40 letters, each a damaged copy of one of some originals."""
+    letters = np.array(list("ACGTé𝄞"))
+    originals = np.random.default_rng(0).choice(letters, (100, 40))
+    copies = originals[rng.integers(100, size=count)]
+    copies = np.where(rng.random(copies.shape) < 0.1, rng.choice(letters, copies.shape), copies)
+    return ["".join(copy[rng.random(40) < 0.95]) for copy in copies[1:]] + [""]
+
+
+@pytest.mark.parametrize(("metric", "draw"), [("dtw", walks), ("levenshtein", reads)])
+def test_recall_on_sequences_also_after_updates_and_loading(metric, draw, rng):
+    X, Q, stream = draw(rng, 5000), draw(rng, 100), io.BytesIO()
+    index, exact = (knnkit.Index(X, metric, algorithm=name) for name in ("ivf", "brute"))
+    assert visited(index, Q) < 0.25
+    for queries in (Q, [query[10:] if len(query) > 10 else query for query in Q]):
+        assert_recall(index, exact, queries)
+    assert_recall(index, exact, [query[::-1] for query in Q], k=1)
+    more = draw(rng, 500)
+    for each in (index, exact):
+        each.add(more)
+        each.remove(np.arange(0, 5000, 11))
+        each.compact()
+    assert_recall(index, exact, Q)
+    index.save(stream)
+    stream.seek(0)
+    assert_table(knnkit.Index.load(stream).search(Q, 10), index.search(Q, 10))
+
+
+def test_a_function_of_strings_gets_only_the_lengths_and_letters_that_occur(rng):
+    words = [read.ljust(40, "A")[:20] for read in reads(rng, 12_000)]
+    seen = set()
+
+    def mismatches(queries, rows):
+        seen.update(queries, rows)
+        a, b = (np.array(side).view(np.uint32).reshape(-1, 20) for side in (queries, rows))
+        return (a[:, None] != b) @ np.linspace(1, 2, 20)
+
+    metric = knnkit.Metric.from_batch("mismatches", mismatches, sequences=True)
+    pair = [knnkit.Index(words[100:], metric, algorithm=name) for name in ("ivf", "brute")]
+    assert_recall(*pair, words[:100])
+    assert seen > set(words)
+    assert {len(word) for word in seen} == {20}
+    assert set("".join(seen)) == set("".join(words))
+
+
+def test_a_metric_with_a_lower_bound_is_searched_exactly():
+    X, Q, _ = data()
+    metric = knnkit.Metric.from_formula(
+        "sum", lambda a, b: np.abs(a - b).sum(), lower_bound="euclidean"
+    )
+    index = knnkit.Index(X[:5000], metric, algorithm="ivf")
+    assert index.estimated_recall == 1
+    assert_table(index.search(Q[:20], 10), knnkit.Index(X[:5000], metric).search(Q[:20], 10))
+
+
+def test_lsh_refuses_sequences():
+    with pytest.raises(ValueError, match=r"lsh.*Euclidean.*levenshtein"):
+        knnkit.Index(["one", "three"], "levenshtein", algorithm="lsh")

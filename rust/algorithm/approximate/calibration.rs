@@ -11,7 +11,7 @@ use super::probes::Probes;
 use super::stopping::Thresholds;
 use super::walk::Walk;
 use super::{LEAST_K, Partitions, answer};
-use crate::algorithm::{Method, Training};
+use crate::algorithm::Training;
 use crate::collect::{Batch, Effort, Eligible, Goal, Neighbor, Search, Store};
 use crate::costs::best_rows;
 use crate::error::{Error, Result};
@@ -62,9 +62,8 @@ pub(super) struct Subject<'a> {
 }
 
 impl Calibration {
-    pub fn new(method: Method) -> Self {
-        let start = if method == Method::Lsh { Thresholds::HIGHEST } else { Thresholds::LOWEST };
-        Self { thresholds: [start; 3], reached: TRIED, cycles: 0.0 }
+    pub fn new() -> Self {
+        Self { thresholds: [Thresholds::LOWEST; 3], reached: TRIED, cycles: 0.0 }
     }
 
     /// How many of so many rows should become probes.
@@ -104,10 +103,8 @@ impl Calibration {
     /// Raises the thresholds to suit probes made from `rows`, and the user's queries.
     pub(super) fn run(&mut self, subject: Subject, rows: &[u32], training: Training) -> Result {
         let Subject { job, store, partitions } = subject;
-        if self.threshold(LEAST_K, 0.0) < f32::INFINITY {
-            for probes in Probes::made_up(store, partitions, rows, training.seed)? {
-                self.raise(subject, &probes)?;
-            }
+        for probes in Probes::made_up(store, partitions, rows, training.seed)? {
+            self.raise(subject, &probes)?;
         }
         let mut ordinary = Probes::stored(job, store, rows)?;
         let mut truth = self.raise(subject, &ordinary)?;
@@ -211,8 +208,8 @@ impl<'a> Subject<'a> {
                 |batch, q, evidence| Ok(walks[q].note(batch.nearest_so_far(q)?, evidence)),
             );
             match walked {
-                // A plugin may give NaN for a row that it was never meant for.
-                Err(Error::Invalid(_)) if probes.is_made_up => Ok(Vec::new()),
+                // A plugin may raise, or give NaN, for a row that it was never meant for.
+                Err(Error::Invalid(_) | Error::Plugin(_)) if probes.is_made_up => Ok(Vec::new()),
                 _ => walked.map(|()| walks.into_iter().map(|walk| walk.finds).collect()),
             }
         })?;

@@ -124,13 +124,31 @@ impl Medoids {
     }
 }
 
+fn save_medoids(medoids: &Rows, archive: &mut Archive) {
+    let (all, dim) = (Vec::from_iter(0..medoids.len() as u32), medoids.dim());
+    let mut values = Vec::new();
+    if medoids.is_sequences() {
+        let ends = all.iter().map(|&medoid| {
+            medoids.append_to(medoid, &mut values);
+            values.len() as i64
+        });
+        archive.put("medoid_starts", Vec::from_iter([0].into_iter().chain(ends)));
+    } else {
+        values.resize(all.len() * dim, 0.0);
+        medoids.load(&all, dim, &mut values);
+    }
+    archive.put("medoids", values);
+}
+
 fn saved_medoids(store: &Store, archive: &Archive) -> Result<Rows> {
-    let values = archive.get::<f64>("medoids")?;
-    intact!(
-        !values.is_empty() && values.len() % store.rows.dim() == 0,
-        "its medoids are not whole rows"
-    );
-    store.rows.like(&values)
+    let (rows, values) = (&store.rows, archive.get::<f64>("medoids")?);
+    intact!(values.len() % rows.dim() == 0, "its medoids are not whole rows");
+    let medoids = match rows.is_sequences() {
+        true => rows.sequences_like(archive.get("medoid_starts")?, &values)?,
+        false => rows.like(&values)?,
+    };
+    intact!(!medoids.is_empty(), "it has no medoids");
+    Ok(medoids)
 }
 
 /// For each of `rows`, the number of its nearest medoid.
@@ -188,14 +206,11 @@ impl Partitions for Medoids {
     }
 
     fn save(&self, store: &Store, archive: &mut Archive) {
-        let (count, dim) = (self.medoids.len(), self.medoids.dim());
-        let mut values = vec![0.0; count * dim];
-        self.medoids.load(&Vec::from_iter(0..count as u32), dim, &mut values);
         save_codes(store, &*self.filter, archive);
-        archive.put("medoids", values);
+        save_medoids(&self.medoids, archive);
         archive.put("sizes", self.sizes.clone());
         // Without the slots between partitions.
-        let order = (0..count).flat_map(|partition| &store.order[self.slots(partition)]);
+        let order = (0..self.sizes.len()).flat_map(|partition| &store.order[self.slots(partition)]);
         archive.put("order", order.copied().collect::<Vec<_>>());
     }
 

@@ -91,14 +91,12 @@ impl Approximate {
         let mut rows = order;
         random.shuffle(&mut rows);
         let (held_out, trained) = rows.split_at(Calibration::probe_count(rows.len()));
-        let partitions: Box<dyn Partitions> = match method {
-            Method::Lsh => Box::new(Quantized::unclustered(job, store, &mut random)?),
-            _ if Quantized::serves(store) => {
-                Box::new(Quantized::train(job, store, trained, &mut random)?)
-            }
-            _ => Box::new(Medoids::train(job, store, trained)?),
+        let partitions: Box<dyn Partitions> = if Quantized::serves(store) {
+            Box::new(Quantized::train(job, store, trained, method, &mut random)?)
+        } else {
+            Box::new(Medoids::train(job, store, trained)?)
         };
-        let mut calibration = Calibration::new(method);
+        let mut calibration = Calibration::new();
         calibration.run(Subject { job, store, partitions: &*partitions }, held_out, training)?;
         let scan = best_rows(&store.rows) + store.order.len() as f64 * partitions.pair_cost(store);
         let pays = calibration.cycles <= MOST_APPROXIMATE_COST * scan;
@@ -122,7 +120,7 @@ impl Approximate {
         let archive = earlier.save();
         let inheritance = Inheritance { store: &earlier.store, archive: &archive, places };
         let partitions: Box<dyn Partitions> = if Quantized::serves(store) {
-            Box::new(Quantized::join(job, store, &inheritance, earlier.method)?)
+            Box::new(Quantized::join(job, store, &inheritance)?)
         } else {
             Box::new(Medoids::join(job, store, &inheritance)?)
         };

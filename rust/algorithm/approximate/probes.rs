@@ -1,5 +1,5 @@
 //! *Probes*: the queries that calibration is done on. Users' queries are not known yet, so hard ones
-//! are made up from the rows.
+//! are made up from the rows. (Elsewhere, to probe often means to visit a partition. Not here.)
 
 use super::Partitions;
 use crate::collect::{IdLists, Store};
@@ -47,6 +47,8 @@ impl Probes {
     /// - a row with a run of half its columns set to zero, as in a picture that is partly covered;
     /// - a row less what it shares with its partition. Its neighbours resemble it in detail and not
     ///   in topic, as those of a keyword or a question do.
+    ///
+    /// Sequences have kinds of their own: see [`Probes::made_up_sequences`].
     pub(super) fn made_up(
         store: &Store,
         partitions: &dyn Partitions,
@@ -54,6 +56,9 @@ impl Probes {
         seed: u64,
     ) -> Result<[Self; 5]> {
         let mut random = fastrand::Rng::with_seed(seed);
+        if store.rows.is_sequences() {
+            return Self::made_up_sequences(store, rows, &mut random);
+        }
         let mut any_row = || store.order[random.usize(..store.order.len())];
         let typical: Vec<_> = (0..TYPICAL_ROWS).map(|_| any_row()).collect();
         let probes = |values: Vec<f64>, exclude| -> Result<Self> {
@@ -87,6 +92,67 @@ impl Probes {
         let details = Self { allowance: 1.0, ..details };
         Ok([means(2)?, means(6)?, means(20)?, probes(covered, None)?, details])
     }
+
+    /// The same for strings and series, one of each kind for each of `rows`:
+    ///
+    /// - two rows, and six, spliced together;
+    /// - a row with a quarter of its steps taken from anywhere, as in a bad misspelling;
+    /// - half of a row, stretched;
+    /// - a row backwards.
+    ///
+    /// Each has the length of its row and only steps that occur, which a plugin may rely on.
+    fn made_up_sequences(
+        store: &Store,
+        rows: &[u32],
+        random: &mut fastrand::Rng,
+    ) -> Result<[Self; 5]> {
+        let others: Vec<_> =
+            (0..TYPICAL_ROWS).map(|_| store.order[random.usize(..store.order.len())]).collect();
+        let other = |number: usize| others[number % others.len()];
+        let kind = |source: &mut dyn FnMut(usize, f64) -> (u32, f64)| -> Result<Self> {
+            let queries = resample(&store.rows, rows, source)?;
+            Ok(Self { queries, exclude: None, allowance: CAUTIOUS, is_made_up: true })
+        };
+        let spliced = |pieces: f64| {
+            kind(&mut |at, way| match (way * pieces) as usize {
+                0 => (rows[at], way),
+                piece => (other(at + piece * (1 + at / TYPICAL_ROWS)), way),
+            })
+        };
+        let mut misspelt = |at, way| match random.u8(..4) {
+            0 => (other(random.usize(..TYPICAL_ROWS)), random.f64()),
+            _ => (rows[at], way),
+        };
+        Ok([
+            spliced(2.0)?,
+            spliced(6.0)?,
+            kind(&mut misspelt)?,
+            kind(&mut |at, way| (rows[at], (way + (at % 2) as f64) / 2.0))?,
+            kind(&mut |at, way| (rows[at], 1.0 - way))?,
+        ])
+    }
+}
+
+/// Sequences as long as those in `rows`. For the place of one in `rows`, and how far along it a step
+/// is, from 0 to 1, `source` says which row to take the step from and how far along that.
+fn resample(
+    all: &Rows,
+    rows: &[u32],
+    source: &mut dyn FnMut(usize, f64) -> (u32, f64),
+) -> Result<Rows> {
+    let (dim, mut values, mut starts) = (all.dim(), Vec::new(), vec![0]);
+    let steps = |row| all.entries(row) / dim;
+    for (at, &row) in rows.iter().enumerate() {
+        memory::reserve(&mut values, all.entries(row))?;
+        for step in 0..steps(row) {
+            let (from, way) = source(at, (step as f64 + 0.5) / steps(row) as f64);
+            let from = if steps(from) > 0 { from } else { row };
+            let first = (way * steps(from) as f64) as usize * dim;
+            all.for_values(from, first..first + dim, |value| values.push(value));
+        }
+        starts.push(values.len() as i64);
+    }
+    all.sequences_like(starts.into(), &values)
 }
 
 fn one_each(rows: &[u32]) -> Result<IdLists> {
@@ -116,8 +182,8 @@ fn combine(
     Ok(values)
 }
 
-/// Made-up values as rows. Only a norm over numbers is sure to take any value: for other metrics, each moves to
-/// the nearest that its column has among the `typical` rows.
+/// Made-up values as rows. Only a norm over numbers is sure to take any value: for other metrics,
+/// each moves to the nearest that its column has among the `typical` rows.
 fn acceptable(store: &Store, mut values: Vec<f64>, typical: &[u32]) -> Result<Rows> {
     let dim = store.rows.dim();
     if store.geometry().is_none_or(|geometry| matches!(geometry.norm, Norm::Mismatch | Norm::Mixed))

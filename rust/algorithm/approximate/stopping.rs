@@ -14,14 +14,14 @@ use bytemuck::{Pod, Zeroable};
 
 /// The weights of the second and third kinds of evidence, where the gap has weight one. They were
 /// fitted so that very different queries need about the same threshold for the same recall.
-const EARLINESS_WEIGHT: f32 = 0.06;
-const SHARE_WEIGHT: f32 = 0.04;
+const EARLINESS_WEIGHT: f32 = 0.12;
+const SHARE_WEIGHT: f32 = 0.03;
 
 /// Thresholds are kept for shares of missed neighbours that halve every eight steps.
 const STEPS_PER_HALVING: f64 = 8.0;
 const STEPS: usize = 64;
 /// The part of the misses that stopping may cause. The rest is left to the codes.
-const SHARE_OF_MISSES: f64 = 0.85;
+const SHARE_OF_MISSES: f64 = 0.92;
 
 /// Where a query stands after a round. Scores are in the units of its ranking.
 pub struct Standing {

@@ -1,8 +1,8 @@
 //! Takes a batch of queries through their partitions, the most promising first.
 //!
 //! The queries advance together, in rounds that grow by a third, and after each round a query may
-//! stop. Within a round, each partition is read once for all the queries that visit it. What a query meets, and in
-//! what order, does not depend on the others.
+//! stop. Within a round, each partition is read once for all the queries that visit it. What a query
+//! meets, and in what order, does not depend on the others.
 
 use std::ops::Range;
 

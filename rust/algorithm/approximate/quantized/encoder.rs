@@ -11,7 +11,6 @@ use super::rounding::{BytePoints, dot};
 use super::{nibbles, signs};
 use crate::algorithm::Training;
 use crate::algorithm::approximate::ranking::Ranking;
-use crate::algorithm::approximate::walk::Visit;
 use crate::buckets::Buckets;
 use crate::collect::Store;
 use crate::error::Result;
@@ -23,29 +22,15 @@ use crate::simd::*;
 use crate::storage::Draft;
 
 /// Centres that a row's second partition is chosen among.
-const RUNNERS_UP: usize = 7;
+const RUNNERS_UP: usize = 9;
 /// A second centre must be within this many times the squared distance of the first.
 const FURTHEST_SECOND: f32 = 1.45;
+/// In a second centre's loss, the weight of the part of its residual that lies along the first's.
+const ALONG_WEIGHT: f32 = 4.0;
 /// The most rows that get a second partition, in percent. It bounds the memory.
 const MOST_SECONDS: usize = 84;
 /// Slots in one task.
 const SLOTS_PER_TASK: usize = 32 * SCORED_TOGETHER;
-/// Slots in a partition of rows that are not clustered. A query's bound tightens after each round.
-const RUN: usize = 1024;
-
-/// How rows get their partitions.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Homes {
-    Nearest,
-    InOrder,
-}
-
-impl Homes {
-    /// The partitions that `len` slots fill in order.
-    pub fn runs(len: usize) -> usize {
-        len.div_ceil(RUN).min(Visit::LIMIT - 1)
-    }
-}
 
 /// All rows' codes, slot by slot.
 pub struct RowCodes {
@@ -138,7 +123,6 @@ pub struct Encoder<'a> {
     pub store: &'a Store,
     pub rotation: &'a Rotation,
     pub centres: &'a Centres,
-    pub homes: Homes,
 }
 
 /// A row's second partition, and its loss over the squared distance of the first's centre.
@@ -207,39 +191,31 @@ impl Encoder<'_> {
         rows: &mut [Pending],
         scratch: &mut EncoderMemory,
     ) -> Result {
-        let Self { store, rotation, centres, homes } = *self;
+        let Self { store, rotation, centres } = *self;
         let EncoderMemory { rotated, points, scores, ranking, residuals } = scratch;
         let (dim, norm) = (rotation.dim, store.fitted_space().geometry.norm);
         let picks: Vec<_> = rows.iter().map(|row| store.order[row.slot]).collect();
         rotation.apply_to_rows(simd, store, &picks, rotated)?;
-        if homes == Homes::Nearest {
-            points.clear(rows.len(), dim)?;
-            for point in rotated.chunks_exact(dim).take(rows.len()) {
-                points.push(simd, point);
-            }
-            centres.score(Norm::L2, points, 0..rows.len(), scores);
+        points.clear(rows.len(), dim)?;
+        for point in rotated.chunks_exact(dim).take(rows.len()) {
+            points.push(simd, point);
         }
+        centres.score(Norm::L2, points, 0..rows.len(), scores);
         let (residual, other) = residuals.split_at_mut(dim);
         for ((row, point), scores) in rows
             .iter_mut()
             .zip(rotated.chunks_exact(dim))
             .zip(scores.chunks_exact(centres.stride()))
         {
-            let (first, second);
-            if homes == Homes::Nearest {
-                ranking.reset(
-                    simd,
-                    centres.len(),
-                    #[inline(always)]
-                    |first| load(simd, &scores[first..]),
-                );
-                first = ranking.pop(simd);
-                centres.subtract(first, point, residual);
-                second = self.second(simd, ranking, point, residual, other);
-            } else {
-                (first, second) = (row.slot / RUN % centres.len(), None);
-                residual.copy_from_slice(point);
-            }
+            ranking.reset(
+                simd,
+                centres.len(),
+                #[inline(always)]
+                |first| load(simd, &scores[first..]),
+            );
+            let first = ranking.pop(simd);
+            centres.subtract(first, point, residual);
+            let second = self.second(simd, ranking, point, residual, other);
             let (header, code) = records::split_mut(row.record);
             let sums = nibbles::encode(simd, residual, point, code);
             let (base, factor) = (sums.base(norm, sums.factor()), sums.factor());
@@ -277,7 +253,7 @@ impl Encoder<'_> {
             let partition = ranking.pop(simd);
             self.centres.subtract(partition, point, other);
             let along = dot(simd, residual, other);
-            let loss = square + along * (along / first_square);
+            let loss = square + ALONG_WEIGHT * along * (along / first_square);
             if loss < least_loss {
                 (best, least_loss) = (Some(Second { partition, ratio: loss / first_square }), loss);
             }

@@ -2,6 +2,7 @@
 
 use super::centres::Centres;
 use super::rounding::BytePoints;
+use crate::algorithm::Method;
 use crate::algorithm::approximate::partition_count;
 use crate::algorithm::approximate::ranking::Ranking;
 use crate::buckets::Buckets;
@@ -16,17 +17,24 @@ use crate::simd::*;
 /// Partitions per square root of the rows. More are scanned sooner, and take longer to rank.
 const PARTITIONS_PER_ROOT: f64 = 4.0;
 /// Rows per partition in each round. Early rounds move far, and need few.
-const ROUNDS: [usize; 4] = [8, 14, 24, 40];
+const ROUNDS: [usize; 5] = [8, 14, 24, 40, 64];
 /// Rows in one task: whole tiles on every CPU.
 const RUN: usize = 240;
 /// Rows whose scores are held at once, likewise.
 pub const SCORED_TOGETHER: usize = 30;
 
-/// Centres for the `shuffled` rows.
-pub fn centres(job: &Job, store: &Store, rotation: &Rotation, shuffled: &[u32]) -> Result<Centres> {
+/// Centres for the `shuffled` rows. Under `"lsh"` they stay where they start, on random rows.
+pub fn centres(
+    job: &Job,
+    store: &Store,
+    rotation: &Rotation,
+    shuffled: &[u32],
+    method: Method,
+) -> Result<Centres> {
     let (level, dim) = (store.level(), rotation.dim);
     let count = partition_count(shuffled.len(), PARTITIONS_PER_ROOT);
-    let sample = &shuffled[..shuffled.len().min(ROUNDS[ROUNDS.len() - 1] * count)];
+    let rounds = if method == Method::Lsh { &[][..] } else { &ROUNDS };
+    let sample = &shuffled[..shuffled.len().min(rounds.last().unwrap_or(&0) * count)];
     let runs = job.map(sample.chunks(RUN), |rows| {
         let (mut rotated, mut points) = (Aligned::zeroed(rows.len() * dim)?, BytePoints::default());
         points.clear(rows.len(), dim)?;
@@ -41,7 +49,7 @@ pub fn centres(job: &Job, store: &Store, rotation: &Rotation, shuffled: &[u32]) 
     // The seeds come from the other end than the first rounds' rows, or each would stay in place.
     let (seeds, mut means) = (&shuffled[shuffled.len() - count..], memory::zeroed(count * dim)?);
     dispatch!(level, simd => rotation.apply_to_rows(simd, store, seeds, &mut means))?;
-    for per_partition in ROUNDS {
+    for per_partition in rounds {
         let centres = Centres::new(level, dim, &means)?;
         let some = &runs[..runs.len().min((per_partition * count).div_ceil(RUN))];
         let homes = job.map(some.iter(), |points| nearest(level, &centres, points))?.concat();

@@ -1,7 +1,5 @@
 //! Each partition's coarse codes, in whole strips, and the slot that each belongs to.
 
-use std::ops::Range;
-
 use super::signs::{self, Line};
 use crate::buckets::Buckets;
 use crate::error::{Result, intact};
@@ -97,13 +95,8 @@ impl Lists {
     }
 
     #[inline(always)]
-    fn span(&self, partition: usize, per_strip: usize) -> Range<usize> {
-        self.starts[partition] * per_strip..self.starts[partition + 1] * per_strip
-    }
-
-    #[inline(always)]
     pub fn slots(&self, partition: usize) -> &[u32] {
-        &self.slots[self.span(partition, STRIP)][..self.sizes[partition] as usize]
+        &self.slots[self.starts[partition] * STRIP..][..self.sizes[partition] as usize]
     }
 
     /// Those whose first partition this is.
@@ -112,15 +105,24 @@ impl Lists {
         &self.slots(partition)[..self.firsts[partition] as usize]
     }
 
+    /// The number of a partition's first strip, and how many rows it has, with or without the
+    /// copies of those whose second partition it is.
     #[inline(always)]
-    pub fn strips(&self, partition: usize) -> &[Line] {
-        &self.strips.as_chunks().0[self.span(partition, signs::strip_lines(self.dim))]
+    pub fn extent(&self, partition: usize, with_copies: bool) -> (usize, usize) {
+        let sizes = if with_copies { &self.sizes } else { &self.firsts };
+        (self.starts[partition], sizes[partition] as usize)
+    }
+
+    /// The lines of all strips, and the slots in each.
+    #[inline(always)]
+    pub fn strips(&self) -> (&[Line], &[[u32; STRIP]]) {
+        (self.strips.as_chunks().0, self.slots.as_chunks().0)
     }
 
     /// Writes the entry of the row at place `at` of a partition.
     pub fn entry(&self, partition: usize, at: usize, entry: &mut [u8]) {
         let lines = signs::strip_lines(self.dim);
-        let strip = &self.strips(partition)[at / STRIP * lines..][..lines];
+        let strip = &self.strips().0[(self.starts[partition] + at / STRIP) * lines..][..lines];
         signs::get(strip.as_flattened(), at % STRIP, entry);
     }
 }

@@ -7,8 +7,10 @@
 //! 2. `nibbles`, four bits a column, in one *record* for each of the store's slots.
 //! 3. The reference routine, on the row itself.
 //!
-//! `estimate` says how far a code may be trusted. That holds for any query, so `"lsh"` needs no
-//! training: it is the same codes, with every centre at the origin and every partition visited.
+//! `estimate` says how far a code may be trusted, which holds for any query.
+//!
+//! `"lsh"` is the same without k-means. Its hash is a row's nearest among some random rows (Voronoi
+//! LSH: Kang and Jung, 2012), and a query probes the nearest buckets first.
 
 mod centres;
 mod encoder;
@@ -16,14 +18,13 @@ mod estimate;
 mod kmeans;
 mod lists;
 mod nibbles;
-mod query;
 mod records;
 mod rounding;
 mod scanner;
 mod signs;
 
 use centres::Centres;
-use encoder::{Encoder, Homes, RowCodes};
+use encoder::{Encoder, RowCodes};
 use lists::Lists;
 use records::FineCodes;
 use scanner::CodeScanner;
@@ -40,11 +41,11 @@ use crate::metric::Norm;
 use crate::pool::Job;
 use crate::storage::{Archive, Buffer};
 
-/// In a partition's rank under a Euclidean distance, the weight of its variance: a wide one has
-/// fewer rows near its centre.
-const VARIANCE_WEIGHT: f32 = 0.5;
-/// Under the inner product, that of its standard deviation: a wide one has larger products.
-const DEVIATION_WEIGHT: f32 = -0.3;
+/// A partition is ranked by the score that its best rows are likely to have. Under a Euclidean
+/// distance, a row is further than its centre by the variance, of which this share counts...
+const VARIANCE_WEIGHT: f32 = 0.6;
+/// ...and the best rows lean towards the query, by this share of a typical residual's length.
+const LEAN: f32 = 0.3;
 /// Queries that walk together. More hide more of the wait for memory, and outgrow the cache.
 const BATCH: usize = 12;
 /// Beyond this, the sums of `signs` would leave its tables too few bits.
@@ -56,8 +57,9 @@ pub struct Quantized {
     centres: Centres,
     /// Per partition, the mean squared length of its residuals.
     variances: Buffer<f32>,
-    /// What its variance adds to its score; under the inner product, for a query of length one.
+    /// What that adds to its score, and what it takes off per unit of `y`: see `estimate`.
     penalties: Vec<f32>,
+    leans: Vec<f32>,
     typical_deviation: f32,
     lists: Lists,
     records: FineCodes,
@@ -76,29 +78,17 @@ impl Quantized {
         job: &Job,
         store: &mut Store,
         shuffled: &[u32],
+        method: Method,
         random: &mut fastrand::Rng,
     ) -> Result<Self> {
         store.fit_space::<f32>(job, true)?;
         let rotation = Rotation::new(store.fitted_space().dim, random)?;
-        let centres = kmeans::centres(job, store, &rotation, shuffled)?;
-        Self::encode(job, store, rotation, centres, Homes::Nearest, None)
-    }
-
-    /// Codes all rows around the origin.
-    pub fn unclustered(job: &Job, store: &mut Store, random: &mut fastrand::Rng) -> Result<Self> {
-        store.fit_space::<f32>(job, true)?;
-        let rotation = Rotation::new(store.fitted_space().dim, random)?;
-        let centres = at_origin(store, &rotation, Homes::runs(store.order.len()))?;
-        Self::encode(job, store, rotation, centres, Homes::InOrder, None)
+        let centres = kmeans::centres(job, store, &rotation, shuffled, method)?;
+        Self::encode(job, store, rotation, centres, None)
     }
 
     /// Keeps the codes of the earlier rows, and codes the added ones around the same centres.
-    pub(super) fn join(
-        job: &Job,
-        store: &mut Store,
-        earlier: &Inheritance,
-        method: Method,
-    ) -> Result<Self> {
+    pub(super) fn join(job: &Job, store: &mut Store, earlier: &Inheritance) -> Result<Self> {
         store.space.clone_from(&earlier.store.space);
         let old = Self::of_saved(earlier.store, earlier.archive)?;
         // A row may have had no slot, as the duplicate of one that is now removed.
@@ -108,13 +98,8 @@ impl Quantized {
         };
         let slots = memory::collect(store.order.iter().map(earlier_slot))?;
         let rotation = old.rotation.clone();
-        let (centres, homes) = if method == Method::Lsh {
-            let count = Homes::runs(store.order.len()).max(old.centres.len());
-            (at_origin(store, &rotation, count)?, Homes::InOrder)
-        } else {
-            (Centres::load(earlier.archive, store.level(), rotation.dim)?, Homes::Nearest)
-        };
-        Self::encode(job, store, rotation, centres, homes, Some((&old, &slots)))
+        let centres = Centres::load(earlier.archive, store.level(), rotation.dim)?;
+        Self::encode(job, store, rotation, centres, Some((&old, &slots)))
     }
 
     /// `earlier` has for each slot the one that its codes are taken from, or [`Training::ADDED`].
@@ -123,13 +108,12 @@ impl Quantized {
         store: &Store,
         rotation: Rotation,
         centres: Centres,
-        homes: Homes,
         earlier: Option<(&Self, &[u32])>,
     ) -> Result<Self> {
         let mut codes = RowCodes::new(job, store.order.len(), rotation.dim)?;
         let is_added =
             |slot: usize| earlier.is_none_or(|(_, slots)| slots[slot] == Training::ADDED);
-        Encoder { store, rotation: &rotation, centres: &centres, homes }
+        Encoder { store, rotation: &rotation, centres: &centres }
             .encode(job, is_added, &mut codes)?;
         if let Some((old, slots)) = earlier {
             codes.inherit(&old.lists, &old.records, slots)?;
@@ -152,17 +136,28 @@ impl Quantized {
         records: FineCodes,
     ) -> Self {
         let norm = store.fitted_space().geometry.norm;
-        let penalty = |&variance: &f32| match norm {
-            Norm::Dot => DEVIATION_WEIGHT * variance.sqrt(),
-            _ => VARIANCE_WEIGHT * variance,
+        let of_variance = if norm == Norm::Dot { 0.0 } else { VARIANCE_WEIGHT };
+        let per_centre = |term: &dyn Fn(f32) -> f32| {
+            let terms = variances.iter().map(|&variance| term(variance));
+            terms.chain(std::iter::repeat(0.0)).take(centres.stride()).collect()
         };
-        let mut penalties: Vec<_> = variances.iter().map(penalty).collect();
-        penalties.resize(centres.stride(), 0.0);
+        let penalties = per_centre(&|variance| of_variance * variance);
+        let leans = per_centre(&|variance| LEAN * estimate::weight(norm) * variance.sqrt());
         let deviations = variances.iter().map(|&variance| f64::from(variance).sqrt());
         let typical_deviation =
             crate::simd::math::median(deviations.filter(|&deviation| deviation > 0.0).collect())
                 as f32;
-        Self { norm, rotation, centres, variances, penalties, typical_deviation, lists, records }
+        Self {
+            norm,
+            rotation,
+            centres,
+            variances,
+            penalties,
+            leans,
+            typical_deviation,
+            lists,
+            records,
+        }
     }
 
     pub fn load(job: &Job, store: &mut Store, archive: &Archive) -> Result<Self> {
@@ -182,10 +177,6 @@ impl Quantized {
         );
         Ok(Self::new(store, rotation, centres, archive.sized("variances", count)?, lists, records))
     }
-}
-
-fn at_origin(store: &Store, rotation: &Rotation, count: usize) -> Result<Centres> {
-    Centres::new(store.level(), rotation.dim, &memory::zeroed(count * rotation.dim)?)
 }
 
 impl Partitions for Quantized {

@@ -51,9 +51,10 @@ pub fn split(code: &[i32], halves: &mut [i32]) {
     }
 }
 
-/// The dot product of a query's halves with a code, which anything may follow up to a whole vector.
+/// The dot product of a query's halves with a code, spread over the lanes: see [`totals`]. Anything
+/// may follow the code, up to a whole vector.
 #[inline(always)]
-pub fn product<S: Backend>(simd: S, code: &[i32], halves: &[i32]) -> i32 {
+pub fn product<S: Backend>(simd: S, code: &[i32], halves: &[i32]) -> i32x16<S> {
     let (first, second) = halves.split_at(halves.len() / 2);
     let (mut low, mut high) = (splat(simd, 0), splat(simd, 0));
     let queries = first.chunks_exact(16).zip(second.chunks_exact(16));
@@ -62,5 +63,17 @@ pub fn product<S: Backend>(simd: S, code: &[i32], halves: &[i32]) -> i32 {
         low = simd.dot(low, code & 0x0f0f_0f0f, load(simd, first));
         high = simd.dot(high, code >> 4 & 0x0f0f_0f0f, load(simd, second));
     }
-    (low + high).reduce_sum()
+    low + high
+}
+
+/// The sum of each vector's lanes. Every step adds neighbouring lanes, and so halves the vectors.
+#[inline(always)]
+pub fn totals<S: Simd>(mut vectors: [i32x16<S>; 16]) -> i32x16<S> {
+    for count in [8, 4, 2, 1] {
+        for at in 0..count {
+            let (even, odd) = vectors[2 * at].deinterleave(vectors[2 * at + 1]);
+            vectors[at] = even + odd;
+        }
+    }
+    vectors[0]
 }

@@ -127,61 +127,44 @@ pub fn make_tables<S: Backend>(
     TableScale { step, offset: -step * count * most / 2.0, error: step * (count / 12.0).sqrt() }
 }
 
-/// [`look_up`] for the first `count` strips, which are at most four. The other results are zeros.
+/// A strip's table entries, added up as [`add`] leaves them.
+pub type PartialSums = [[u16; 32]; 2];
+
+/// Looks up all codes of a strip. Meanwhile it fetches the strip at `ahead`.
 #[inline(always)]
-pub fn look_up_some<S: Simd>(
+pub fn look_up<S: Simd>(
     simd: S,
-    strips: &[Line],
-    count: usize,
+    strip: &[Line],
     tables: &[[Line; 2]],
     ahead: *const Line,
-) -> [[f32x16<S>; 3]; 4] {
-    let mut found = [[splat(simd, 0f32); 3]; 4];
-    match count {
-        1 => [found[0]] = look_up(simd, strips, tables, ahead),
-        2 => [found[0], found[1]] = look_up(simd, strips, tables, ahead),
-        3 => [found[0], found[1], found[2]] = look_up(simd, strips, tables, ahead),
-        _ => found = look_up(simd, strips, tables, ahead),
+) -> PartialSums {
+    let codes = &strip[..tables.len()];
+    let (pairs, table_pairs) = (codes.as_chunks::<2>(), tables.as_chunks::<2>());
+    let mut sums = [u16x32::splat(simd, 0); 2];
+    for (at, ([line, next], [first, second])) in pairs.0.iter().zip(table_pairs.0).enumerate() {
+        prefetch_line(ahead.wrapping_add(2 * at));
+        prefetch_line(ahead.wrapping_add(2 * at + 1));
+        add(&mut sums, entries(simd, line, first) + entries(simd, next, second));
     }
-    found
+    if let ([line], [last]) = (pairs.1, table_pairs.1) {
+        prefetch_line(ahead.wrapping_add(codes.len() - 1));
+        add(&mut sums, entries(simd, line, last));
+    }
+    prefetch_line(ahead.wrapping_add(codes.len()));
+    [sums[0].to_array(), sums[1].to_array()]
 }
 
-/// For each of the first `R` strips: its rows' sums of table entries, their bases and their factors.
-/// Meanwhile it fetches about as much memory from `ahead`.
+/// For the rows of a strip: their sums of table entries, their bases and their factors.
 #[inline(always)]
-fn look_up<S: Simd, const R: usize>(
-    simd: S,
-    strips: &[Line],
-    tables: &[[Line; 2]],
-    ahead: *const Line,
-) -> [[f32x16<S>; 3]; R] {
-    let lines = tables.len();
-    let strips: [_; R] = std::array::from_fn(|at| &strips[at * (lines + 1)..][..lines + 1]);
-    let mut sums = [[u16x32::splat(simd, 0); 2]; R];
-    for (pair, [first, second]) in tables.as_chunks::<2>().0.iter().enumerate() {
-        for at in 0..R {
-            prefetch_line(ahead.wrapping_add(2 * (pair * R + at)));
-            prefetch_line(ahead.wrapping_add(2 * (pair * R + at) + 1));
-            let (line, next) = (&strips[at][2 * pair], &strips[at][2 * pair + 1]);
-            add(&mut sums[at], entries(simd, line, first) + entries(simd, next, second));
-        }
-    }
-    let mut found = [[splat(simd, 0f32); 3]; R];
-    for at in 0..R {
-        prefetch_line(ahead.wrapping_add(lines * R + at));
-        if lines % 2 == 1 {
-            add(&mut sums[at], entries(simd, &strips[at][lines - 1], &tables[lines - 1]));
-        }
-        // Parts the even bytes from the odd ones, and adds up the four quarters of each line.
-        let [both, odd] = sums[at];
-        let (even, odd) = ((both - (odd << 8)).split(), odd.split());
-        let (even, odd) = ((even.0 + even.1).split(), (odd.0 + odd.1).split());
-        let (low, high) = (even.0 + even.1).combine(odd.0 + odd.1).widen();
-        let terms: u32x16<S> = u8x64::from_slice(simd, &strips[at][lines]).bitcast();
-        let totals = low.combine(high).bitcast::<i32x16<S>>().to_float();
-        found[at] = [totals, (terms & 0xffff_0000).bitcast(), (terms << 16).bitcast()];
-    }
-    found
+pub fn totals<S: Simd>(simd: S, strip: &[Line], [both, odd]: &PartialSums) -> [f32x16<S>; 3] {
+    // Parts the even bytes from the odd ones, and adds up the four quarters of each line.
+    let (both, odd) = (u16x32::from_slice(simd, both), u16x32::from_slice(simd, odd));
+    let (even, odd) = ((both - (odd << 8)).split(), odd.split());
+    let (even, odd) = ((even.0 + even.1).split(), (odd.0 + odd.1).split());
+    let (low, high) = (even.0 + even.1).combine(odd.0 + odd.1).widen();
+    let totals = low.combine(high).bitcast::<i32x16<S>>().to_float();
+    let terms: u32x16<S> = u8x64::from_slice(simd, &strip[strip.len() - 1]).bitcast();
+    [totals, (terms & 0xffff_0000).bitcast(), (terms << 16).bitcast()]
 }
 
 /// For each byte of a line, the sum of the entries of its two nibbles.
@@ -221,20 +204,22 @@ mod tests {
             let (mut strips, mut tables) =
                 (vec![[0; LINE]; 3 * strip_lines(dim)], vec![[0; LINE]; dim / 16]);
             dispatch!(level, simd => {
-                for (at, row) in rows.iter().enumerate() {
-                    let mut entry = vec![0; entry_bytes(dim)];
-                    encode(simd, row, row, Norm::L2, &mut entry);
-                    put(strips[at / STRIP * strip_lines(dim)..].as_flattened_mut(), at % STRIP, &entry);
-                }
-                let table_scale = make_tables(simd, &query, 1.0, &mut tables);
-                let found = look_up_some(simd, &strips, 3, tables.as_chunks().0, strips.as_ptr());
-                for (at, row) in rows.iter().enumerate() {
-                    let bytes = bytemuck::cast_slice::<_, i8>(&query).iter().zip(row);
-                    let product: f32 = bytes.map(|(&byte, value)| f32::from(byte) * value.signum()).sum();
-                    let estimate = found[at / STRIP][0][at % STRIP] * table_scale.step + table_scale.offset;
-                    assert!((estimate - product).abs() < 4.5 * table_scale.error, "{level:?} {dim} {at}");
-                }
-            });
+                            for (at, row) in rows.iter().enumerate() {
+                                let mut entry = vec![0; entry_bytes(dim)];
+                                encode(simd, row, row, Norm::L2, &mut entry);
+                                put(strips[at / STRIP * strip_lines(dim)..].as_flattened_mut(), at % STRIP, &entry);
+                            }
+                            let table_scale = make_tables(simd, &query, 1.0, &mut tables);
+                            for (at, row) in rows.iter().enumerate() {
+                                let bytes = bytemuck::cast_slice::<_, i8>(&query).iter().zip(row);
+                                let product: f32 = bytes.map(|(&byte, value)| f32::from(byte) * value.signum()).sum();
+                                let strip = &strips[at / STRIP * strip_lines(dim)..][..strip_lines(dim)];
+                                let sums = look_up(simd, strip, tables.as_chunks().0, strip.as_ptr());
+            let [sums, ..] = totals(simd, strip, &sums);
+                                let estimate = sums[at % STRIP] * table_scale.step + table_scale.offset;
+                                assert!((estimate - product).abs() < 4.5 * table_scale.error, "{level:?} {dim} {at}");
+                            }
+                        });
         }
     }
 }

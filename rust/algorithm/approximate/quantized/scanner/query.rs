@@ -5,10 +5,10 @@
 //! none near it; but the part `2 d.q` is the same for all rows and can be taken off, which leaves
 //! `2 d.x`. An inner product always changes by `d.x`.
 
-use super::centres::Centres;
-use super::nibbles;
-use super::rounding::ByteScale;
-use super::signs::{self, Line, TableScale};
+use super::super::centres::Centres;
+use super::super::rounding::ByteScale;
+use super::super::signs::{self, Line, TableScale};
+use super::super::{estimate, nibbles};
 use crate::error::Result;
 use crate::memory::Aligned;
 use crate::metric::Norm;
@@ -72,8 +72,7 @@ impl CodedQuery {
         nibbles::split(code, self.halves.scratch(2 * nibbles::half_words(dim))?);
         self.is_product = norm == Norm::Dot;
         self.is_remote = self.is_product || square > REMOTE_SQUARES * centres.largest_square;
-        self.error_per_unit =
-            super::estimate::weight(norm) * (rounded.lost_square / dim as f32).sqrt();
+        self.error_per_unit = estimate::weight(norm) * (rounded.lost_square / dim as f32).sqrt();
         (self.correction, self.least_error) = match (self.is_product, self.is_remote) {
             (true, _) => (0.0, 0.0),
             (false, true) => (square - rounded.square, FLOAT_ERROR * square),
