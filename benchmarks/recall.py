@@ -7,7 +7,7 @@ import argparse
 import dataclasses
 import functools
 import re
-import time
+import timeit
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -133,8 +133,8 @@ TABLES: dict[str, Callable[[], Table]] = {
 
 
 def timed(search: Callable[[], Any]) -> tuple[data.Array, float]:
-    start = time.perf_counter()
-    return search().distances, time.perf_counter() - start
+    """The distances that a search finds, and the shorter of two further times."""
+    return search().distances, min(timeit.repeat(search, number=1, repeat=2))
 
 
 def cells(table: Table, kind: Kind, indexes: list, ks: list, recalls: list) -> Iterator[str]:
