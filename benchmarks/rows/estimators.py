@@ -48,6 +48,8 @@ def fit_and_ask(library, name, radius, X, y, Q):
     params = {"radius": radius} if "Radius" in name else {}
     if name == "RadiusNeighborsClassifier":
         params["outlier_label"] = "most_frequent"
+    if "Regressor" in name:
+        y = y * 1.0  # with integers, scikit-learn warns in every call that it cannot store NaN
 
     def call():
         model = make(library, name, **params).fit(X, y)
@@ -59,8 +61,8 @@ def fit_and_ask(library, name, radius, X, y, Q):
 
 
 def same_predictions(ours, theirs):
-    """Where no neighbour makes ours NaN, scikit-learn casts the NaN to y's integer type."""
-    return np.mean(np.isclose(ours, theirs, rtol=1e-3) | np.isnan(ours))
+    """A regressor predicts NaN for a query without neighbours."""
+    return np.mean(np.isclose(ours, theirs, rtol=1e-3, equal_nan=True))
 
 
 def one_row(library, X, y, Q):
