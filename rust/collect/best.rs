@@ -1,5 +1,6 @@
 //! One query's best rows so far.
 
+use super::sort::sort;
 use super::{Goal, Neighbor};
 
 /// Rows are appended as they come, and trimmed to `k` now and then: cheaper than a heap.
@@ -68,34 +69,9 @@ impl Best {
         self.trim_at = self.found.len() + (self.found.len() / 2).max(2);
     }
 
-    /// A short list is sorted by counting what precedes each row, which has no branch to mispredict.
-    fn sort(&mut self) {
-        const SHORT: usize = 16;
-        let len = self.found.len();
-        if (4..=SHORT).contains(&len) {
-            let (mut distances, mut sorted) =
-                ([f64::INFINITY; SHORT], [Neighbor::default(); SHORT]);
-            distances
-                .iter_mut()
-                .zip(&self.found)
-                .for_each(|(distance, neighbor)| *distance = neighbor.distance);
-            let mut taken = 0u32;
-            for neighbor in &self.found {
-                let rank =
-                    distances.iter().filter(|&&other| other < neighbor.distance).count() % SHORT;
-                (sorted[rank], taken) = (*neighbor, taken | 1 << rank);
-            }
-            // Tied rows share a rank, which leaves a gap. Then the general sort below decides.
-            if taken.count_ones() as usize == len {
-                return self.found.copy_from_slice(&sorted[..len]);
-            }
-        }
-        self.found.sort_unstable_by(Neighbor::order);
-    }
-
     /// The answer, in order.
     pub fn finish(&mut self, goal: &Goal) -> &mut [Neighbor] {
-        self.sort();
+        sort(&mut self.found);
         goal.select(&mut self.found);
         &mut self.found
     }

@@ -87,9 +87,10 @@ impl Mask<'_> {
 
     #[inline(always)]
     pub fn allows(&self, ids: &Ids, row: u32) -> bool {
-        self.tombstones.is_none_or(|tombstones| !tombstones.contains(row))
-            && self.group.is_none_or(|(groups, wanted)| groups[row as usize] == wanted)
-            && self.allow.is_none_or(|allow| allow[ids.get(row) as usize] != 0)
+        // Here and below, `Option`'s methods would not be inlined into vector code.
+        !matches!(self.tombstones, Some(tombstones) if tombstones.contains(row))
+            && !matches!(self.group, Some((groups, wanted)) if groups[row as usize] != wanted)
+            && !matches!(self.allow, Some(allow) if allow[ids.get(row) as usize] == 0)
     }
 }
 
@@ -123,22 +124,25 @@ impl<'a> Eligible<'a> {
     /// The rows that an indexed row stands for, ascending: itself, and its duplicates.
     #[inline(always)]
     pub fn copies<'b>(&'b self, row: &'b u32) -> &'b [u32] {
-        let listed = self.duplicates.and_then(|duplicates| duplicates.led_by(*row));
-        listed.unwrap_or(std::slice::from_ref(row))
+        let Some(duplicates) = self.duplicates else { return std::slice::from_ref(row) };
+        duplicates.led_by(*row).unwrap_or(std::slice::from_ref(row))
     }
 
     #[inline(always)]
     pub fn permits(&self, query: u32, row: u32) -> bool {
         let (query, id) = (query as usize, || self.ids.get(row) as i64);
         self.mask.allows(self.ids, row)
-            && self.above.is_none_or(|above| id() > above[query])
-            && self.exclude.is_none_or(|lists| lists.of(query).binary_search(&id()).is_err())
+            && !matches!(self.above, Some(above) if id() <= above[query])
+            && !matches!(self.exclude, Some(lists) if lists.of(query).binary_search(&id()).is_ok())
     }
 
     /// Whether some query may return a copy of this row.
     #[inline(always)]
     pub fn allows_any(&self, row: u32) -> bool {
-        self.copies(&row).iter().any(|&copy| self.mask.allows(self.ids, copy))
+        match self.copies(&row) {
+            [only] => self.mask.allows(self.ids, *only),
+            copies => copies.iter().any(|&copy| self.mask.allows(self.ids, copy)),
+        }
     }
 
     /// The first copy of this row that the query may return.
@@ -154,6 +158,9 @@ impl<'a> Eligible<'a> {
     #[inline(always)]
     pub fn count(&self, query: u32, row: u32) -> usize {
         let copies = self.copies(&row);
+        if let [only] = copies {
+            return self.permits(query, *only).into();
+        }
         let excluded = self.exclude.map_or(&[][..], |lists| lists.of(query as usize));
         let all_allowed =
             self.mask.is_empty() || self.duplicates.is_some_and(|sets| sets.is_masked);

@@ -31,9 +31,14 @@ impl Neighbor {
 /// The key of each [`Neighbor::row`].
 pub trait Keys: Sync {
     fn key(&self, row: u64) -> Label<'_>;
+
+    fn are_same(&self, row: u64, other: u64) -> bool {
+        self.key(row) == self.key(other)
+    }
 }
 
 impl Keys for Labels {
+    #[inline]
     fn key(&self, place: u64) -> Label<'_> {
         self.get(place as u32)
     }

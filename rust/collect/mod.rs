@@ -11,12 +11,14 @@
 mod answers;
 mod batch;
 mod best;
+mod distinct;
 mod duplicates;
 mod eligible;
 mod goal;
 mod merge;
 mod output;
 mod shortlist;
+mod sort;
 mod store;
 mod sums;
 

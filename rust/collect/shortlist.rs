@@ -3,12 +3,10 @@
 //! The k-th smallest *upper* limit bounds the k-th distance, so a scan can tighten its bound
 //! without touching the original rows. Most rows that get in are ruled out again before the end.
 
-use hashbrown::HashMap;
-
 use super::Goal;
+use super::distinct::NearestKeys;
 use crate::simd::math::sort_key;
 use crate::simd::*;
-use crate::storage::Label;
 
 /// Up to this `k`, upper limits are kept in order. Beyond it, selecting now and then is cheaper.
 const MOST_IN_ORDER: usize = 64;
@@ -35,6 +33,8 @@ pub struct Shortlist {
     k: usize,
     /// For a large `k`: the length at which to select next.
     select_at: usize,
+    /// For `k` distinct keys, these give the bound instead.
+    pub keys: NearestKeys,
 }
 
 impl Shortlist {
@@ -43,6 +43,7 @@ impl Shortlist {
         self.candidates.reserve(48);
         self.k = goal.k.unwrap_or(usize::MAX);
         self.select_at = self.k;
+        self.keys.clear();
         let in_order = self.k <= MOST_IN_ORDER && goal.distinct.is_none();
         self.used = if in_order { self.k.div_ceil(8) } else { 0 };
         if self.used > 0 {
@@ -88,35 +89,6 @@ impl Shortlist {
             self.prune(*bound);
             self.select_at = self.candidates.len().max(self.k) + self.k / 2;
         }
-    }
-
-    /// Like [`Shortlist::tighten`], for a query that wants one row of each key. `key` gives that of
-    /// a candidate, and whether the candidate stands for no other rows, which may have other keys.
-    #[inline(never)]
-    pub fn tighten_distinct<'k>(
-        &mut self,
-        bound: &mut f64,
-        widen: impl Fn(f64) -> f64,
-        key: impl Fn(u32) -> (Label<'k>, bool),
-    ) {
-        if self.candidates.len() < self.select_at {
-            return;
-        }
-        self.candidates.sort_unstable_by_key(|candidate| sort_key(candidate.upper));
-        // Per key, a bound on its nearest row.
-        let mut bounds = HashMap::with_capacity(self.k.min(self.candidates.len()));
-        self.candidates.retain(|&Candidate { lower, upper, row }| {
-            if lower > *bound {
-                return false;
-            }
-            let (key, is_alone) = key(row);
-            let key_bound = *bounds.entry(key).or_insert_with(|| widen(upper));
-            if bounds.len() == self.k {
-                *bound = bound.min(widen(upper));
-            }
-            lower <= key_bound || !is_alone
-        });
-        self.select_at = self.candidates.len() + (self.candidates.len() / 2).max(4);
     }
 
     /// The k-th smallest upper limit.

@@ -153,3 +153,37 @@ def test_an_unknown_simd_level(monkeypatch):
     monkeypatch.setenv("KNNKIT_SIMD", "sse9")
     with pytest.raises(ValueError, match=r"KNNKIT_SIMD.*portable"):
         knnkit.Index(np.eye(3))
+
+
+SPREADS = {
+    "even": lambda x: x,
+    "tied": lambda x: np.round(x * 20),
+    "all equal": lambda x: 0 * x + 1,
+    "skewed": lambda x: 10.0 ** (600 * x - 300),
+    "subnormal": lambda x: x * 1e-320,
+    "overflowing": lambda x: (x - 0.5) * 2 * 1.7e308,
+}
+
+
+@pytest.mark.parametrize("spread", SPREADS)
+@pytest.mark.parametrize("count", [16, 47, 48, 1000, 70_000])
+def test_long_answers_are_in_order(spread, count, rng):
+    X = SPREADS[spread](rng.random((count, 1)))
+    with np.errstate(over="ignore"):
+        distances = abs(X - X.min()).ravel()
+    found = knnkit.Index(X, "manhattan").search([X.min()], k=count)
+    order = distances.argsort(kind="stable")
+    assert_table(found, ([distances[order]], [order]))
+
+
+@pytest.mark.parametrize("k", [1, 7, 16, 17])
+@pytest.mark.parametrize("rows", [32, 45, 200])
+def test_the_first_queries_with_ties_exclusions_and_keys(k, rows, simd, rng):
+    X, Q = rng.integers(9, size=(rows, 2)), rng.integers(9, size=(3, 2))
+    matrix, keys = oracle.distances(Q, X), np.arange(rows) * 2 // 3
+    exclude, permitted = matrix.argsort(axis=1)[:, :4], np.ones(matrix.shape, bool)
+    np.put_along_axis(permitted, exclude, False, axis=1)
+    assert knnkit.Index(X).trace(Q, k)[0].algorithm == "direct"
+    assert_table(knnkit.Index(X).search(Q, k), oracle.nearest(matrix, k))
+    found = knnkit.Index(X, keys=keys).search(Q, k, exclude=exclude, distinct=True)
+    assert_table(found, oracle.nearest(matrix, k, permitted, keys))

@@ -7,6 +7,41 @@ use crate::error::Result;
 use crate::memory;
 use crate::simd::*;
 
+/// The sets that [`reached_by`] deals distances into: two vectors' lanes.
+const SETS: usize = 16;
+
+/// A distance that at least `k` of these reach, and usually few more: the k-th smallest of the sets'
+/// minima.
+#[inline(always)]
+fn reached_by<S: Backend>(simd: S, distances: &[f64], k: usize) -> f64 {
+    let mut minima = [splat(simd, f64::INFINITY); 2];
+    for sets in distances.chunks_exact(SETS) {
+        minima = [minima[0].min(load(simd, sets)), minima[1].min(load(simd, &sets[8..]))];
+    }
+    let mut kth = f64::NEG_INFINITY;
+    for set in 0..SETS {
+        let least = minima[set / 8][set % 8];
+        let below =
+            minima[0].simd_lt(least).to_bitmask() << 8 | minima[1].simd_lt(least).to_bitmask();
+        let is_among = (below.count_ones() as usize) < k;
+        kth = std::hint::select_unpredictable(is_among & (least > kth), least, kth);
+    }
+    kth
+}
+
+/// A bit for each of up to 64 distances, set if it is at most `limit`.
+#[inline(always)]
+fn at_most<S: Backend>(simd: S, distances: &[f64], limit: f64) -> u64 {
+    let ((vectors, rest), mut bits) = (distances.as_chunks::<8>(), 0);
+    for (at, vector) in vectors.iter().enumerate() {
+        bits |= load(simd, vector).simd_le(limit).to_bitmask() << (8 * at);
+    }
+    for (at, &distance) in rest.iter().enumerate() {
+        bits |= u64::from(distance <= limit) << (8 * vectors.len() + at);
+    }
+    bits
+}
+
 impl Batch<'_> {
     /// Offers a row for each set bit of `passed`. For the bit's position, `limits` gives the row's
     /// slot, and a lower and an upper limit on its norm.
@@ -20,7 +55,7 @@ impl Batch<'_> {
     ) -> Result {
         let Search { store, eligible, goal, .. } = self.search;
         let (query, collector) = (self.queries[q], &mut self.collectors[q]);
-        let restricted = eligible.is_restricted();
+        let (restricted, distinct) = (eligible.is_restricted(), goal.distinct.zip(goal.k));
         collector.shortlist.make_room(passed.count_ones() as usize, self.bounds[q]);
         for at in set_bits(passed) {
             let (slot, lower, upper) = limits(at);
@@ -31,17 +66,27 @@ impl Batch<'_> {
             let row = store.order[slot];
             if upper < collector.certain {
                 collector.best.count += eligible.count(query, row);
+            } else if let Some((keys, _)) = distinct {
+                let first =
+                    if restricted { eligible.first_permitted(query, row) } else { Some(row) };
+                let Some(first) = first else { continue };
+                let least = collector.shortlist.keys.meet(keys, first, upper);
+                // The row's duplicates may have other keys.
+                if lower <= collector.bound_map.widen(least) || eligible.copies(&row).len() > 1 {
+                    collector.shortlist.push(simd, Candidate { lower, upper, row });
+                }
             } else if !restricted || eligible.first_permitted(query, row).is_some() {
                 collector.shortlist.push(simd, Candidate { lower, upper, row });
             }
         }
         let widen = |upper| collector.bound_map.widen(upper);
-        match goal.distinct {
+        match distinct {
             None => collector.shortlist.tighten(&mut self.bounds[q], widen),
-            Some(keys) => collector.shortlist.tighten_distinct(&mut self.bounds[q], widen, |row| {
-                let first = eligible.first_permitted(query, row).unwrap_or(row);
-                (keys.key(first.into()), eligible.copies(&row).len() == 1)
-            }),
+            Some((_, k)) => {
+                if let Some(upper) = collector.shortlist.keys.kth_upper(k) {
+                    self.bounds[q] = self.bounds[q].min(widen(upper));
+                }
+            }
         }
         if collector.shortlist.candidates.len() >= self.capacity {
             self.shrink_shortlist(q)
@@ -82,25 +127,47 @@ impl Batch<'_> {
         rows: &[u32],
         distances: &[f64],
     ) -> Result<usize> {
-        let mut near = 0;
-        if let Some(sums) = self.search.goal.sums {
-            sums.add(simd, &self.search.eligible, self.queries[q], rows, distances);
-            return Ok(near);
+        let Search { goal, eligible, .. } = self.search;
+        if let Some(sums) = goal.sums {
+            sums.add(simd, eligible, self.queries[q], rows, distances);
+            return Ok(0);
         }
+        // A query without a limit would take every row, so the nearest few go first and give it one.
+        let is_open = self.limit(q) == f64::INFINITY && distances.len() >= 2 * SETS;
+        let first =
+            goal.k.filter(|&k| is_open && k <= SETS).map(|k| reached_by(simd, distances, k));
+        let near = match first {
+            Some(first) => self.take_between(simd, q, rows, distances, (None, first))?,
+            None => 0,
+        };
+        Ok(near + self.take_between(simd, q, rows, distances, (first, f64::INFINITY))?)
+    }
+
+    /// Takes the rows within the limit that are `beyond` one distance and at `most` another.
+    #[inline(always)]
+    fn take_between<S: Backend>(
+        &mut self,
+        simd: S,
+        q: usize,
+        rows: &[u32],
+        distances: &[f64],
+        (beyond, most): (Option<f64>, f64),
+    ) -> Result<usize> {
+        let (Search { goal, eligible, .. }, mut near) = (self.search, 0);
         for (rows, distances) in rows.chunks(64).zip(distances.chunks(64)) {
-            self.collectors[q].best.trim_if_due(&self.search.goal);
-            let (limit, mut within) = (self.limit(q), 0);
-            let (vectors, rest) = distances.as_chunks::<8>();
-            for (at, vector) in vectors.iter().enumerate() {
-                within |= load(simd, vector).simd_le(limit).to_bitmask() << (8 * at);
+            self.collectors[q].best.trim_if_due(goal);
+            let mut within = at_most(simd, distances, self.limit(q).min(most));
+            if let Some(beyond) = beyond.filter(|_| within != 0) {
+                within &= !at_most(simd, distances, beyond);
             }
-            for (at, &distance) in rest.iter().enumerate() {
-                within |= u64::from(distance <= limit) << (8 * vectors.len() + at);
+            near += within.count_ones() as usize;
+            if goal.counting && !eligible.is_restricted() && eligible.duplicates.is_none() {
+                self.count(q, within.count_ones() as usize);
+                continue;
             }
             for at in set_bits(within) {
                 self.take(q, rows[at], distances[at])?;
             }
-            near += within.count_ones() as usize;
         }
         Ok(near)
     }
