@@ -90,14 +90,15 @@ impl Snapshot {
 fn narrowed(visible: &Visible, allow: &[u8], wanted: Wanted) -> Option<Part> {
     let (Visible { segment, part, .. }, (runs, run)) = (visible, MASK_SAMPLE);
     // A sample, as reading the whole mask takes longer than one query in a tree.
-    let sampled =
-        (0..runs * run).map(|at| (at / run * part.size() / runs + at % run) % part.size());
-    let allowed = sampled.map(|at| part.place(at)).filter(|&place| {
-        allow[segment.records.ids.get(place) as usize] != 0 && !visible.tombstones.contains(place)
-    });
+    let (size, run) = (part.size(), run.min(part.size() / runs).max(1));
+    let starts = (0..runs).map(|number| number * size / runs);
+    let is_allowed = |&at: &usize| {
+        let place = part.place(at);
+        (allow[segment.records.ids.get(place) as usize] != 0) & !visible.tombstones.contains(place)
+    };
+    let allowed: usize = starts.map(|start| (start..start + run).filter(is_allowed).count()).sum();
     let pays = |size| part.should_narrow(size, &segment.whole, wanted);
-    let places =
-        pays(allowed.count() * part.size() / (runs * run)).then(|| visible.allowed(allow))?;
+    let places = pays(allowed * size / (runs * run)).then(|| visible.allowed(allow))?;
     pays(places.len()).then(|| Part::new(segment.records.points(), Some(places.into())))
 }
 

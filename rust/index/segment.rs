@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::lazy::Lazy;
 use crate::plan::{Part, Recipe};
 use crate::pool::Job;
+use crate::simd::*;
 use crate::storage::{Archive, Buffer, Ids, Label, Lookup, Run, Tombstones};
 
 pub struct Segment {
@@ -192,21 +193,22 @@ impl Visible {
         let mut places = Vec::new();
         match (&self.part.subset, &self.segment.records.ids) {
             (None, Ids::Consecutive(ids)) => {
-                // Eight entries at a time, as a mask that is worth listing is mostly zeros.
-                for (number, eight) in
-                    allow[ids.start as usize..ids.end as usize].chunks(8).enumerate()
-                {
-                    if eight != [0; 8] {
-                        let set =
-                            eight.iter().zip(8 * number as u32..).filter(|(entry, _)| **entry != 0);
-                        places.extend(set.map(|(_, place)| place));
+                let (vectors, rest) = allow[ids.start as usize..ids.end as usize].as_chunks::<64>();
+                dispatch!(Level::fastest(), simd => for (number, entries) in vectors.iter().enumerate() {
+                    let set = !u8x64::from_slice(simd, entries).simd_eq(0).to_bitmask();
+                    for at in set_bits(set) {
+                        places.push((64 * number + at) as u32);
                     }
-                }
+                });
+                let rest = rest.iter().zip(64 * vectors.len() as u32..);
+                places.extend(rest.filter(|(entry, _)| **entry != 0).map(|(_, place)| place));
             }
             (_, ids) => places
                 .extend(self.part.places().filter(|&place| allow[ids.get(place) as usize] != 0)),
         }
-        places.retain(|&place| !self.tombstones.contains(place));
+        if !self.tombstones.is_empty() {
+            places.retain(|&place| !self.tombstones.contains(place));
+        }
         places
     }
 }

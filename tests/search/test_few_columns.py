@@ -52,3 +52,12 @@ def test_any_magnitude(far, rng):
     X[::3] *= far
     index = knnkit.Index(X, algorithm="kd_tree")
     assert_every_search(index, X[:99], knnkit.pairwise_distances(X[:99], X), 4)
+
+
+@pytest.mark.parametrize(("rows", "k"), [(2, 1), (9, 8), (30, 3), (32, 27)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_tree_of_one_leaf(rows, k, dtype, simd, rng):
+    X, Q = points(rng, 100, 3)[:rows].astype(dtype), rng.random((90, 3))
+    index = knnkit.Index(X, algorithm="kd_tree")
+    assert index.trace(Q, k)[0].filter == "keys"
+    assert_every_search(index, Q, knnkit.pairwise_distances(Q, X), k)

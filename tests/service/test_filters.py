@@ -167,3 +167,26 @@ def test_a_mass_of_rows_at_distance_zero_is_not_scored_whole(algorithm, rng):
     assert_table(index.search(Q, 5), oracle.nearest(matrix, 5))
     assert_table(index.search(Q[0], 5, allow=allow), oracle.nearest(matrix[:1], 5, allow))
     assert index.trace(Q, 5)[0].scored < 40 * 1000
+
+
+@pytest.mark.parametrize("algorithm", ["kd_tree", "ball_tree"])
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_tree_skips_a_region_that_is_hidden(algorithm, copies, rng):
+    X, Q = np.tile(rng.random((30_000, 2)), (copies, 1)), rng.random((40, 2)) * 0.1
+    allow, index = X[:, 0] > 0.6, knnkit.Index(X, algorithm=algorithm)
+    (step,) = index.trace(Q, allow=allow)
+    assert step.masked
+    assert step.visited < 0.1 * len(Q) * 30_000
+    permitted = np.tile(allow, (len(Q), 1))
+    assert_every_search(index, Q, knnkit.pairwise_distances(Q, X), 10, permitted, allow=allow)
+
+
+@pytest.mark.parametrize(("algorithm", "dim"), [("brute", 40), ("kd_tree", 3), ("ball_tree", 3)])
+@pytest.mark.parametrize("k", [1, 10, 100])
+def test_one_key_that_holds_most_near_rows_is_not_scored_whole(algorithm, dim, k, rng):
+    X, Q = rng.normal(size=(6000, dim)), 0.3 * rng.normal(size=(20, dim))
+    keys = np.where(rng.random(len(X)) < 0.8, -1, np.arange(len(X)) // 8)
+    X[keys < 0] *= 0.3
+    index = knnkit.Index(X, algorithm=algorithm, keys=keys)
+    assert index.trace(Q, k, distinct=True)[0].scored < len(Q) * (100 + 3 * k)
+    assert_every_search(index, Q, knnkit.pairwise_distances(Q, X), k, keys=keys)

@@ -1,9 +1,5 @@
 //! Counting the rows of a node that lies inside a query's radius, without visiting them.
 
-use std::ops::Range;
-
-use hashbrown::HashMap;
-
 use crate::collect::{Eligible, Neighbor, Search, Sink};
 use crate::error::Result;
 use crate::metric::{Block, Scratch};
@@ -12,37 +8,9 @@ use crate::pool::blocks;
 /// Excluded ids that are scored at once.
 const SCORED_TOGETHER: usize = 512;
 
-/// The number of rows in each node that the mask allows, found when it is first needed.
-#[derive(Default)]
-pub struct Sizes(HashMap<Range<usize>, usize>);
-
-impl Sizes {
-    /// Whether a search can count whole nodes.
-    pub fn serve(search: &Search) -> bool {
-        search.goal.counting && search.eligible.above.is_none() && search.store.space.is_some()
-    }
-
-    /// The size of the node over `leaves`, of `leaf` slots each. The search must exclude no ids.
-    pub fn of(&mut self, search: &Search, leaves: Range<usize>, leaf: usize) -> usize {
-        let Search { store, eligible, .. } = search;
-        let rows = &store.order[leaves.start * leaf..store.order.len().min(leaves.end * leaf)];
-        if !eligible.is_restricted() && eligible.duplicates.is_none() {
-            return rows.len();
-        }
-        if let Some(&size) = self.0.get(&leaves) {
-            return size;
-        }
-        let middle = leaves.start.midpoint(leaves.end);
-        let size = match leaves.len() {
-            1 => rows.iter().map(|&row| eligible.count(0, row)).sum(),
-            _ => {
-                self.of(search, leaves.start..middle, leaf)
-                    + self.of(search, middle..leaves.end, leaf)
-            }
-        };
-        self.0.insert(leaves, size);
-        size
-    }
+/// Whether a search can count whole nodes.
+pub fn counts_nodes(search: &Search) -> bool {
+    search.goal.counting && search.eligible.above.is_none() && search.store.space.is_some()
 }
 
 /// Has `count` answer a search as if it excluded no ids, and takes those off afterwards. That way a

@@ -22,6 +22,7 @@
 //!    them are still *active* in a node.
 //! 4. **The majority sets the order** of the children. A query with no bound yet would take every
 //!    row of the wrong child, so if it leans the other way, it goes there first.
+//! 5. **Nodes that a mask hides are skipped**, as far as [`sizes`] finds it worth knowing.
 //!
 //! Three kinds of work have shorter ways: counting in [`count`], close pairs in [`join`], and a few
 //! neighbours in a few columns in [`nearest`].
@@ -34,16 +35,18 @@ mod join;
 pub mod kd;
 mod mixed;
 mod nearest;
+mod sizes;
 
 use std::ops::Range;
 
-use self::count::Sizes;
+use self::count::counts_nodes;
 pub use self::join::Pairs;
 use self::kd::{Boxes, Points};
 use self::nearest::Nearest;
+use self::sizes::Sizes;
 use super::{Algorithm, even_block, save_codes};
 use crate::collect::{Batch, Search, Sink, Store};
-use crate::costs::{RADIUS_EXCESS, SUMMED_TOGETHER};
+use crate::costs::{RADIUS_EXCESS, SUMMED_TOGETHER, direct_pair};
 use crate::error::Result;
 use crate::filter::{Filter, Pass, Unfiltered};
 use crate::memory;
@@ -122,18 +125,19 @@ impl<N: Nodes> Algorithm for Tree<N> {
         let cycles = (30 * weight * (k + 10)) as f64;
         match search.goal.k {
             Some(_) => even_block(search.job, queries, cycles, most.max(GROUP)),
-            // A radius may reach any number of rows.
-            None => even_block(search.job, queries, RADIUS_EXCESS * cycles, most.max(GROUP)),
+            // A radius may reach any number of rows, up to all.
+            None => {
+                let all = search.store.order.len() as f64 * direct_pair(&search.store.rows);
+                even_block(search.job, queries, (RADIUS_EXCESS * cycles).min(all), most.max(GROUP))
+            }
         }
     }
 
     fn search(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
-        if !Sizes::serve(search) {
-            return self.in_groups(search, queries, None, sink);
+        if !counts_nodes(search) {
+            return self.in_groups(search, queries, sink);
         }
-        count::less_excluded(search, sink, |search, sink| {
-            self.in_groups(search, queries, Some(&mut Sizes::default()), sink)
-        })
+        count::less_excluded(search, sink, |search, sink| self.in_groups(search, queries, sink))
     }
 
     fn pairs(&self, job: &Job, store: &Store, radius: f64) -> Result<Option<Pairs>> {
@@ -173,20 +177,15 @@ impl<N: Nodes> Tree<N> {
         self.as_kd().and_then(|(boxes, points)| Nearest::new(search, boxes, points, self.leaf))
     }
 
-    /// Answers queries a group at a time. With `sizes`, it counts whole nodes.
-    fn in_groups(
-        &self,
-        search: &Search,
-        queries: Range<usize>,
-        mut sizes: Option<&mut Sizes>,
-        sink: &mut dyn Sink,
-    ) -> Result {
+    /// Answers queries a group at a time.
+    fn in_groups(&self, search: &Search, queries: Range<usize>, sink: &mut dyn Sink) -> Result {
         let (mut batch, mut context) = (Batch::new(search), N::Context::default());
+        let mut sizes = Sizes::new(search, self.leaf);
         let group = GROUP.min(Batch::most_queries(search, 16));
         if queries.len() <= group {
             batch.start(queries.map(|query| query as u32))?;
             let all = low_bits(batch.len());
-            return self.answer(&mut batch, all, &mut context, sizes, sink);
+            return self.answer(&mut batch, all, &mut context, &mut sizes, sink);
         }
         let mut homes = memory::zeroed(queries.len())?;
         self.nodes.homes(search, queries.clone(), self.leaves(search.store), &mut homes)?;
@@ -203,17 +202,17 @@ impl<N: Nodes> Tree<N> {
                 Some(nearest) => nearest.offer(&mut batch, |q| (group[q] >> 32) as u32)?,
                 None => low_bits(group.len()),
             };
-            self.answer(&mut batch, active, &mut context, sizes.as_deref_mut(), sink)
+            self.answer(&mut batch, active, &mut context, &mut sizes, sink)
         })
     }
 
     /// Takes the `active` queries of one group down the tree, and hands over the answers of all.
-    fn answer(
+    fn answer<'a>(
         &self,
-        batch: &mut Batch,
+        batch: &mut Batch<'a>,
         active: u64,
         context: &mut N::Context,
-        sizes: Option<&mut Sizes>,
+        sizes: &mut Sizes<'a>,
         sink: &mut dyn Sink,
     ) -> Result {
         let store = batch.search.store;
@@ -239,7 +238,7 @@ struct Walk<'a, 'b, N: Nodes> {
     context: &'a mut N::Context,
     /// A node of up to this many leaves is scanned whole.
     together: usize,
-    sizes: Option<&'a mut Sizes>,
+    sizes: &'a mut Sizes<'b>,
     /// Leaves scanned so far.
     leaves: usize,
 }
@@ -250,6 +249,9 @@ impl<N: Nodes> Walk<'_, '_, N> {
     fn visit<S: Backend>(&mut self, simd: S, leaves: Range<usize>, active: u64) -> Result {
         debug_assert!(!leaves.is_empty() && active != 0, "a visit has rows and queries");
         debug_assert!(active & !low_bits(self.batch.len()) == 0, "only the group's are active");
+        if self.sizes.is_hidden(leaves.clone()) {
+            return Ok(());
+        }
         if leaves.len() <= self.together {
             return self.scan(leaves, active);
         }
@@ -263,7 +265,7 @@ impl<N: Nodes> Walk<'_, '_, N> {
         let mut gaps = [[0.0; GROUP]; 2];
         let leftward = active
             & self.tree.nodes.gaps(simd, node, active, self.batch, self.context, &mut gaps)?;
-        if self.sizes.is_some() {
+        if counts_nodes(self.batch.search) {
             self.count_inside(simd, [leaves.start..node, node..leaves.end], active, &mut gaps);
         }
         // The majority's side is `first`. Those of the minority that have no bound yet go to the
@@ -296,13 +298,13 @@ impl<N: Nodes> Walk<'_, '_, N> {
         active: u64,
         gaps: &mut [Gaps; 2],
     ) {
-        let Self { tree, batch, context, sizes: Some(sizes), .. } = self else { return };
+        let Self { tree, batch, context, sizes, .. } = self;
         let mut reaches = [[f64::INFINITY; GROUP]; 2];
         tree.nodes.reaches(simd, children[1].start, active, batch, context, &mut reaches);
         for ((leaves, reaches), gaps) in children.into_iter().zip(&reaches).zip(gaps) {
             let inside = set_bits(active)
                 .fold(0, |inside, q| inside | u64::from(reaches[q] < batch.certain(q)) << q);
-            let size = if inside == 0 { 0 } else { sizes.of(batch.search, leaves, tree.leaf) };
+            let size = if inside == 0 { 0 } else { sizes.of(leaves) };
             for q in set_bits(inside) {
                 batch.count(q, size);
                 gaps[q] = f64::NAN;

@@ -49,7 +49,7 @@ impl<'a> Nearest<'a> {
     pub fn new(search: &Search, boxes: &'a Boxes, points: Points<'a>, leaf: usize) -> Option<Self> {
         let (Search { store, goal, eligible, .. }, space) = (search, search.store.fitted_space());
         let has_upper_limits = space.geometry.distortion == 1.0 && !store.is_bounded();
-        let serves = (leaf == LEAF && space.dim <= 4 && store.order.len() > LEAF)
+        let serves = (leaf == LEAF && space.dim <= 4 && store.order.len() > goal.k?)
             && (has_upper_limits && !space.geometry.norm.allows_nan())
             && (goal.k? < MOST_KEYS && goal.distinct.is_none() && eligible.above.is_none());
         serves.then_some(Self { boxes, points })
