@@ -1,8 +1,7 @@
 """Checks and wording that many error messages share."""
 
-import contextlib
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -54,16 +53,21 @@ def seed_of(random_state: object) -> int:
     return whole_number(0 if random_state is None else random_state, "random_state", 0) % 2**32
 
 
-@contextlib.contextmanager
-def blame(culprit: str) -> Iterator[None]:
-    """Add the name of a plugin to whatever its code raises, and keep the error's type."""
-    try:
-        yield
-    except Exception as error:
-        message = str(error)
-        if culprit not in message:
+class blame:
+    """Add the name of a plugin to whatever its code raises, and keep the error's type.
+
+    It is a class because `contextlib.contextmanager` takes three times as long to enter and leave.
+    """
+
+    def __init__(self, culprit: str) -> None:
+        self._culprit = culprit
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and self._culprit not in (message := str(error)):
             if error.args in ((), (message,)):
-                error.args = (f"{culprit} failed: {message}",)
+                error.args = (f"{self._culprit} failed: {message}",)
             else:
-                error.add_note(f"raised by {culprit}")
-        raise
+                error.add_note(f"raised by {self._culprit}")

@@ -24,16 +24,11 @@ _local = _Local()
 def threads(n_jobs: int | None = None) -> int:
     """Return the threads that `n_jobs` stands for. Negative values count back from all cores."""
     if n_jobs is None:
-        return _local.limit or _main.limit or _ambient()
+        return _local.limit or _main.limit or _knnkit.ambient_threads(_CORES)
     n_jobs = whole_number(n_jobs, "n_jobs", least=None)
     if n_jobs == 0:
         raise ValueError("n_jobs is 0; use a positive number, -1 or None")
     return min(n_jobs, _CORES) if n_jobs > 0 else max(_CORES + 1 + n_jobs, 1)
-
-
-def _ambient() -> int:
-    """Return the threads that ``OMP_NUM_THREADS`` allows, or else every core."""
-    return min(_knnkit.ambient_threads() or _CORES, _CORES)
 
 
 class _Controller(threadpoolctl.LibController):
@@ -44,11 +39,11 @@ class _Controller(threadpoolctl.LibController):
     check_symbols = ("PyInit__knnkit",)
 
     def get_num_threads(self) -> int:
-        return _local.limit or _ambient()
+        return _local.limit or _knnkit.ambient_threads(_CORES)
 
     def set_num_threads(self, num_threads: int) -> None:
         limit = max(min(num_threads, _CORES), 1)
-        _local.limit = None if limit == _ambient() else limit
+        _local.limit = None if limit == _knnkit.ambient_threads(_CORES) else limit
         if threading.current_thread() is threading.main_thread():
             _main.limit = _local.limit
 

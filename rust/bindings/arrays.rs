@@ -132,7 +132,12 @@ fn unexpected() -> PyErr {
 }
 
 fn values(array: &Bound<PyAny>) -> Option<Values> {
-    typed!(array, Values::F32, Values::F64, Values::U8, Values::I8).or_else(|| halves(array))
+    // NumPy is slow to say that an array is not of a type, so only the likely one is tried.
+    match array.cast::<PyUntypedArray>().ok()?.dtype().char() {
+        b'f' => typed!(array, Values::F32),
+        b'd' => typed!(array, Values::F64),
+        _ => typed!(array, Values::U8, Values::I8).or_else(|| halves(array)),
+    }
 }
 
 /// An array of float16, or of ml_dtypes' bfloat16.

@@ -70,7 +70,7 @@ mod _knnkit {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::bytes::{copy, crc32};
+    use super::bytes::{copy, crc32, round_to};
     #[pymodule_export]
     use super::labels::{Catalog, saved_labels};
     #[pymodule_export]
@@ -100,12 +100,13 @@ mod _knnkit {
         crate::pool::cores()
     }
 
-    /// What `OMP_NUM_THREADS` asks of the outermost loop, or zero. `os.environ` takes a microsecond
-    /// to say, which is a quarter of a small query.
+    /// What `OMP_NUM_THREADS` allows the outermost loop, up to `cores`. `os.environ` takes a
+    /// microsecond to say, which is a quarter of a small query.
     #[pyfunction]
-    fn ambient_threads() -> usize {
+    fn ambient_threads(cores: usize) -> usize {
         let levels = std::env::var("OMP_NUM_THREADS").unwrap_or_default();
-        levels.split(',').next().and_then(|count| count.trim().parse().ok()).unwrap_or(0)
+        let asked = levels.split(',').next().and_then(|count| count.trim().parse().ok());
+        asked.filter(|&asked| asked > 0).map_or(cores, |asked: usize| asked.min(cores))
     }
 
     /// The SIMD level that new indexes use.

@@ -124,7 +124,8 @@ pub trait Routine: Send + Sync {
     fn block_shape(&self, rows: &Rows) -> (usize, usize) {
         // Sparse queries are sorted by column for each block, which takes more rows to repay.
         let (weight, most) = (rows.weight(), if rows.is_sparse() { 2 } else { 1 });
-        (((1 << 15) / weight).clamp(6, 66 * most), ((1 << 16) / weight).clamp(16, 512 * most))
+        // With a power of two rows, every query's distances would compete for one set of the cache.
+        (((1 << 16) / weight).clamp(6, 66 * most), ((1 << 16) / weight).clamp(16, 504 * most))
     }
 
     /// How the distance follows a norm, if it does. This is what opens the filters to a metric.

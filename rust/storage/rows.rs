@@ -27,7 +27,7 @@ impl Values {
 }
 
 /// One of the types in [`Values`].
-pub(super) trait Value: Pod + Send + Into<f64> {
+pub trait Value: Pod + Send + Into<f64> {
     fn values(buffer: Buffer<Self>) -> Values;
     /// The values, if they are of this type.
     fn slice(values: &Values) -> Option<&[Self]>;
@@ -360,15 +360,25 @@ impl Rows {
     /// Writes the picked rows to `out`, each padded with zeros to `width` columns.
     #[inline(always)]
     pub fn load(&self, picks: &[u32], width: usize, out: &mut [f64]) {
-        let pairs = picks.iter().zip(out.chunks_exact_mut(width));
+        let dim = self.dim;
         match &self.layout {
             Layout::Dense => with_values!(&self.values, values => {
                 let values = &**values;
-                for (&row, out) in pairs {
-                    widen(&values[row as usize * self.dim..], self.dim, out);
+                // Narrow rows are the trees' common case, and get a loop of their own.
+                if width == 8 {
+                    for (&row, out) in picks.iter().zip(out.as_chunks_mut::<8>().0) {
+                        widen_last(&values[row as usize * dim..], dim, out);
+                    }
+                    return;
+                }
+                for (&row, out) in picks.iter().zip(out.chunks_exact_mut(width)) {
+                    widen(&values[row as usize * dim..], dim, out);
                 }
             }),
-            _ => pairs.for_each(|(&row, out)| self.expand(row, out)),
+            _ => {
+                let pairs = picks.iter().zip(out.chunks_exact_mut(width));
+                pairs.for_each(|(&row, out)| self.expand(row, out));
+            }
         }
     }
 
@@ -459,30 +469,37 @@ pub(super) fn to_f64(value: impl Into<f64>) -> f64 {
 /// Writes the first `dim` values, and then zeros.
 #[inline(always)]
 fn widen<T: Copy + Into<f64>>(values: &[T], dim: usize, out: &mut [f64]) {
-    // Narrow rows are the trees' common case, and are written as one vector.
-    if let (Ok(out), Some(values)) =
-        (<&mut [f64; 8]>::try_from(&mut *out), values.first_chunk::<8>())
-    {
-        // Eight of these, from `8 - dim` on, are a mask that keeps the first `dim` lanes.
-        const KEPT: [u64; 16] = [!0, !0, !0, !0, !0, !0, !0, !0, 0, 0, 0, 0, 0, 0, 0, 0];
-        let (kept, mut wide) = (&KEPT[8 - dim..][..8], [0.0; 8]);
-        let value = |column: usize| f64::from_bits(values[column].into().to_bits() & kept[column]);
-        // Reading on into the next row may wait for another cache line, so no further than need be.
-        if dim <= 4 {
-            (0..4).for_each(|column| wide[column] = value(column));
-        } else {
-            (0..8).for_each(|column| wide[column] = value(column));
-        }
-        *out = wide;
-    } else {
-        let (out, padding) = out.split_at_mut(dim);
-        for (out, &value) in out.iter_mut().zip(values) {
-            *out = value.into();
-        }
-        if !padding.is_empty() {
-            padding.fill(0.0);
-        }
+    // A row that is padded to whole vectors ends in a masked one, which spares it a call of `memset`.
+    let whole = (dim - 1) / 8 * 8;
+    let (out, rest) = out.split_at_mut(if out.len() == whole + 8 { whole } else { dim });
+    for (out, &value) in out.iter_mut().zip(values) {
+        *out = value.into();
     }
+    if out.len() < dim {
+        widen_last(&values[whole..], dim - whole, rest.try_into().expect("one vector is left"));
+    } else if !rest.is_empty() {
+        rest.fill(0.0);
+    }
+}
+
+/// [`widen`] for one vector.
+#[inline(always)]
+fn widen_last<T: Copy + Into<f64>>(values: &[T], dim: usize, out: &mut [f64; 8]) {
+    // Eight of these, from `8 - dim` on, are a mask that keeps the first `dim` lanes.
+    const KEPT: [u64; 16] = [!0, !0, !0, !0, !0, !0, !0, !0, 0, 0, 0, 0, 0, 0, 0, 0];
+    let Some(values) = values.first_chunk::<8>() else {
+        *out = [0.0; 8];
+        return out.iter_mut().zip(&values[..dim]).for_each(|(out, &value)| *out = value.into());
+    };
+    let (kept, mut wide) = (&KEPT[8 - dim..][..8], [0.0; 8]);
+    let value = |column: usize| f64::from_bits(values[column].into().to_bits() & kept[column]);
+    // Reading on into the next row may wait for another cache line, so no further than need be.
+    if dim <= 4 {
+        (0..4).for_each(|column| wide[column] = value(column));
+    } else {
+        (0..8).for_each(|column| wide[column] = value(column));
+    }
+    *out = wide;
 }
 
 /// At most `count` distinct numbers below `len`, ascending, and the same on every run.

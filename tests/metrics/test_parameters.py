@@ -96,3 +96,11 @@ def test_a_transform_cannot_change_its_parameters():
     index = knnkit.Index(X, metric, {"factors": [1, 1]})
     for _ in range(2):
         assert index.search(X[0], 2).distances.tolist() == [[0, np.sqrt(5)]]
+
+
+def test_calls_share_a_metric_only_if_its_parameters_are_the_same():
+    for p in (1, 3, 1.0, 3):
+        distance = knnkit.pairwise_distances([[0, 0]], [[2, 2]], "minkowski", {"p": p})
+        assert distance == pytest.approx(2 * 2 ** (1 / p))
+    with pytest.raises(ValueError, match="not True"):
+        knnkit.pairwise_distances([[0, 0]], [[2, 2]], "minkowski", {"p": True})

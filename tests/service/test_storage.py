@@ -146,6 +146,34 @@ def test_a_pinned_float_rounds_rows_and_not_queries(dtype, rng):
     assert_table(index.search(X), knnkit.Index(X.astype(dtype).astype(float)).search(X))
 
 
+@pytest.mark.parametrize("dtype", NARROW[:2])
+def test_every_half_float_is_rounded_to_the_nearest_or_the_even(dtype):
+    infinity = np.array(np.inf, dtype).view(np.uint16)
+    halves = np.arange(infinity, dtype=np.uint16).view(dtype).astype(float)
+    low, high = halves[:-1], halves[1:]
+    middle, even = (low + high) / 2, np.where(np.arange(len(low)) % 2, high, low)
+    given = np.c_[low, high, middle, np.nextafter(middle, 0), np.nextafter(middle, np.inf)]
+    for sign in (1, -1):
+        rows = knnkit.Index(sign * given, dtype=dtype).rows(range(len(given)))
+        assert rows.tobytes() == (sign * np.c_[low, high, even, low, high]).astype(dtype).tobytes()
+    overflow = high[-1] + (high[-1] - middle[-1])
+    index = knnkit.Index([[np.nextafter(overflow, 0), np.nan]], "nan_euclidean", dtype=dtype)
+    np.testing.assert_array_equal(index.rows([0]).astype(float), [[high[-1], np.nan]])
+    with pytest.raises(ValueError, match="magnitudes up to"):
+        index.add([0, overflow])
+
+
+@pytest.mark.parametrize("given", [np.float32, np.int64, ">f8"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_large_table_is_pinned_in_parts(given, order, rng):
+    X = rng.integers(-128, 128, (70_000, 33)).astype(given, order=order)
+    index, expected = knnkit.Index(X, dtype="int8"), X.copy()
+    X[[69_000, 69_999], 5] = 128
+    np.testing.assert_array_equal(index.rows(index.ids), expected)
+    with pytest.raises(ValueError, match="row 69000, column 5 of X is 128"):
+        knnkit.Index(X, dtype="int8")
+
+
 @pytest.mark.parametrize(
     ("dtype", "value", "message"),
     [

@@ -5,10 +5,13 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from .. import _knnkit
 from .._arrays import Array, dtype_named
+from .._threads import threads
 from .rows import Matrix, blocks, is_sparse
 from .sparse import Sparse
 from .table import Table
+from .values import is_stored
 
 _TYPES = ("float64", "float32", "float16", "bfloat16", "int8", "uint8")
 
@@ -34,7 +37,7 @@ def pinned(table: Table, name: str | None) -> Table:
     if values.dtype == dtype:
         return table
     convert = _dense if isinstance(values, np.ndarray) else _sparse
-    return dataclasses.replace(table, values=convert(table, values, dtype))
+    return dataclasses.replace(table, values=convert(table, values, dtype), is_copy=True)
 
 
 def _holds_numbers(values: object) -> TypeGuard[Matrix]:
@@ -42,12 +45,10 @@ def _holds_numbers(values: object) -> TypeGuard[Matrix]:
 
 
 def _dense(table: Table, values: Array, dtype: np.dtype[Any]) -> Array:
-    rounded = np.empty(values.shape, dtype)
-    for block in blocks(values):
-        rounded[block], lost = _rounded(values[block], dtype)
-        if lost.any():
-            row, column = np.argwhere(lost)[0]
-            raise _unfit(table, values, block.start + row, column, dtype)
+    rounded, unfit = _rounded(values, dtype)
+    if unfit is not None:
+        row, column = divmod(unfit, values.shape[1])
+        raise _unfit(table, values, row, column, dtype)
     return rounded
 
 
@@ -56,20 +57,27 @@ def _sparse(table: Table, values: Sparse, dtype: np.dtype[Any]) -> Sparse:
         raise TypeError(f"sparse rows cannot be stored as {dtype.name}; use dtype='float32'")
     rounded = values.copy()
     rounded.sum_duplicates()
-    rounded.data, lost = _rounded(rounded.data, dtype)
-    if lost.any():
-        row = rounded.indptr.searchsorted(lost.argmax(), "right") - 1
-        raise _unfit(table, values, row, rounded.indices[lost.argmax()], dtype)
+    data, unfit = _rounded(rounded.data, dtype)
+    if unfit is not None:
+        row = rounded.indptr.searchsorted(unfit, "right") - 1
+        raise _unfit(table, values, row, rounded.indices[unfit], dtype)
+    rounded.data = data
     return rounded
 
 
-def _rounded(values: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
-    """Return values in a type, and which of them it cannot hold."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        rounded = values.astype(dtype)
-    if dtype.kind in "iu":
-        return rounded, rounded != values
-    return rounded, np.isinf(rounded) & np.isfinite(values)
+def _rounded(values: Array, dtype: np.dtype[Any]) -> tuple[Array, int | None]:
+    """Return values in a type, and the flat index of the first that it cannot hold."""
+    if values.size and is_stored(values):
+        (_, _, (flat,)), unfit = _knnkit.round_to(values, dtype.name, threads())
+        return flat.reshape(values.shape), unfit
+    rounded = np.empty(values.shape, dtype)
+    for block in blocks(values) if values.size else ():
+        with np.errstate(over="ignore"):
+            floats = np.require(values[block], np.float64, ["C", "A"])
+        rounded[block], unfit = _rounded(floats, dtype)
+        if unfit is not None:
+            return rounded, values[: block.start].size + unfit
+    return rounded, None
 
 
 def _unfit(table: Table, values: Matrix, row: int, column: int, dtype: np.dtype[Any]) -> ValueError:

@@ -217,7 +217,8 @@ class Schema:
         if isinstance(table.values, Sequences):
             return self._sequences(table.values, table, to_store)
         if self.is_plain and table.is_plain:
-            return self._checked(np.asarray(table.values), table.place, copy=to_store)
+            copy = to_store and not table.is_copy
+            return self._checked(np.asarray(table.values), table.place, copy=copy)
         if table.times != self.times:
             self._check_times(table)
         rows = self._converted(table, to_store)

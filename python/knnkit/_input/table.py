@@ -37,6 +37,7 @@ class Table:
     # For series that were the rows of a frame, its columns' names.
     labels: Names | None = None
     channel_axis: bool = False  # each row was a series of shape (steps, channels)
+    is_copy: bool = False  # no user holds its values, so they can be stored as they are
 
     @classmethod
     def of(

@@ -16,15 +16,16 @@ from .rows import blocks
 Place: TypeAlias = Callable[..., str]
 
 _STORED_TYPES = frozenset(map(np.dtype, ("u1", "i1", "f2", "f4", "f8")))
-# Bytes from which a copy is worth sharing among threads.
-_WORTH_THREADS = 8 << 20
+# Bytes from which a copy or a check is worth sharing among threads.
+_WORTH_THREADS = 4 << 20
 
 
 def _is_stored_type(dtype: np.dtype[Any]) -> bool:
     return dtype in _STORED_TYPES or is_bfloat16(dtype)
 
 
-def _is_stored(values: Array) -> bool:
+def is_stored(values: Array) -> bool:
+    """Tell whether the core can read an array as it is."""
     flags = values.flags
     return flags.c_contiguous and flags.aligned and _is_stored_type(values.dtype)
 
@@ -35,14 +36,14 @@ def _first(flags: Flags) -> tuple[np.intp, ...]:
 
 def stored(values: Array, place: Place, *, copy: bool) -> Array:
     """Return the values as the core reads them. Refuse any that would have to be rounded."""
-    if _is_stored(values) and not (copy and values.nbytes > _WORTH_THREADS):
+    if is_stored(values) and not (copy and values.nbytes > _WORTH_THREADS):
         return values.copy() if copy else values
     dtype = values.dtype
     if not _is_stored_type(dtype):
         fits_float32 = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
         dtype = np.dtype(np.uint8 if dtype == np.bool_ else "f4" if fits_float32 else "f8")
     _knnkit.ensure_room(values.size * dtype.itemsize)
-    if _is_stored(values):
+    if is_stored(values):
         _, _, (flat,) = _knnkit.copy(values, threads())
         return flat.reshape(values.shape)
     rows = np.empty(values.shape, dtype)
@@ -62,7 +63,8 @@ def stored(values: Array, place: Place, *, copy: bool) -> Array:
 
 def check_finite(values: Array, place: Place, nan_remedy: str | None) -> None:
     """Refuse infinity. Refuse NaN too, if there is a remedy to give."""
-    if values.itemsize == 1 or not values.size or math.isfinite(_knnkit.magnitude(values, 1)):
+    cores = threads() if values.nbytes > _WORTH_THREADS else 1
+    if values.itemsize == 1 or not values.size or math.isfinite(_knnkit.magnitude(values, cores)):
         return
     bad = ~np.isfinite(values) if nan_remedy else np.isinf(values)
     if bad.any():

@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import _knnkit, plugins
 from .._arrays import Floats
-from .._input import Rows
+from .._input import Rows, Table
 from .._threads import threads
 from ..metrics import Choice, learn
 
@@ -43,11 +43,16 @@ def pairwise_distances(
     """
     choice = Choice.of(metric, metric_params, plugins.find_metric)
     table = (choice.accepts.table(A, "A") if B is None else choice.accepts.table(B, "B")).filled()
+    return distance_matrix(choice, table if B is None else A, table, threads(n_jobs))
+
+
+def distance_matrix(choice: Choice, A: object, table: Table, cores: int) -> Floats:
+    """Return the distances from the rows of `A` to those of a table, which `A` may be."""
     schema, rows, fitted = learn(choice, table, to_store=False)
-    points, cores = fitted.points(rows), threads(n_jobs)
-    queries = table if B is None else schema.table(A, "A")
-    if B is None:
+    points = fitted.points(rows)
+    if A is table:
         return _knnkit.pairwise(fitted.routine, points, points, cores)
+    queries = schema.table(A, "A")
 
     def convert(start: int, stop: int) -> Rows:
         return fitted.queries(schema, queries.part(start, stop))

@@ -11,7 +11,7 @@ from .._input import Accepts, Labelled
 from .._messages import blame, unknown
 from . import routes
 from .description import Metric
-from .parameters import for_plugin, frozen_copy
+from .parameters import JSON_SCALARS, for_plugin, frozen_copy
 
 _ALLOW_NAN = (
     "impute it or, if your function can take NaN, describe it with allow_nan=True, as in "
@@ -36,12 +36,18 @@ class Choice:
         metric = find(metric)
         if params is not None and not isinstance(params, Mapping):
             raise TypeError(f"metric_params must be a dict, not {type(params).__name__}")
+        params = params or {}
         builds_on_others = isinstance(metric.route, routes.Transform) or metric.lower_bound
-        if not params and metric in ORIGINS and not builds_on_others:
-            return _plain(metric)
-        params = {
-            k: v for k, v in (params or {}).items() if v is not None or k not in metric.variants
-        }
+        is_simple = not params or (_are_scalars(params) and not metric.variants)
+        if is_simple and metric in ORIGINS and not builds_on_others:
+            return _shared(metric, **params)
+        return cls._checked(metric, params, find)
+
+    @classmethod
+    def _checked(
+        cls, metric: Metric, given: Mapping[str, Any], find: Callable[[Any], Metric]
+    ) -> "Choice":
+        params = {k: v for k, v in given.items() if v is not None or k not in metric.variants}
         variant = next((other for name, other in metric.variants.items() if name in params), metric)
         route, base, labels = variant.route, None, params.get("y")
         if isinstance(route, routes.Transform):
@@ -106,17 +112,17 @@ class Choice:
         params = {k: v.values if isinstance(v, Labelled) else v for k, v in params.items()}
         with blame(self.metric.label):
             return bool(
-                declared(**Keywords.of(declared, 0).pick({**defaults, **for_plugin(params)}))
+                declared(**self.variant._keywords[name].pick({**defaults, **for_plugin(params)}))
             )
 
     @cached_property
     def is_fixed(self) -> bool:
-        """Whether its routine depends on nothing but the rows' width and type.
+        """Whether its routine depends on nothing but this choice and the rows' width and type.
 
         That is not assumed of a script's function, which may read variables that have changed.
         """
         learns = self.variant.fit or self.base or self.bound or self.variant.categorical
-        return self.metric in ORIGINS and not (learns or self.params)
+        return self.metric in ORIGINS and not learns and _are_scalars(self.params)
 
     @cached_property
     def accepts(self) -> Accepts:
@@ -146,14 +152,22 @@ class Choice:
         return accepts
 
 
-@functools.lru_cache(64)
-def _plain(metric: Metric) -> Choice:
-    return Choice(metric, metric, {}, None)
+def _are_scalars(params: Mapping[str, Any]) -> bool:
+    return all(type(name) is str and type(value) in JSON_SCALARS for name, value in params.items())
+
+
+@functools.lru_cache(64, typed=True)
+def _shared(metric: Metric, /, **params: object) -> Choice:
+    """Return one choice for equal arguments, so that what it caches serves every call.
+
+    The metric must build on no other, since a name may come to stand for something else.
+    """
+    return Choice._checked(metric, params, lambda other: other)
 
 
 def fit_keywords(metric: Metric) -> Keywords:
     """Return the parameters of a metric's `fit`."""
-    return Keywords.of(metric.fit, 1) if metric.fit else Keywords({}, False)
+    return metric._keywords["fit"]
 
 
 def _named_by(metric: Metric, params: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
-from .._description import Description
+from .._cached import cached_property
+from .._description import Description, Keywords
 from .._messages import blame
 from . import pointers, routes
 from .parameters import frozen_copy
@@ -12,6 +13,8 @@ from .parameters import frozen_copy
 Property = bool | Callable[..., bool]
 # What a check returns: None, or the number of a row and what is wrong with it.
 Refusal = tuple[int, str] | None
+# The options that may be functions of the parameters, and how many arguments of data come first.
+_DATA_ARGUMENTS = {"fit": 1, "check_added": 1, "triangle": 0, "allow_nan": 0, "allow_negative": 0}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -127,6 +130,15 @@ class Metric(Description):
         """The metrics that it builds on, or their names."""
         base = self.route.base if isinstance(self.route, routes.Transform) else None
         return (base, self.lower_bound, *self.variants.values())
+
+    @cached_property
+    def _keywords(self) -> dict[str, Keywords]:
+        """The parameters of each option that may be a function. Signatures are slow to read."""
+        return {
+            name: Keywords.of(option, data) if callable(option) else Keywords({}, False)
+            for name, data in _DATA_ARGUMENTS.items()
+            for option in [getattr(self, name)]
+        }
 
     @property
     def takes_scale(self) -> bool:

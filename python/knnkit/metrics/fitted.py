@@ -74,7 +74,7 @@ class FittedMetric:
         if missing := route.keywords.missing(self.params):
             raise ValueError(f"{metric.label} needs metric_params for: {', '.join(missing)}")
         self._check_added = metric.check_added and functools.partial(
-            metric.check_added, **Keywords.of(metric.check_added, 1).pick(self.params)
+            metric.check_added, **metric._keywords["check_added"].pick(self.params)
         )
         self.triangle = choice.declares("triangle", self.params)
         self.allow_negative = choice.declares("allow_negative", self.params)

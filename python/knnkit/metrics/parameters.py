@@ -10,7 +10,7 @@ import numpy as np
 from .._arrays import Array
 from .._input import Labelled
 
-_JSON_SCALARS = (type(None), bool, int, float, str)
+JSON_SCALARS = (type(None), bool, int, float, str)
 # Their bytes mean something else on another platform.
 _LONG_DOUBLES = (np.longdouble, np.clongdouble)
 
@@ -60,7 +60,7 @@ class Opaque:
 def pack(value: Any, name: str, arrays: dict[str, Array]) -> Any:
     """Move a parameter's arrays to `arrays`, and tag what else JSON would change."""
     kind = type(value)
-    if kind in _JSON_SCALARS:
+    if kind in JSON_SCALARS:
         return value
     if kind in (dict, collections.OrderedDict):
         return {"dict": pack([[key, item] for key, item in value.items()], name, arrays)}

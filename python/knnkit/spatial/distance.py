@@ -12,7 +12,7 @@ from .. import _knnkit, plugins
 from .._arrays import Array, Floats
 from .._input import Schema, Table, dense
 from .._threads import threads
-from ..index import pairwise_distances
+from ..index.pairwise import distance_matrix
 from ..metrics import Choice, Metric, learn, matmul
 from ..metrics.routes import per_column
 
@@ -52,7 +52,7 @@ def cdist(
         _check_widths(A.shape, B.shape)
         _check_out(out, shape := (len(A), len(B)))
         return _into(out, _called(metric, itertools.product(A, B), kwargs, shape))
-    first, second = (choice.accepts.table(X, what) for X, what in ((XA, "XA"), (XB, "XB")))
+    first, second = choice.accepts.table(XA, "XA"), choice.accepts.table(XB, "XB")
     shape = (first.shape[0], second.shape[0])
     if not first.from_strings:
         _check_widths(first.shape, second.shape)
@@ -62,9 +62,8 @@ def cdist(
     # As in SciPy, columns match by position whatever their names, unless the names say otherwise.
     if set(first.names or ()) != set(second.names or ()) and not choice.accepts.column_order:
         first = dataclasses.replace(first, names=None)
-    choice = _for_values(choice, first, second)
-    params = _pooled(choice, first, second)
-    return _into(out, pairwise_distances(first, second, choice.metric, params))
+    choice = _pooled(_for_values(choice, first, second), first, second)
+    return _into(out, distance_matrix(choice, first, second, threads()))
 
 
 def pdist(X: Any, metric: Any = "euclidean", *, out: Floats | None = None, **kwargs: Any) -> Floats:
@@ -136,8 +135,10 @@ _DICE_OF_NUMBERS = Metric.from_formula("dice", _dice)
 
 def _for_values(choice: Choice, *tables: Table) -> Choice:
     """Follow SciPy in that ``"dice"``, alone of the boolean metrics, multiplies other numbers."""
+    if choice.metric.name != "dice":
+        return choice
     arrays = (table.values for table in tables if isinstance(table.values, np.ndarray))
-    if choice.metric.name == "dice" and any(((own != 0) & (own != 1)).any() for own in arrays):
+    if any(((own != 0) & (own != 1)).any() for own in arrays):
         return Choice.of(_DICE_OF_NUMBERS, choice.params, plugins.find_metric)
     return choice
 
@@ -150,19 +151,21 @@ def _check_observations(choice: Choice, count: int, dim: int) -> None:
         )
 
 
-def _pooled(choice: Choice, first: Table, second: Table) -> dict[str, Any]:
-    """Return the parameters, with the variances that SciPy would estimate from both tables."""
+def _pooled(choice: Choice, first: Table, second: Table) -> Choice:
+    """Return the choice with the variances that SciPy would estimate from both tables."""
     if choice.metric.name not in ("seuclidean", "mahalanobis") or choice.params:
-        return dict(choice.params)
+        return choice
     schema = Schema.of(second, choice.accepts)
     rows = np.vstack([dense(schema.rows(own)) for own in (first, second)], dtype=np.float64)
     _check_observations(choice, *rows.shape)
     rows -= rows[0].copy()  # so that a constant column has a variance of exactly 0
     if choice.metric.name == "seuclidean":
         variances = rows.var(axis=0, ddof=1)
-        return {"V": np.where(variances == 0, 1, variances)}
-    rows -= rows.mean(axis=0)
-    return {"V": matmul(rows.T, rows) / (len(rows) - 1)}
+        pooled = np.where(variances == 0, 1, variances)
+    else:
+        rows -= rows.mean(axis=0)
+        pooled = matmul(rows.T, rows) / (len(rows) - 1)
+    return Choice.of(choice.metric, {"V": pooled}, plugins.find_metric)
 
 
 def _as_given(X: Any, what: str) -> Array:

@@ -176,7 +176,7 @@ class cKDTree:
         ranks = _ranks(k)
         points, shape = self._points(x)
         distances, indices = _nearest(self._index(p, workers), points, ranks, distance_upper_bound)
-        if np.ndim(k) or ranks != range(1):
+        if ranks != range(1):  # a list of one rank keeps its axis
             shape += (len(ranks),)
         if not shape:
             return distances.item(), self._single_index(indices.item())
@@ -517,6 +517,8 @@ def _indexed(data: Floats, p: float, boxsize: Floats | None) -> Index:
 
 def _ranks(k: Any) -> range | list[int]:
     """Return which neighbours are wanted, counting from 0."""
+    if type(k) is int and k >= 1:
+        return range(k)
     given = np.asarray(k)
     is_valid = given.dtype.kind in "iuf" and given.ndim <= 1 and given.size
     if not is_valid or not ((given >= 1) & (given % 1 == 0)).all():

@@ -226,7 +226,8 @@ impl Native {
         if rows.count == 8 {
             distances.store_slice(&mut out[..8]);
         } else {
-            out[..rows.count].copy_from_slice(&distances.as_slice()[..rows.count]);
+            let lanes: [f64; 8] = *distances;
+            out[..rows.count].copy_from_slice(&lanes[..rows.count]);
         }
     }
 

@@ -39,16 +39,15 @@ impl Native {
             }
             Kind::Euclidean => sums = sums.sqrt(),
             Kind::Minkowski(p) => {
-                for sum in &mut sums.as_mut_slice()[..count] {
-                    *sum = if p == 3.0 { libm::cbrt(*sum) } else { pow(*sum, 1.0 / p) };
-                }
+                let root = |sum| if p == 3.0 { libm::cbrt(sum) } else { pow(sum, 1.0 / p) };
+                sums = replaced(sums, low_bits(count), |_, sum| root(sum));
             }
             Kind::Haversine => useless = u64::MAX,
         }
-        for lane in set_bits(useless & low_bits(count)) {
-            sums[lane] = alone(lane);
+        match useless & low_bits(count) {
+            0 => sums,
+            lanes => replaced(sums, lanes, |lane, _| alone(lane)),
         }
-        sums
     }
 
     /// A Minkowski distance whose powers overflow or underflow, worked out in units of the largest
@@ -94,6 +93,16 @@ impl Native {
         }
         (gap.abs(), exponent)
     }
+}
+
+/// A vector with some lanes replaced. It works on a copy, so that the original can stay in a register.
+#[inline(always)]
+fn replaced<S: Simd>(vector: f64x8<S>, lanes: u64, new: impl Fn(usize, f64) -> f64) -> f64x8<S> {
+    let mut values: [f64; 8] = *vector;
+    for lane in set_bits(lanes) {
+        values[lane] = new(lane, values[lane]);
+    }
+    load(vector.simd, &values)
 }
 
 /// The `p`-th root of a positive number, as a fraction and a power of two.
