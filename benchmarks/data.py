@@ -74,12 +74,16 @@ def fashion_16() -> Split:
     return np.ascontiguousarray(pca.transform(train)), np.ascontiguousarray(pca.transform(test))
 
 
+def crops(pictures: Array) -> Array:
+    """Every crop of 16 x 16 pixels, as a view of shape (pictures, 13, 13, 16, 16)."""
+    return np.lib.stride_tricks.sliding_window_view(pictures.reshape(-1, 28, 28), (16, 16), (1, 2))
+
+
 def fashion_crops() -> Split:
     """A million crops of 16 x 16 pixels, 16 from each picture; and 5,000 from other pictures."""
-    pictures = np.concatenate(fashion_pixels()).reshape(-1, 28, 28)
-    crops = np.lib.stride_tricks.sliding_window_view(pictures, (16, 16), (1, 2))[:, ::4, ::4]
-    queries = crops[62_500:].reshape(-1, 256)[::23][:5000]
-    return crops[:62_500].reshape(-1, 256).astype(np.float32), queries.astype(np.float32)
+    some = crops(np.concatenate(fashion_pixels()))[:, ::4, ::4]
+    queries = some[62_500:].reshape(-1, 256)[::23][:5000]
+    return some[:62_500].reshape(-1, 256).astype(np.float32), queries.astype(np.float32)
 
 
 def fashion_histograms() -> Split:

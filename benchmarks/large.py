@@ -23,28 +23,21 @@ SIDE, K, RECALL, QUERIES = 16, 10, 0.95, 2000
 IMAGES_PER_BATCH = 600  # 101,400 rows
 
 
-def crops(images):
-    """A view of shape (images, 13, 13, 16, 16)."""
-    return np.lib.stride_tricks.sliding_window_view(
-        images.reshape(-1, 28, 28), (SIDE, SIDE), (1, 2)
-    )
-
-
 def batches(images):
     for start in range(0, len(images), IMAGES_PER_BATCH):
         some = images[start : start + IMAGES_PER_BATCH].astype(np.float16)
-        yield crops(some).reshape(-1, SIDE**2)
+        yield data.crops(some).reshape(-1, SIDE**2)
 
 
 def rows(images, ids):
-    windows = crops(images)
+    windows = data.crops(images)
     return windows[np.unravel_index(ids, windows.shape[:3])].reshape(*ids.shape, -1)
 
 
 def dataset(count):
     """The images, and the queries."""
     images, tests = data.fashion_pixels()
-    ids = np.random.default_rng(0).integers(crops(tests)[..., 0, 0].size, size=QUERIES)
+    ids = np.random.default_rng(0).integers(data.crops(tests)[..., 0, 0].size, size=QUERIES)
     return images[:count], rows(tests, ids).astype(np.float32)
 
 
@@ -94,7 +87,7 @@ def with_faiss(count, last):
     import faiss
 
     images, Q = dataset(count)
-    total = crops(images)[..., 0, 0].size
+    total = data.crops(images)[..., 0, 0].size
     lists = 2 ** round(np.log2(total) / 2)
 
     def build():

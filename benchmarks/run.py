@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import re
+import statistics
 import sys
 
 import harness
@@ -48,7 +49,10 @@ def main() -> int:
         wrong += [f"{row.name}: {r.name}" for r in results if r.agreement < row.least_agreement]
 
     if len(ratios) > 10:
-        print("\nLowest ratios:")
+        median, below = statistics.median(ratios.values()), sum(r < 1 for r in ratios.values())
+        print(
+            f"\n{len(ratios)} ratios, with a median of {median:.2f}; {below} are below 1. Lowest:"
+        )
         for name in sorted(ratios, key=ratios.get)[:20]:
             print(f"{ratios[name]:8.2f}x  {name}")
     if args.json:

@@ -115,18 +115,6 @@ def scipy_tree(X, Q):
     return one_at_a_time(cKDTree(X).query, Q)
 
 
-def built_and_searched(library):
-    def prepare(X, Q):
-        import knnkit
-        from pykdtree.kdtree import KDTree
-
-        if library == "knnkit":
-            return lambda: knnkit.Index(X).search(Q, 10)[0]
-        return lambda: KDTree(X).query(Q, 10)[0]
-
-    return prepare
-
-
 def stored_as(dtype, algorithm, single):
     """Search whole numbers, which every type holds."""
 
@@ -178,7 +166,7 @@ ROWS = [
     Row(
         "service/build and five queries, 100 x 4",
         partial(data.uniform, 100, 4, 5),
-        {name: built_and_searched(name) for name in ("knnkit", "pykdtree")},
+        {"knnkit": c.building(c.knnkit(), 5), "pykdtree": c.building(c.pykdtree(), 5)},
         0.5,
     ),
     *(

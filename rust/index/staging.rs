@@ -16,10 +16,7 @@ impl Snapshot {
     /// The snapshot with more rows, whose ids must be the next to be issued. It cannot be searched
     /// until [`Snapshot::finished`].
     pub fn staged(&self, job: &Job, added: Records) -> Result<Self> {
-        added.check(self.stored().next())?;
-        self.recipe.check(added.points())?;
-        let (mut next, mut bytes) = (self.clone(), added.size_in_bytes());
-        next.issued = added.ids.span().end;
+        let (mut next, mut bytes) = (self.admitting(&added)?, added.size_in_bytes());
         next.segments.push(Segment::staged(added, false).into());
         // Those in memory join as soon as they are matched in size, so that they stay few.
         let mut first = next.segments.len() - 1;

@@ -40,12 +40,8 @@ pub struct Update<'a> {
 
 impl Snapshot {
     pub fn updated(&self, job: &Job, update: Update) -> Result<Self> {
-        let mut next = self.clone();
-        if let Some(added) = &update.added {
-            added.check(self.stored().next())?;
-            self.recipe.check(added.points())?;
-            next.issued = added.ids.span().end;
-        }
+        let admitted = update.added.as_ref().map(|added| self.admitting(added));
+        let mut next = admitted.unwrap_or_else(|| Ok(self.clone()))?;
         for (number, place) in self.to_remove(job, &update)? {
             next.segments[number].tombstones.insert(place);
         }
@@ -65,6 +61,13 @@ impl Snapshot {
         }
         next.segments.extend(tail);
         Ok(next)
+    }
+
+    /// A copy that has issued the ids of some rows, if they suit it. It does not hold them yet.
+    pub(super) fn admitting(&self, added: &Records) -> Result<Self> {
+        added.check(self.stored().next())?;
+        self.recipe.check(added.points())?;
+        Ok(Self { issued: added.ids.span().end, ..self.clone() })
     }
 
     /// The snapshot as one segment without removed rows.

@@ -12,7 +12,7 @@ from .._messages import whole_number
 from .._threads import threads
 from ..index.index import MetricLike
 from ..index.labels import KeysById, LabelsLike, is_lone
-from ..index.searchable import Searchable
+from ..index.searchable import Searchable, size_in_words
 from ..index.settings import Settings
 from . import folder
 from .chunks import Collection, LazyChunks, is_collection
@@ -110,9 +110,7 @@ class ShardedIndex(Searchable):
         return Search(self._cluster)
 
     def __repr__(self) -> str:
-        rows = f"{len(self):,} rows of {self.dim:,} columns"
-        if self._cluster.template.schema.layout == "sequences":
-            rows = f"{len(self):,} sequences"
+        rows = size_in_words(len(self), self.dim, self._cluster.template.schema)
         return f"<ShardedIndex: {rows} in {len(self._cluster.shards):,} shards>"
 
     @property

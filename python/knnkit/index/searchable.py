@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from .. import _knnkit
 from .._arrays import Array, Ints
+from .._input import Schema
 from .._messages import whole_number
 from . import labels
 from .labels import Catalog, LabelsLike
@@ -270,6 +271,13 @@ class Searchable:
             return 1.0
         last = true.distances[true.offsets[1:] - 1]
         return float((found.distances <= last.repeat(found.counts)).sum() / len(true.distances))
+
+
+def size_in_words(count: int, dim: int, schema: Schema | None) -> str:
+    """Describe so many rows, for a ``repr``."""
+    if schema and schema.layout == "sequences":
+        return f"{count:,} sequences"
+    return f"{count:,} rows of {dim:,} columns"
 
 
 def ragged(lists: tuple[Array, ...], backend: Backend) -> RaggedNeighbors:

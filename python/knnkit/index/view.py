@@ -23,7 +23,7 @@ from .request import (
     weights_of,
 )
 from .results import RaggedNeighbors, Step, of_stored_rows
-from .searchable import Searchable, filters_of, ragged
+from .searchable import Searchable, filters_of, ragged, size_in_words
 from .settings import APPROXIMATE, recall_of
 from .state import Blank, State
 
@@ -84,10 +84,11 @@ class Readable(Searchable):
 
     def __repr__(self) -> str:
         algorithm, reason = self._decision()
-        rows = f"{len(self):,} rows of {self.dim:,} columns"
-        if isinstance(self._backend, State) and self._backend.schema.layout == "sequences":
-            rows = f"{len(self):,} sequences"
-        metric = self._backend.settings.choice.metric.label
+        state = self._backend
+        rows = size_in_words(
+            len(self), self.dim, state.schema if isinstance(state, State) else None
+        )
+        metric = state.settings.choice.metric.label
         return f"<{type(self).__name__}: {rows}, {metric}, algorithm {algorithm!r} ({reason})>"
 
     @property
