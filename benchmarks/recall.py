@@ -70,6 +70,9 @@ def glosses() -> Table:
         Kind("half the columns zeroed", Q * (np.arange(384) < 192)),
         Kind("head words, verbs only", words, {"allow": (topics >= 29) & (topics < 44)}),
         Kind("random directions", noise(Q)),
+        Kind("signs of head words", np.sign(words)),
+        Kind("a gloss less its nearest", Q[:QUERIES] - X[seen[:, 0]]),
+        Kind("head words, other half of the rows", words, {"allow": X[:, 0] > np.median(X[:, 0])}),
     ]
     return Table(X, "cosine", kinds)
 
@@ -109,6 +112,8 @@ def pictures(metric: str) -> Table:
         Kind("moved by three pixels", np.roll(squares, 3, axis=2).reshape(Q.shape)),
         Kind("left half from another", spliced.reshape(Q.shape)),
         Kind("half as bright", Q // 2),
+        Kind("outlines", np.abs(np.diff(squares.astype(int), prepend=0)).reshape(Q.shape)),
+        Kind("two overlaid", np.maximum(Q, Q[::-1])),
     ]
     if metric == "jaccard":
         X = X > 100
