@@ -87,6 +87,14 @@ def windows() -> Table:
     return Table(X, "cosine", kinds, keys=np.arange(len(X)) // 12)
 
 
+def tagged() -> Table:
+    """Each gloss has one of 3,000 random directions added, which no partition follows."""
+    X, Q = data.gloss_embeddings()
+    tags = noise(X[:3000]) / 40
+    kinds = [Kind("a tag", tags), Kind("a tag and a gloss", tags + Q[:3000] / 4)]
+    return Table(X + tags[RNG.integers(len(tags), size=len(X))], "cosine", kinds)
+
+
 def items() -> Table:
     X, Q = data.gloss_embeddings()
     X = X * RNG.lognormal(0, 0.3, (len(X), 1)).astype(np.float32)  # their popularity
@@ -129,6 +137,7 @@ def signs() -> Table:
 TABLES: dict[str, Callable[[], Table]] = {
     "Glosses, cosine": glosses,
     "Windows of glosses, cosine": windows,
+    "Glosses with tags, cosine": tagged,
     "Glosses of uneven length, inner product": items,
     "Fashion-MNIST, Euclidean": functools.partial(pictures, "euclidean"),
     "Fashion-MNIST, Manhattan": functools.partial(pictures, "manhattan"),

@@ -157,6 +157,15 @@ def test_recall_where_each_document_has_many_chunks(algorithm, rng):
     assert_recall(*pair, documents[1500:], distinct=True)
 
 
+@approximate
+def test_recall_for_a_rare_keyword_whose_rows_lie_anywhere(algorithm, rng):
+    X = data()[0]
+    keywords = 0.4 * X.std() * rng.standard_normal((800, X.shape[1]), np.float32)
+    rows = X + keywords[rng.integers(len(keywords), size=ROWS)]
+    pair = [knnkit.Index(rows, "cosine", algorithm=name) for name in (algorithm, "brute")]
+    assert_recall(*pair, keywords[:300])
+
+
 def test_recall_for_user_profiles_against_items_of_uneven_length(rng):
     items = data()[0] * rng.lognormal(0, 0.3, (ROWS, 1)).astype(np.float32)
     users = items[rng.integers(ROWS, size=(300, 12))].mean(axis=1)

@@ -8,7 +8,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::probes::Probes;
-use super::stopping::Thresholds;
+use super::stopping::{Evidence, Thresholds};
 use super::walk::Walk;
 use super::{LEAST_K, Partitions, answer};
 use crate::algorithm::Training;
@@ -32,7 +32,7 @@ const LARGE_K_SHARE: usize = 6;
 const THOROUGH: f64 = 0.998;
 /// A probe ends its walk once the next partition is about three times as far as its k-th row, if it
 /// has also gone six times as far since its last find. That spares most of it in few dimensions.
-const OVERWHELMING_EVIDENCE: f32 = 1.0;
+const OVERWHELMING_GAP: f32 = 1.0;
 const LONG_IDLE: usize = 6;
 /// The recalls at which ordinary queries are tried, and the one at which their cost is taken.
 const TRIED: [f64; 6] = [0.3, 0.6, 0.8, 0.9, 0.95, 0.99];
@@ -233,7 +233,7 @@ impl ProbeWalk {
     }
 
     /// Notes how a round ended, and returns whether the rest of the walk can be spared.
-    fn note(&mut self, nearest: &[Neighbor], evidence: f32) -> bool {
+    fn note(&mut self, nearest: &[Neighbor], evidence: Evidence) -> bool {
         self.idle_rounds += 1;
         let find = |&neighbor: &Neighbor| match self
             .finds
@@ -246,7 +246,7 @@ impl ProbeWalk {
             }
         };
         self.finds = nearest.iter().map(find).collect();
-        self.most_evidence = self.most_evidence.max(evidence);
-        evidence > OVERWHELMING_EVIDENCE && self.idle_rounds >= LONG_IDLE
+        self.most_evidence = self.most_evidence.max(evidence.total);
+        evidence.gap > OVERWHELMING_GAP && self.idle_rounds >= LONG_IDLE
     }
 }

@@ -187,7 +187,7 @@ fn answer(
     let (mut batch, mut walk) = (Batch::new(&wider), Walk::new(partitions, &wider));
     for queries in blocks(queries, partitions.batch_size().min(Batch::most_queries(&wider, 16))) {
         walk.run(&mut batch, queries, |batch, q, evidence| {
-            Ok(evidence > threshold || batch.is_concluded(q))
+            Ok(evidence.total > threshold || batch.is_concluded(q))
         })?;
         batch.finish(true, &mut cut_down)?;
     }

@@ -5,7 +5,8 @@
 //!
 //! - the gap between the next partition's score and its k-th best row so far. A query that is far
 //!   from all rows, or whose near rows are masked or removed, sees a small gap and goes on;
-//! - how early it found the rows that it now holds. A query that keeps finding better ones goes on;
+//! - how early it found the rows that it now holds. A query that keeps finding better ones goes on.
+//!   This is all that protects one whose neighbours lie anywhere, as those of a rare keyword do;
 //! - the share of the partitions that it has visited.
 //!
 //! It stops once the evidence passes a threshold, which `calibration` measures for every recall.
@@ -14,8 +15,8 @@ use bytemuck::{Pod, Zeroable};
 
 /// The weights of the second and third kinds of evidence, where the gap has weight one. They were
 /// fitted so that very different queries need about the same threshold for the same recall.
-const EARLINESS_WEIGHT: f32 = 0.12;
-const SHARE_WEIGHT: f32 = 0.03;
+const EARLINESS_WEIGHT: f32 = 0.4;
+const SHARE_WEIGHT: f32 = 0.025;
 
 /// Thresholds are kept for shares of missed neighbours that halve every eight steps.
 const STEPS_PER_HALVING: f64 = 8.0;
@@ -33,6 +34,14 @@ pub struct Standing {
     pub unit: Option<f32>,
 }
 
+/// How sure a query is that it may stop. Either number may be NaN, which passes no threshold.
+#[derive(Clone, Copy)]
+pub struct Evidence {
+    /// The first kind alone: zero if the next partition scores as the k-th row does.
+    pub gap: f32,
+    pub total: f32,
+}
+
 /// What a query remembers from round to round.
 #[derive(Clone, Copy, Default)]
 pub struct History {
@@ -41,8 +50,7 @@ pub struct History {
 }
 
 impl History {
-    /// The evidence for stopping after `visited` out of `count` partitions. It may be NaN, which
-    /// passes no threshold.
+    /// The evidence for stopping after `visited` out of `count` partitions.
     #[inline]
     pub fn evidence(
         &mut self,
@@ -50,14 +58,16 @@ impl History {
         k: usize,
         next_score: f32,
         (visited, count): (usize, usize),
-    ) -> f32 {
+    ) -> Evidence {
         let Standing { kth, entered, unit } = *standing;
         let visited = visited as f32;
         let renewed = if kth.is_finite() { entered.min(k) as f32 / k as f32 } else { 1.0 };
         self.found_at = (self.found_at + renewed * (visited - self.found_at)).max(1.0);
         let gap = (next_score - kth) / unit.unwrap_or((next_score.abs() + kth.abs()) / 2.0);
-        gap + EARLINESS_WEIGHT * libm::logf(visited / self.found_at)
-            + SHARE_WEIGHT * libm::logf(visited / count as f32)
+        let total = gap
+            + EARLINESS_WEIGHT * libm::logf(visited / self.found_at)
+            + SHARE_WEIGHT * libm::logf(visited / count as f32);
+        Evidence { gap, total }
     }
 }
 

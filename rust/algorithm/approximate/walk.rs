@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::Partitions;
 use super::ranking::Ranking;
-use super::stopping::{History, Standing};
+use super::stopping::{Evidence, History, Standing};
 use crate::collect::{Batch, Search};
 use crate::error::Result;
 use crate::simd::dispatch;
@@ -67,7 +67,7 @@ impl<'a> Walk<'a> {
         &mut self,
         batch: &mut Batch,
         queries: Range<usize>,
-        mut stops: impl FnMut(&mut Batch, usize, f32) -> Result<bool>,
+        mut stops: impl FnMut(&mut Batch, usize, Evidence) -> Result<bool>,
     ) -> Result {
         let Self { scanner, partitions, rankings, active, visits } = self;
         let (search, mut visited) = (batch.search, 0);
