@@ -163,7 +163,8 @@ def test_recall_for_a_rare_keyword_whose_rows_lie_anywhere(algorithm, rng):
     keywords = 0.4 * X.std() * rng.standard_normal((800, X.shape[1]), np.float32)
     rows = X + keywords[rng.integers(len(keywords), size=ROWS)]
     pair = [knnkit.Index(rows, "cosine", algorithm=name) for name in (algorithm, "brute")]
-    assert_recall(*pair, keywords[:300])
+    for recall in (0.8, 0.9, 0.95):
+        assert_recall(*pair, keywords[:300], recall=recall)
 
 
 def test_recall_for_user_profiles_against_items_of_uneven_length(rng):

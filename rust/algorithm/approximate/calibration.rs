@@ -7,7 +7,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::probes::Probes;
+use super::probes::{ProbeMaker, Probes};
 use super::stopping::{Evidence, Thresholds};
 use super::walk::Walk;
 use super::{LEAST_K, Partitions, answer};
@@ -29,7 +29,7 @@ const LARGE_K: usize = 100;
 /// For that `k`, whose recall varies less, one probe in this many is enough.
 const LARGE_K_SHARE: usize = 6;
 /// The recall that codes are asked for while the true neighbours are sought.
-const THOROUGH: f64 = 0.998;
+const THOROUGH: f64 = 0.996;
 /// A probe ends its walk once the next partition is about three times as far as its k-th row, if it
 /// has also gone six times as far since its last find. That spares most of it in few dimensions.
 const OVERWHELMING_GAP: f32 = 1.0;
@@ -103,7 +103,7 @@ impl Calibration {
     /// Raises the thresholds to suit probes made from `rows`, and the user's queries.
     pub(super) fn run(&mut self, subject: Subject, rows: &[u32], training: Training) -> Result {
         let Subject { job, store, partitions } = subject;
-        for probes in Probes::made_up(store, partitions, rows, training.seed)? {
+        for probes in ProbeMaker::new(store, partitions, rows, training.seed).all()? {
             self.raise(subject, &probes)?;
         }
         let mut ordinary = Probes::stored(job, store, rows)?;

@@ -42,7 +42,7 @@ trait Partitions: Send + Sync {
     /// How many rows each partition holds.
     fn sizes(&self) -> &[u32];
     fn scanner<'a>(&'a self, search: &Search) -> Box<dyn Scanner + 'a>;
-    /// For each of `rows`, the rows of its partition.
+    /// For each of `rows`, the rows of its partition, or none if it has no slot.
     fn companions(&self, store: &Store, rows: &[u32]) -> Vec<Vec<u32>>;
     fn save(&self, store: &Store, archive: &mut Archive);
     /// How many queries should walk together.

@@ -39,61 +39,106 @@ impl Probes {
         })
     }
 
-    /// Kinds of query that are unlike the rows, one of each kind for each of `rows`:
-    ///
-    /// - the mean of two rows, which has neighbours in two places, as a query on two topics has;
-    /// - those of six and twenty, which are far from all rows, as a user's profile is, or a query
-    ///   whose topic is masked out;
-    /// - a row with a run of half its columns set to zero, as in a picture that is partly covered;
-    /// - a row less what it shares with its partition. Its neighbours resemble it in detail and not
-    ///   in topic, as those of a keyword or a question do.
-    ///
-    /// Sequences have kinds of their own: see [`Probes::made_up_sequences`].
-    pub(super) fn made_up(
-        store: &Store,
-        partitions: &dyn Partitions,
-        rows: &[u32],
+    fn made_up(queries: Rows) -> Self {
+        Self { queries, exclude: None, allowance: CAUTIOUS, is_made_up: true }
+    }
+}
+
+/// Makes up queries that are unlike the rows: one of each kind for each of `rows`.
+pub(super) struct ProbeMaker<'a> {
+    store: &'a Store,
+    partitions: &'a dyn Partitions,
+    rows: &'a [u32],
+    typical: Vec<u32>,
+    random: fastrand::Rng,
+}
+
+impl<'a> ProbeMaker<'a> {
+    pub fn new(
+        store: &'a Store,
+        partitions: &'a dyn Partitions,
+        rows: &'a [u32],
         seed: u64,
-    ) -> Result<[Self; 5]> {
-        let mut random = fastrand::Rng::with_seed(seed);
-        if store.rows.is_sequences() {
-            return Self::made_up_sequences(store, rows, &mut random);
+    ) -> Self {
+        let random = fastrand::Rng::with_seed(seed);
+        let mut maker = Self { store, partitions, rows, typical: Vec::new(), random };
+        maker.typical = (0..TYPICAL_ROWS).map(|_| maker.any_row()).collect();
+        maker
+    }
+
+    fn any_row(&mut self) -> u32 {
+        self.store.order[self.random.usize(..self.store.order.len())]
+    }
+
+    pub fn all(mut self) -> Result<[Probes; 5]> {
+        if self.store.rows.is_sequences() {
+            return self.sequences();
         }
-        let mut any_row = || store.order[random.usize(..store.order.len())];
-        let typical: Vec<_> = (0..TYPICAL_ROWS).map(|_| any_row()).collect();
-        let probes = |values: Vec<f64>, exclude| -> Result<Self> {
-            Ok(Self {
-                queries: acceptable(store, values, &typical)?,
-                exclude,
-                allowance: CAUTIOUS,
-                is_made_up: true,
-            })
-        };
-        let mut means = |count: usize| {
-            let terms = rows.iter().map(|&row| {
-                let others = (1..count).map(|_| any_row());
-                shares(&others.chain([row]).collect::<Vec<_>>(), 1.0).collect()
-            });
-            probes(combine(store, terms)?, None)
-        };
-        let (dim, mut covered) =
-            (store.rows.dim(), combine(store, rows.iter().map(|&row| vec![(row, 1.0)]))?);
-        for (at, values) in covered.chunks_exact_mut(dim).enumerate() {
+        Ok([self.means(2)?, self.means(6)?, self.means(20)?, self.covered()?, self.details()?])
+    }
+
+    /// The mean of two rows has neighbours in two places, as a query on two topics has. That of many
+    /// is far from all rows, as a user's profile is, or a query whose topic is masked out.
+    fn means(&mut self, count: usize) -> Result<Probes> {
+        let store = self.store;
+        let terms = self.rows.iter().map(|&row| {
+            let others = (1..count).map(|_| self.any_row());
+            shares(&others.chain([row]).collect::<Vec<_>>(), 1.0).collect()
+        });
+        let values = combine(store, terms)?;
+        self.acceptable(values)
+    }
+
+    /// A row with a run of half its columns set to zero, as in a picture that is partly covered.
+    fn covered(&self) -> Result<Probes> {
+        let dim = self.store.rows.dim();
+        let mut values = combine(self.store, self.rows.iter().map(|&row| vec![(row, 1.0)]))?;
+        for (at, values) in values.chunks_exact_mut(dim).enumerate() {
             let starts = [0, dim / 4, dim / 2];
             values[starts[at % starts.len()]..][..dim / 2].fill(0.0);
         }
-        let terms =
-            rows.iter().zip(partitions.companions(store, rows)).map(|(&row, mut companions)| {
-                companions.truncate(TYPICAL_ROWS);
-                shares(&companions, -1.0).chain(shares(&typical, 1.0)).chain([(row, 1.0)]).collect()
-            });
-        let details = probes(combine(store, terms)?, Some(one_each(rows)?))?;
-        // These are as hard as any real queries that have been tried.
-        let details = Self { allowance: 1.0, ..details };
-        Ok([means(2)?, means(6)?, means(20)?, probes(covered, None)?, details])
+        self.acceptable(values)
     }
 
-    /// The same for strings and series, one of each kind for each of `rows`:
+    /// A row less what it shares with its partition. Its neighbours resemble it in detail and not in
+    /// topic, as those of a keyword or a question do.
+    fn details(&self) -> Result<Probes> {
+        let companions = self.partitions.companions(self.store, self.rows);
+        let terms = self.rows.iter().zip(companions).map(|(&row, mut companions)| {
+            companions.truncate(TYPICAL_ROWS);
+            shares(&companions, -1.0)
+                .chain(shares(&self.typical, 1.0))
+                .chain([(row, 1.0)])
+                .collect()
+        });
+        let probes = self.acceptable(combine(self.store, terms)?)?;
+        // These are as hard as any real queries that have been tried.
+        Ok(Probes { exclude: Some(one_each(self.rows)?), allowance: 1.0, ..probes })
+    }
+
+    /// Made-up values as rows. Only a norm over numbers is sure to take any value: for other metrics,
+    /// each moves to the nearest that its column has among the typical rows.
+    fn acceptable(&self, mut values: Vec<f64>) -> Result<Probes> {
+        let (store, dim) = (self.store, self.store.rows.dim());
+        let norm = store.geometry().map(|geometry| geometry.norm);
+        if matches!(norm, None | Some(Norm::Mismatch | Norm::Mixed)) {
+            let mut known = memory::zeroed(self.typical.len() * dim)?;
+            store.rows.load(&self.typical, dim, &mut known);
+            for column in 0..dim {
+                let mut known: Vec<f64> = known[column..].iter().step_by(dim).copied().collect();
+                known.sort_unstable_by(f64::total_cmp);
+                known.dedup();
+                for value in values.iter_mut().skip(column).step_by(dim) {
+                    let above = known.partition_point(|known| known < value).min(known.len() - 1);
+                    let (low, high) = (known[above.saturating_sub(1)], known[above]);
+                    *value = if *value - low < high - *value { low } else { high };
+                }
+            }
+        }
+        store.rows.like(&values).map(Probes::made_up)
+    }
+
+    /// The kinds for strings and series:
     ///
     /// - two rows, and six, spliced together;
     /// - a row with a quarter of its steps taken from anywhere, as in a bad misspelling;
@@ -101,26 +146,19 @@ impl Probes {
     /// - a row backwards.
     ///
     /// Each has the length of its row and only steps that occur, which a plugin may rely on.
-    fn made_up_sequences(
-        store: &Store,
-        rows: &[u32],
-        random: &mut fastrand::Rng,
-    ) -> Result<[Self; 5]> {
-        let others: Vec<_> =
-            (0..TYPICAL_ROWS).map(|_| store.order[random.usize(..store.order.len())]).collect();
-        let other = |number: usize| others[number % others.len()];
-        let kind = |source: &mut dyn FnMut(usize, f64) -> (u32, f64)| -> Result<Self> {
-            let queries = resample(&store.rows, rows, source)?;
-            Ok(Self { queries, exclude: None, allowance: CAUTIOUS, is_made_up: true })
+    fn sequences(&mut self) -> Result<[Probes; 5]> {
+        let Self { store, rows, typical, random, .. } = self;
+        let kind = |source: &mut dyn FnMut(usize, f64) -> (u32, f64)| {
+            resample(&store.rows, rows, source).map(Probes::made_up)
         };
         let spliced = |pieces: f64| {
             kind(&mut |at, way| match (way * pieces) as usize {
                 0 => (rows[at], way),
-                piece => (other(at + piece * (1 + at / TYPICAL_ROWS)), way),
+                piece => (typical[(at + piece) % TYPICAL_ROWS], way),
             })
         };
-        let mut misspelt = |at, way| match random.u8(..4) {
-            0 => (other(random.usize(..TYPICAL_ROWS)), random.f64()),
+        let mut misspelt = |at: usize, way| match random.u8(..4) {
+            0 => (typical[random.usize(..TYPICAL_ROWS)], random.f64()),
             _ => (rows[at], way),
         };
         Ok([
@@ -180,26 +218,4 @@ fn combine(
         }
     }
     Ok(values)
-}
-
-/// Made-up values as rows. Only a norm over numbers is sure to take any value: for other metrics,
-/// each moves to the nearest that its column has among the `typical` rows.
-fn acceptable(store: &Store, mut values: Vec<f64>, typical: &[u32]) -> Result<Rows> {
-    let dim = store.rows.dim();
-    if store.geometry().is_none_or(|geometry| matches!(geometry.norm, Norm::Mismatch | Norm::Mixed))
-    {
-        let mut known = memory::zeroed(typical.len() * dim)?;
-        store.rows.load(typical, dim, &mut known);
-        for column in 0..dim {
-            let mut known: Vec<f64> = known[column..].iter().step_by(dim).copied().collect();
-            known.sort_unstable_by(f64::total_cmp);
-            known.dedup();
-            for value in values.iter_mut().skip(column).step_by(dim) {
-                let above = known.partition_point(|known| known < value).min(known.len() - 1);
-                let (low, high) = (known[above.saturating_sub(1)], known[above]);
-                *value = if *value - low < high - *value { low } else { high };
-            }
-        }
-    }
-    store.rows.like(&values)
 }

@@ -23,6 +23,9 @@ const STEPS_PER_HALVING: f64 = 8.0;
 const STEPS: usize = 64;
 /// The part of the misses that stopping may cause. The rest is left to the codes.
 const SHARE_OF_MISSES: f64 = 0.92;
+/// A low threshold stops a query before it has met any of its scattered neighbours, so its misses
+/// grow about as the square of the probes'. Beyond this share, probes get only the root of more.
+const STEEP_MISSES: f64 = 0.05;
 
 /// Where a query stands after a round. Scores are in the units of its ranking.
 pub struct Standing {
@@ -83,7 +86,8 @@ impl Thresholds {
     pub const HIGHEST: Self = Self([f32::INFINITY; STEPS]);
 
     pub fn for_recall(&self, recall: f64) -> f32 {
-        let step = -STEPS_PER_HALVING * libm::log2(SHARE_OF_MISSES * (1.0 - recall));
+        let misses = (1.0 - recall).min((STEEP_MISSES * (1.0 - recall)).sqrt());
+        let step = -STEPS_PER_HALVING * libm::log2(SHARE_OF_MISSES * misses);
         self.0.get(step.ceil() as usize).copied().unwrap_or(f32::INFINITY)
     }
 

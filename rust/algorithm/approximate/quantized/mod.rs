@@ -190,11 +190,11 @@ impl Partitions for Quantized {
 
     fn companions(&self, store: &Store, rows: &[u32]) -> Vec<Vec<u32>> {
         let of = |row| {
-            let slot = store.order.partition_point(|other| other < row);
+            let slot = store.order.binary_search(row).ok()?;
             let slots = self.lists.first_slots(self.records.view().header(slot).homes[0].into());
-            slots.iter().map(|&slot| store.order[slot as usize]).collect()
+            Some(slots.iter().map(|&slot| store.order[slot as usize]).collect())
         };
-        rows.iter().map(of).collect()
+        rows.iter().map(|row| of(row).unwrap_or_default()).collect()
     }
 
     fn save(&self, store: &Store, archive: &mut Archive) {
