@@ -102,6 +102,9 @@ pub const PAIRS_PER_SCORE: f64 = 32.0;
 pub const BYTE_PAIRS_PER_SCORE: f64 = 192.0;
 /// Scoring one row that a lower bound has let through takes as long as this many pairs of a block.
 pub const BLOCK_PAIRS_PER_SCORE: usize = 8;
+/// A shortlist is scored early, so that its filter can be judged, if that cannot tell more than one
+/// row in this many from the nearest. With fewer, a finer filter saves too little to hurry for.
+pub const CROWDED_SHARE: usize = 8;
 /// A finer filter packs rows as it goes, which fewer queries than this do not repay.
 pub const WORTH_PACKING: usize = 6;
 /// Points are rotated before they are rounded to bytes if their largest value is so many times

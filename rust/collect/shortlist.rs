@@ -99,6 +99,12 @@ impl Shortlist {
             .upper
     }
 
+    /// How many candidates may be the nearest of all, for all that their limits tell.
+    pub fn contenders(&self) -> usize {
+        let least = self.candidates.iter().map(|each| each.upper).fold(f64::INFINITY, f64::min);
+        self.candidates.iter().filter(|candidate| candidate.lower <= least).count()
+    }
+
     /// Drops the candidates that `bound` rules out.
     #[inline(always)]
     pub fn prune(&mut self, bound: f64) {

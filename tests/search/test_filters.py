@@ -296,6 +296,18 @@ def test_wide_rows_with_a_large_value_each(metric, problem):
         assert_every_search(knnkit.Index(X, metric, algorithm="brute"), Q, matrix, k)
 
 
+def test_wide_far_clusters_soon_move_to_a_finer_filter(rng):
+    """Codes cannot tell a fifth of the rows apart, which a long shortlist must not hide."""
+    X = rng.standard_normal((16_040, 600))
+    X += 1e4 * X[rng.integers(5, size=len(X))]
+    Q, X = X[:40], X[40:]
+    index = knnkit.Index(X, algorithm="brute", n_jobs=1)
+    assert_table(index.search(Q, 10), oracle.nearest(knnkit.pairwise_distances(Q, X), 10))
+    (step,) = index.trace(Q, 10)
+    assert step.filter == "shorts"
+    assert step.scored < 800 * len(Q)
+
+
 def test_heavy_tails_leave_few_rows_to_score(rng, tmp_path):
     X = rng.standard_t(3, (20, 600))[rng.integers(20, size=3040)] + rng.standard_t(3, (3040, 600))
     Q, X = X[:40], X[40:]

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::{Algorithm, even_block, save_codes, threads_for};
 use crate::collect::{Answers, Batch, Goal, Search, Sink, Store};
-use crate::costs::{BLOCK_PAIRS_PER_SCORE, PAIRS_PER_SCORE, WORTH_PACKING};
+use crate::costs::{BLOCK_PAIRS_PER_SCORE, CROWDED_SHARE, PAIRS_PER_SCORE, WORTH_PACKING};
 use crate::error::Result;
 use crate::filter::{Dots, Filter, Pass, Prefix, Unfiltered};
 use crate::lazy::Lazy;
@@ -116,6 +116,8 @@ impl Scan {
                 true => (FIRST_STRETCH + stretch.len() / BLOCK_PAIRS_PER_SCORE) as f64,
                 false => bearable(stretch.len(), slots.len(), PAIRS_PER_SCORE),
             };
+            let scanned = stretch.end - slots.start;
+            let crowd = (scanned / CROWDED_SHARE).max(bearable as usize);
             // Finest first, so that a query that moves on does not meet this stretch again.
             for stage in (0..stages.len()).rev() {
                 let (Stage { filter, active, pass }, finer) =
@@ -131,12 +133,15 @@ impl Scan {
                 pass.scan(stretch.clone(), active, batch)?;
                 batch.visited += stretch.len() * active.len();
                 if let Some(Stage { active: next, .. }) = finer.first_mut() {
+                    for &q in active.iter() {
+                        batch.settle_if_crowded(q as usize, crowd)?;
+                    }
                     let failing: Vec<_> = active
                         .iter()
                         .copied()
                         .filter(|&q| batch.take_wasted(q as usize) as f64 > bearable)
                         .collect();
-                    let is_warm = stretch.end - slots.start > filter.warm_up();
+                    let is_warm = scanned > filter.warm_up();
                     if is_warm && failing.len() + next.len() >= WORTH_PACKING {
                         active.retain(|q| !failing.contains(q));
                         next.extend(failing);

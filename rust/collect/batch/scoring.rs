@@ -74,6 +74,16 @@ impl Batch<'_> {
         Ok(())
     }
 
+    /// Scores the shortlist if the filter cannot tell more than `most` of its rows from the nearest.
+    /// Waiting would rule out few of those, and would hide the filter's waste.
+    pub fn settle_if_crowded(&mut self, q: usize, most: usize) -> Result {
+        let shortlist = &self.collectors[q].shortlist;
+        if shortlist.candidates.len() > most && shortlist.contenders() > most {
+            self.settle(q)?;
+        }
+        Ok(())
+    }
+
     /// The answer, if no more rows were offered. The bound is then as tight as it can be.
     pub fn nearest_so_far(&mut self, q: usize) -> Result<&[Neighbor]> {
         self.settle(q)?;
