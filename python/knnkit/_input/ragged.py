@@ -115,9 +115,9 @@ def _from_array(array: Array, what: str) -> Table:
 
 
 def _from_strings(strings: list[str], what: str) -> Table:
-    if max(map(len, strings)) > MAX_STEPS:
-        _checked(np.array([len(string) for string in strings]), what)
     values = Sequences.of_strings(strings)
+    if values.data.size > MAX_STEPS:
+        _checked(values.lengths, what)
     return Table(what, values, values.shape, from_strings=True)
 
 

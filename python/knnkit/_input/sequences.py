@@ -25,7 +25,7 @@ class Sequences:
     def of_lengths(cls, data: Array, lengths: Ints, channels: int = 1) -> "Sequences":
         """Divide values into rows of so many values."""
         offsets = np.zeros(len(lengths) + 1, np.int64)
-        np.cumsum(lengths, out=offsets[1:])
+        np.add.accumulate(lengths, out=offsets[1:])
         return cls(data, offsets, channels)
 
     @classmethod

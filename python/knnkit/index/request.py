@@ -78,7 +78,7 @@ class Request:
 def radii_of(radius: object, queries: int, allow_negative: bool) -> Floats:
     """Return one radius, or one for each query."""
     least = -np.inf if allow_negative else 0
-    if type(radius) is float and radius >= least:
+    if isinstance(radius, float) and radius >= least:
         return np.array([radius])
     given = np.asarray(radius)
     if given.dtype.kind not in "fiu":

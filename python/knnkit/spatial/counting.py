@@ -29,7 +29,7 @@ def binned_pairs(
         return bins
     if row_weights is None and len(edges) <= _FEW_RADII:
         nearer = np.zeros(queries.shape[0], np.int64)
-        for at in np.flatnonzero(edges >= 0):
+        for at in range(edges.searchsorted(0), len(edges)):
             counts = index.count_radius(queries, edges[at])
             added, nearer = counts - nearer, counts
             bins[at] = added.sum() if query_weights is None else added @ query_weights
@@ -63,5 +63,6 @@ def cumulative_pairs(
     row_weights: Floats | None = None,
 ) -> Array:
     """Count the pairs within each radius. The radii may come in any order."""
-    edges, places = np.unique(radii, return_inverse=True)
-    return binned_pairs(index, queries, edges, query_weights, row_weights).cumsum()[places]
+    edges = np.sort(radii)
+    totals = binned_pairs(index, queries, edges, query_weights, row_weights).cumsum()
+    return totals[edges.searchsorted(radii)]

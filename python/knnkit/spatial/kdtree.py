@@ -537,15 +537,15 @@ def _nearest(
             return distances, indices
         return distances.take(ranks, axis=1), indices.take(ranks, axis=1)
     found = _within(index, points, np.nextafter(np.float64(bound), -math.inf), k)
-    is_there = np.less.outer(ranks, found.counts).T
-    places = np.where(is_there, np.add.outer(found.offsets[:-1], ranks), -1)
+    places = found.offsets[:-1, None] + ranks
+    places[places >= found.offsets[1:, None]] = -1
     # The place -1 picks what is appended: SciPy's marks for a missing neighbour.
     distances, indices = np.append(found.distances, math.inf), np.append(found.indices, len(index))
     return distances[places], indices[places]
 
 
 def _widened(r: ArrayLike, eps: float) -> Floats:
-    return np.asarray(_floats(r) * (1 + min(max(eps, 0), _ROUNDING)))
+    return _floats(r) * (1 + min(max(eps, 0), _ROUNDING))
 
 
 def _within(index: Index, points: Floats, radii: Array, k: int | None = None) -> RaggedNeighbors:
