@@ -165,6 +165,7 @@ def test_recall_for_a_rare_keyword_whose_rows_lie_anywhere(algorithm, rng):
     pair = [knnkit.Index(rows, "cosine", algorithm=name) for name in (algorithm, "brute")]
     for recall in (0.8, 0.9, 0.95):
         assert_recall(*pair, keywords[:300], recall=recall)
+    assert_recall(*pair, keywords[:300] + data()[1][:300] / 5, k=100)
 
 
 def test_recall_for_user_profiles_against_items_of_uneven_length(rng):

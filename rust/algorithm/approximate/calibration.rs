@@ -24,10 +24,6 @@ const MOST_PROBES: usize = 432;
 const ROWS_PER_PROBE: usize = 96;
 /// Probes that walk together. They go far, so they share many partitions.
 const TOGETHER: usize = 36;
-/// The largest `k` with thresholds of its own. A larger one needs no more evidence.
-const LARGE_K: usize = 100;
-/// For that `k`, whose recall varies less, one probe in this many is enough.
-const LARGE_K_SHARE: usize = 6;
 /// The recall that codes are asked for while the true neighbours are sought.
 const THOROUGH: f64 = 0.996;
 /// A probe ends its walk once the next partition is about three times as far as its k-th row, if it
@@ -39,8 +35,8 @@ const TRIED: [f64; 6] = [0.3, 0.6, 0.8, 0.9, 0.95, 0.99];
 const USUAL: f64 = 0.95;
 
 pub struct Calibration {
-    /// For the nearest row alone, for `LEAST_K` rows, and for `LARGE_K`.
-    thresholds: [Thresholds; 3],
+    /// For the nearest row alone, and for `LEAST_K` rows.
+    thresholds: [Thresholds; 2],
     /// What ordinary queries reached at each recall that was tried, and the cycles that each took.
     reached: [f64; TRIED.len()],
     pub cycles: f64,
@@ -63,7 +59,7 @@ pub(super) struct Subject<'a> {
 
 impl Calibration {
     pub fn new() -> Self {
-        Self { thresholds: [Thresholds::LOWEST; 3], reached: TRIED, cycles: 0.0 }
+        Self { thresholds: [Thresholds::LOWEST; 2], reached: TRIED, cycles: 0.0 }
     }
 
     /// How many of so many rows should become probes.
@@ -71,21 +67,11 @@ impl Calibration {
         rows.div_ceil(ROWS_PER_PROBE).min(MOST_PROBES)
     }
 
-    /// The evidence that a query must have more than.
+    /// The evidence that a query must have more than. With a larger `k` its k-th row is further and is
+    /// found later, so that it goes further for the same evidence.
     pub fn threshold(&self, k: usize, recall: f64) -> f32 {
-        let [for_one, for_least, for_large] =
-            self.thresholds.each_ref().map(|table| table.for_recall(recall));
-        match k {
-            ..LEAST_K => for_least.max(for_one),
-            LEAST_K => for_least,
-            LARGE_K.. => for_large,
-            // What is needed falls ever more slowly with `k`, so a straight line stays above it.
-            _ => {
-                let way =
-                    libm::logf(k as f32 / LEAST_K as f32) / libm::logf((LARGE_K / LEAST_K) as f32);
-                (1.0 - way) * for_least + way * for_large
-            }
-        }
+        let [for_one, for_least] = self.thresholds.each_ref().map(|table| table.for_recall(recall));
+        if k < LEAST_K { for_least.max(for_one) } else { for_least }
     }
 
     /// Interpolates between the recalls that were tried, and one.
@@ -124,16 +110,13 @@ impl Calibration {
 
     /// Raises the thresholds to suit some probes, and returns their `LEAST_K` true neighbours.
     fn raise(&mut self, subject: Subject, probes: &Probes) -> Result<Vec<Vec<Find>>> {
-        let [for_one, for_least, for_large] = &mut self.thresholds;
+        let [for_one, for_least] = &mut self.thresholds;
         let needs = |truth: &[Vec<Find>], k: usize| -> Vec<Vec<f32>> {
             truth.iter().map(|finds| finds.iter().take(k).map(|find| find.need).collect()).collect()
         };
-        let count = probes.queries.len();
-        let truth = subject.walk(probes, count, LEAST_K)?;
+        let truth = subject.walk(probes)?;
         for_one.raise(&needs(&truth, 1), probes.allowance);
         for_least.raise(&needs(&truth, LEAST_K), probes.allowance);
-        let large = subject.walk(probes, count.div_ceil(LARGE_K_SHARE), LARGE_K)?;
-        for_large.raise(&needs(&large, LARGE_K), probes.allowance);
         Ok(truth)
     }
 
@@ -146,7 +129,7 @@ impl Calibration {
         recall: f64,
     ) -> Result<(f64, f64)> {
         let (Subject { job, store, partitions }, effort) = (subject, Effort::default());
-        let search = Search { recall, ..subject.search(probes, LEAST_K, &effort) };
+        let search = Search { recall, ..subject.search(probes, &effort) };
         let threshold = self.threshold(LEAST_K, recall);
         let missed = job.map(blocks(0..truth.len(), TOGETHER), |queries| {
             let mut missed = 0;
@@ -177,7 +160,7 @@ impl Calibration {
     }
 
     pub fn load(archive: &Archive) -> Result<Self> {
-        let mut thresholds = [Thresholds::HIGHEST; 3];
+        let mut thresholds = [Thresholds::HIGHEST; 2];
         let values = bytemuck::cast_slice_mut::<_, f32>(&mut thresholds);
         values.copy_from_slice(&archive.sized("thresholds", values.len())?);
         let reached = archive.sized("reached", TRIED.len())?;
@@ -190,17 +173,18 @@ impl Calibration {
 }
 
 impl<'a> Subject<'a> {
-    fn search(self, probes: &'a Probes, k: usize, effort: &'a Effort) -> Search<'a> {
+    fn search(self, probes: &'a Probes, effort: &'a Effort) -> Search<'a> {
         let eligible = Eligible { exclude: probes.exclude.as_ref(), ..Eligible::all(self.store) };
-        let plain = Search::new(self.job, self.store, &probes.queries, Goal::nearest(k), effort);
+        let plain =
+            Search::new(self.job, self.store, &probes.queries, Goal::nearest(LEAST_K), effort);
         Search { eligible, recall: THOROUGH, ..plain }
     }
 
-    /// The `k` true neighbours of the first `count` probes, in order.
-    fn walk(self, probes: &Probes, count: usize, k: usize) -> Result<Vec<Vec<Find>>> {
+    /// Each probe's `LEAST_K` true neighbours, in order.
+    fn walk(self, probes: &Probes) -> Result<Vec<Vec<Find>>> {
         let effort = Effort::default();
-        let search = self.search(probes, k, &effort);
-        let truth = self.job.map(blocks(0..count, TOGETHER), |queries| {
+        let search = self.search(probes, &effort);
+        let truth = self.job.map(blocks(0..probes.queries.len(), TOGETHER), |queries| {
             let mut walks = vec![ProbeWalk::new(); queries.len()];
             let walked = Walk::new(self.partitions, &search).run(
                 &mut Batch::new(&search),
