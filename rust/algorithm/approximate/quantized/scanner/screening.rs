@@ -76,7 +76,7 @@ impl CodeScanner<'_> {
             let q = visit.query();
             self.scan_signs(simd, batch, visit, with_copies, &mut ahead)?;
             self.admit(batch, last.0, last.1);
-            if self.workspace.progress[q].scanned % REFINE_EVERY == 0 {
+            if self.workspace.progress[q].scanned.is_multiple_of(REFINE_EVERY) {
                 self.refine_all(simd, batch, q)?;
             }
             last = (q, self.workspace.progress[q].survivors.len());
