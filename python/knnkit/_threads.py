@@ -1,7 +1,9 @@
 """How many threads a call may use."""
 
+import contextlib
 import threading
 import types
+from collections.abc import Iterator
 
 import threadpoolctl
 
@@ -19,6 +21,7 @@ class _Local(threading.local):
 
 
 _local = _Local()
+_UNCHANGED = contextlib.nullcontext()
 
 
 def threads(n_jobs: int | None = None) -> int:
@@ -29,6 +32,20 @@ def threads(n_jobs: int | None = None) -> int:
     if n_jobs == 0:
         raise ValueError("n_jobs is 0; use a positive number, -1 or None")
     return min(n_jobs, _CORES) if n_jobs > 0 else max(_CORES + 1 + n_jobs, 1)
+
+
+def limited(n_jobs: int | None) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which `n_jobs` also binds code that is not passed it."""
+    return _UNCHANGED if n_jobs is None else _limit(threads(n_jobs))
+
+
+@contextlib.contextmanager
+def _limit(count: int) -> Iterator[None]:
+    before, _local.limit = _local.limit, count
+    try:
+        yield
+    finally:
+        _local.limit = before
 
 
 class _Controller(threadpoolctl.LibController):

@@ -96,7 +96,14 @@ def test_a_limit_of_one_starts_no_thread(limit, options, environment):
             index = knnkit.Index(np.tile(X, 3), algorithm=algorithm, {options})
             index.add(np.tile(X[:9], 3))
             index.search(np.tile(X[:200], 3))
-        knnkit.pairwise_distances(X[:200], X, {options})
+        large = np.tile(X, 3)  # enough to be checked, copied and transformed by several threads
+        for metric in ("euclidean", "mahalanobis"):
+            knnkit.pairwise_distances(large, large[:200], metric, {options})
+            small = knnkit.Index(large[:200], metric, dtype="float16", {options})
+            small.search(np.asfortranarray(large), 1)
+            small.add(large)
+        model = knnkit.KNeighborsRegressor(scale="standard", {options})
+        model.fit(large, X[:, 0]).predict(large)
         print(helpers())
         index.n_jobs = -1
         index.search(np.tile(X[:2000], 3))

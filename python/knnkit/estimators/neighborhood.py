@@ -14,6 +14,7 @@ from .._cached import cached_property
 from .._description import Description
 from .._input import Accepts, Sequences, Table, is_sparse
 from .._messages import seed_of, unknown
+from .._threads import limited
 from ..index import APPROXIMATE, EXACT, Index, Precomputed, UnsuitableAlgorithm
 from ..metrics import Choice
 from ..ties import DistanceTies
@@ -104,7 +105,8 @@ class Neighborhood:
 
         choice = Choice.of(*described(metric, metric_params), plugins.find_metric)
         table = _training_table(X, choice.accepts)
-        table, params, center, spread = scaling.apply(scale, table, choice)
+        with limited(n_jobs):
+            table, params, center, spread = scaling.apply(scale, table, choice)
         if y is not None and choice.takes_labels:
             params = {"y": targets.read(y, table.shape[0]), **params}
         params = {**params, "y": choice.labels} if choice.labels is not None else params
@@ -132,7 +134,8 @@ class Neighborhood:
     def queries(self, table: Table | None) -> Queries:
         """Scale rows to search for. None stands for the training rows, each without itself."""
         if table is not None and self.center is not None and self.spread is not None:
-            table = scaling.scaled(self.scale, table, self.center, self.spread, self.accepts)
+            with limited(self.index.n_jobs):
+                table = scaling.scaled(self.scale, table, self.center, self.spread, self.accepts)
         count = len(self.index) if table is None else table.shape[0]
         return Queries(self.index, table, count, self.seed, lambda: self._duplicates)
 

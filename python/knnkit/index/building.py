@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._input import Table, is_frame, pinned
+from .._threads import limited
 from ..metrics import learn
 from . import file, labels, saved
 from .progress import bar, counter
@@ -123,9 +124,9 @@ def _learned(settings: Settings, batch: object) -> State:
     if isinstance(table.values, np.ndarray) and table.values.size > _READ_VALUES:
         spread = _spread(table.values)
         table = dataclasses.replace(table, what="a sample of X", values=spread, shape=spread.shape)
-    schema, _, metric = learn(
-        settings.choice, pinned(table, settings.dtype), to_store=True, bounded=True
-    )
+    with limited(settings.n_jobs):
+        table = pinned(table, settings.dtype)
+        schema, _, metric = learn(settings.choice, table, to_store=True, bounded=True)
     return State(settings, schema, metric)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from .. import _knnkit, plugins
 from .._arrays import Floats
 from .._input import Rows, Table
-from .._threads import threads
+from .._threads import limited, threads
 from ..metrics import Choice, learn
 
 
@@ -43,14 +43,15 @@ def pairwise_distances(
     """
     choice = Choice.of(metric, metric_params, plugins.find_metric)
     table = (choice.accepts.table(A, "A") if B is None else choice.accepts.table(B, "B")).filled()
-    return distance_matrix(choice, table if B is None else A, table, threads(n_jobs))
+    with limited(n_jobs):
+        return distance_matrix(choice, table if B is None else A, table)
 
 
-def distance_matrix(choice: Choice, A: object, table: Table, cores: int) -> Floats:
+def distance_matrix(choice: Choice, A: object, table: Table) -> Floats:
     """Return the distances from the rows of `A` to those of a table, which `A` may be."""
     schema, rows, fitted = learn(choice, table, to_store=False)
-    points = fitted.points(rows)
-    if A is table:
+    points, cores = fitted.points(rows), threads()
+    if A is table:  # its points are made once
         return _knnkit.pairwise(fitted.routine, points, points, cores)
     queries = schema.table(A, "A")
 

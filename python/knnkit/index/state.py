@@ -12,7 +12,7 @@ import numpy as np
 from .. import _knnkit
 from .._arrays import Array, Ints
 from .._input import Rows, Schema, Table, from_core, pinned, promoted
-from .._threads import threads
+from .._threads import limited, threads
 from ..metrics import FittedMetric, learn
 from . import labels
 from .labels import Catalog, Labels
@@ -87,10 +87,11 @@ class State:
         cls, settings: Settings, table: Table, keys: object, groups: object, write: Write
     ) -> Self:
         """Make the state of an index's first rows, which its metric learns from."""
-        table = pinned(table, settings.dtype)
-        schema, rows, metric = learn(settings.choice, table, to_store=True, bounded=True)
-        state = cls(settings, schema, metric)
-        state._add(rows, keys, groups, write)
+        with limited(settings.n_jobs):
+            table = pinned(table, settings.dtype)
+            schema, rows, metric = learn(settings.choice, table, to_store=True, bounded=True)
+            state = cls(settings, schema, metric)
+            state._add(rows, keys, groups, write)
         return state
 
     def _copy(self) -> Self:
@@ -141,12 +142,12 @@ class State:
             return table.values, count
         count, step = table.shape[0], self.metric.step(schema, table)
         if count <= step:
-            return self.metric.queries(schema, table), count
+            return self._points(table), count
+        return (count, step, lambda start, stop: self._points(table.part(start, stop))), count
 
-        def convert(start: int, stop: int) -> Rows:
-            return self.metric.queries(schema, table.part(start, stop))
-
-        return (count, step, convert), count
+    def _points(self, queries: Table) -> Rows:
+        with limited(self.settings.n_jobs):
+            return self.metric.queries(self.schema, queries)
 
     def answer(self, queries: Any, request: Request, progress: Progress) -> tuple[Array, ...]:
         """Search, in one call of the core."""
@@ -169,7 +170,7 @@ class State:
                 raise ValueError(
                     f"this index was built without {what}, so new rows cannot have any"
                 )
-        with self.schema.tentatively():
+        with limited(self.settings.n_jobs), self.schema.tentatively():
             rows = self.schema.rows(pinned(table, self.settings.dtype), to_store=True)
             self.metric.check(rows, table.what, table.first)
             state = self._copy()
@@ -242,7 +243,7 @@ class State:
         table = self.schema.table(queries, "queries").filled()
         if self.settings.algorithm not in APPROXIMATE:
             return self
-        points, count = self.metric.queries(self.schema, table), table.shape[0]
+        points, count = self._points(table), table.shape[0]
         spread = np.linspace(0, count - 1, min(count, _CALIBRATION_QUERIES)).astype(np.intp)
         return self.with_snapshot(self.snapshot.calibrated(points[spread], self.threads))
 

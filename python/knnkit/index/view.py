@@ -78,6 +78,8 @@ class Readable(Searchable):
         decision = state.snapshot.decision(state.threads)
         if asked == "auto":
             return decision or (asked, "a trial will choose, once searches have repaid it")
+        if asked in APPROXIMATE and state.metric.is_bounded:
+            return asked, "as asked, but a metric with a lower bound is searched exactly"
         if asked in APPROXIMATE and (decision is None or decision[0] != asked):
             return asked, "as asked, but exact search is as fast here"
         return asked, "as asked"

@@ -63,7 +63,7 @@ def cdist(
     if set(first.names or ()) != set(second.names or ()) and not choice.accepts.column_order:
         first = dataclasses.replace(first, names=None)
     choice = _pooled(_for_values(choice, first, second), first, second)
-    return _into(out, distance_matrix(choice, first, second, threads()))
+    return _into(out, distance_matrix(choice, first, second))
 
 
 def pdist(X: Any, metric: Any = "euclidean", *, out: Floats | None = None, **kwargs: Any) -> Floats:
