@@ -59,6 +59,16 @@ def kill_a_worker(client):
     wait_until(lambda: address not in client.nthreads())
 
 
+def replace_the_worker(client):
+    """Its nanny usually does. But a cluster closes a late nanny, and must be scaled again."""
+
+    def has_two():
+        client.cluster.scale(2)
+        return len(client.nthreads()) == 2
+
+    wait_until(has_two)
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():
@@ -400,7 +410,7 @@ def test_labels_of_a_persisted_frame_outlive_a_worker(client, parquet):
     kill_a_worker(client)
     for index in indexes:
         assert_labels_match_rows(index)
-    client.wait_for_workers(2)
+    replace_the_worker(client)
 
 
 # Tables whose chunks differ.
@@ -673,5 +683,5 @@ def test_shards_are_made_once_and_outlive_a_worker(client, grid, tmp_path):
     assert log.read_text() == "......"
     with pytest.raises(FileNotFoundError, match="saved over since"):
         stale.search(Q)
-    client.wait_for_workers(2)
+    replace_the_worker(client)
     assert_whole()
