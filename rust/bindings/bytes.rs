@@ -7,7 +7,7 @@ use super::gil::run;
 use crate::error::{Error, Result};
 use crate::pool::Job;
 use crate::simd::{Level, dispatch};
-use crate::storage::{Bf16, Draft, F16, Rounded, Rows};
+use crate::storage::{Bf16, Draft, F16, Roundable, Rows};
 
 /// Values that one task rounds.
 const TASK_VALUES: usize = 1 << 19;
@@ -37,7 +37,7 @@ pub fn round_to(
     })
 }
 
-fn rounded<T: Rounded>(job: &Job, rows: &Rows) -> Result<(Rows, Option<usize>)> {
+fn rounded<T: Roundable>(job: &Job, rows: &Rows) -> Result<(Rows, Option<usize>)> {
     let values = rows.dense_values().ok_or_else(|| Error::Invalid("expected dense rows".into()))?;
     let (mut copy, level) = (Draft::<T>::zeroed(job, rows.len() * rows.dim())?, Level::fastest());
     let unfit = job.map(copy.chunks_mut(TASK_VALUES).enumerate(), |(number, out)| {

@@ -10,6 +10,8 @@ use crate::simd::*;
 
 /// Up to this `k`, upper limits are kept in order. Beyond it, selecting now and then is cheaper.
 const MOST_IN_ORDER: usize = 64;
+/// Candidates that a list takes before it is first pruned.
+const FIRST_ROOM: usize = 96;
 
 #[derive(Clone, Copy)]
 pub struct Candidate {
@@ -26,6 +28,8 @@ struct AlignedVector([f64; 8]);
 #[derive(Default)]
 pub struct Shortlist {
     pub candidates: Vec<Candidate>,
+    /// The length at which to prune next. It is not the vector's capacity, which earlier searches set.
+    prune_at: usize,
     /// For a small `k`: its smallest upper limits, padded in front so that the k-th comes last.
     uppers: [AlignedVector; MOST_IN_ORDER / 8],
     /// How many of those vectors are in use.
@@ -40,7 +44,8 @@ pub struct Shortlist {
 impl Shortlist {
     pub fn reset(&mut self, goal: &Goal) {
         self.candidates.clear();
-        self.candidates.reserve(48);
+        self.candidates.reserve(FIRST_ROOM);
+        self.prune_at = FIRST_ROOM;
         self.k = goal.k.unwrap_or(usize::MAX);
         self.select_at = self.k;
         self.keys.clear();
@@ -59,9 +64,9 @@ impl Shortlist {
     /// cache.
     #[inline(always)]
     pub fn make_room(&mut self, more: usize, bound: f64) {
-        if self.candidates.len() + more > self.candidates.capacity() {
+        if self.candidates.len() + more > self.prune_at {
             self.prune(bound);
-            self.candidates.reserve(more + self.candidates.len() / 2);
+            self.prune_at = self.prune_at.max(more + 2 * self.candidates.len());
         }
     }
 

@@ -29,8 +29,8 @@ const SURVIVOR_CYCLES: f64 = 120.0;
 const EARLY_SURVIVORS: f64 = 2.5;
 /// The share of the full filter's time that survivors may take. The heads take most of the rest.
 const SURVIVOR_BUDGET: f64 = 0.6;
-/// Slots in which most rows may pass, while a query's bound is loose. More keep queries among
-/// clusters on the prefix, and cost those that it cannot serve more before they move on.
+/// Slots in which most rows may pass, while a query's bound is loose. With more, a query whose
+/// cluster comes late stays on the prefix, but one that the prefix cannot serve gives it up later.
 const WARM_UP: usize = 2048;
 /// This many queries between them need most rows' full codes, which are then best fetched in order.
 const MANY_QUERIES: usize = 128;

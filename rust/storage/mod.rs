@@ -18,7 +18,7 @@ pub use gather::Run;
 pub use half::{Bf16, F16};
 pub use ids::Ids;
 pub use labels::{Label, Labels, LabelsBuilder, Lookup};
-pub use rounding::Rounded;
+pub use rounding::Roundable;
 pub(crate) use rows::with_values;
 pub use rows::{Columns, Layout, Originals, Rows, Values, sample};
 pub use tombstones::Tombstones;

@@ -6,7 +6,7 @@ use super::rows::{Value, to_f64};
 use super::{Bf16, F16, Values, with_values};
 
 /// A type that values can be rounded to.
-pub trait Rounded: Value {
+pub trait Roundable: Value {
     /// The nearest of its values or, of two, the even one. Out of its range, any that `holds` refuses.
     fn nearest(value: f64) -> Self;
 
@@ -17,28 +17,28 @@ pub trait Rounded: Value {
     }
 }
 
-impl Rounded for f64 {
+impl Roundable for f64 {
     #[inline(always)]
     fn nearest(value: f64) -> Self {
         value
     }
 }
 
-impl Rounded for f32 {
+impl Roundable for f32 {
     #[inline(always)]
     fn nearest(value: f64) -> Self {
         value as f32
     }
 }
 
-impl Rounded for F16 {
+impl Roundable for F16 {
     #[inline(always)]
     fn nearest(value: f64) -> Self {
         Self(half_bits::<10>(value))
     }
 }
 
-impl Rounded for Bf16 {
+impl Roundable for Bf16 {
     #[inline(always)]
     fn nearest(value: f64) -> Self {
         Self(half_bits::<7>(value))
@@ -47,7 +47,7 @@ impl Rounded for Bf16 {
 
 macro_rules! impl_for_bytes {
     ($($type:ty),+) => {
-        $(impl Rounded for $type {
+        $(impl Roundable for $type {
             /// Adding 1.5 * 2^52 leaves a small integer in the lowest bits. Unlike a cast, that
             /// vectorises.
             #[inline(always)]
@@ -85,7 +85,7 @@ fn half_bits<const FRACTION: u64>(value: f64) -> u16 {
 impl Values {
     /// Rounds a span of the values into `out`. Returns the place of the first that `T` cannot hold.
     #[inline(always)]
-    pub fn round_into<T: Rounded>(&self, span: Range<usize>, out: &mut [T]) -> Option<usize> {
+    pub fn round_into<T: Roundable>(&self, span: Range<usize>, out: &mut [T]) -> Option<usize> {
         with_values!(self, values => {
             let (given, mut holds_all) = (&values[span.clone()], true);
             for (out, &value) in out.iter_mut().zip(given) {

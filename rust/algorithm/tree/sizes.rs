@@ -6,8 +6,8 @@ use hashbrown::HashMap;
 
 use crate::collect::{Eligible, Search};
 
-/// Fewer would size nodes in vain under a mask that hides rows at random, and more would find the
-/// hidden regions later.
+/// Hidden nodes that a search must have met, per leaf of a node, before it sizes that node. Fewer would
+/// size nodes in vain under a mask that hides rows at random, and more would find hidden regions later.
 const HIDDEN_PER_LEAF: usize = 16;
 
 /// The sizes of a tree's nodes under a mask, each found when it is first needed.

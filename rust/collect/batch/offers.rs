@@ -10,8 +10,8 @@ use crate::simd::*;
 /// The sets that [`reached_by`] deals distances into: two vectors' lanes.
 const SETS: usize = 16;
 
-/// A distance that at least `k` of these reach, and usually few more: the k-th smallest of the sets'
-/// minima.
+/// A limit that at least `k` of these distances are within, and usually few more: the k-th smallest
+/// of the sets' minima.
 #[inline(always)]
 fn reached_by<S: Backend>(simd: S, distances: &[f64], k: usize) -> f64 {
     let mut minima = [splat(simd, f64::INFINITY); 2];
