@@ -72,6 +72,18 @@ def test_recall_for_any_kind_of_query(algorithm, metric, kind, rng):
         assert_recall(built(algorithm, metric), built("brute", metric), queries, k, recall)
 
 
+@pytest.mark.parametrize("metric", ["cosine", "inner_product"])
+def test_recall_for_a_rare_topic_whose_rows_mostly_lie_under_other_topics(metric):
+    rng = np.random.default_rng(0)
+    topics = rng.standard_normal((500, 256), np.float32)
+    popularity = np.arange(1, 501) ** -0.7
+    own = rng.choice(500, (60_000, 6), p=popularity / popularity.sum())
+    shares = rng.dirichlet(np.ones(6), len(own)).astype(np.float32)
+    rows = sum(topics[own[:, at]] * shares[:, [at]] for at in range(6))
+    pair = [knnkit.Index(rows, metric, algorithm=name) for name in ("ivf", "brute")]
+    assert_recall(*pair, topics[250:], k=100)
+
+
 def test_effort_follows_the_query_and_the_recall():
     index, Q = built("ivf"), data()[1]
     assert visited(index, Q, recall=0.8) < visited(index, Q) < visited(index, Q, recall=0.99) < 0.5
@@ -217,7 +229,7 @@ CHI_SQUARED = knnkit.Metric.from_compiled("chi_squared", chi_squared)
     ("metric", "size", "convert"),
     [
         ("manhattan", 20_000, lambda rows: rows),
-        ("canberra", 8000, lambda rows: rows[:, :24]),
+        ("canberra", 16_000, lambda rows: rows[:, :24]),
         ("gower", 20_000, lambda rows: rows[:, :64]),
         ("hamming", 30_000, lambda rows: np.tile(rows > 0, 4)),
         ("jaccard", 20_000, lambda rows: rows > 2),
@@ -252,6 +264,20 @@ def test_a_plugin_may_refuse_rows_that_it_was_never_given(raises):
     assert_recall(*pair, rows[:200])
     with pytest.raises(ValueError, match="not a distribution" if raises else "NaN"):
         pair[0].search(2 * rows[0], 10)
+
+
+def test_an_error_that_is_not_about_a_made_up_row_ends_the_build():
+    rows = clusters(1, 5000, 4)[0].astype(float)
+    known, pending = {row.tobytes() for row in rows}, [TimeoutError("the task is overdue")]
+
+    def interrupted(queries, others):
+        if pending and queries[0].tobytes() not in known:
+            raise pending.pop()
+        return np.abs(queries[:, None] - others).sum(axis=2)
+
+    metric = knnkit.Metric.from_batch("interrupted", interrupted)
+    with pytest.raises(TimeoutError, match="overdue"):
+        knnkit.Index(rows, metric, algorithm="ivf", n_jobs=1)
 
 
 @pytest.mark.parametrize(

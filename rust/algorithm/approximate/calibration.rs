@@ -5,6 +5,7 @@
 //! lower threshold would have lost that row. So one walk tells the recall at every threshold.
 //! Each kind of probe is measured apart, and the one that needs the highest threshold decides.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::probes::{ProbeMaker, Probes};
@@ -86,9 +87,12 @@ impl Calibration {
         1.0
     }
 
-    /// Raises the thresholds to suit probes made from `rows`, and the user's queries.
-    pub(super) fn run(&mut self, subject: Subject, rows: &[u32], training: Training) -> Result {
+    /// Raises the thresholds to suit probes made from the first of the `shuffled` rows, and the
+    /// user's queries.
+    pub(super) fn run(&mut self, subject: Subject, shuffled: &[u32], training: Training) -> Result {
         let Subject { job, store, partitions } = subject;
+        let rows = &shuffled[..shuffled.len().min(Self::probe_count(store.order.len()))];
+        self.raise(subject, &Probes::outliers(job, store, partitions, shuffled, rows.len())?)?;
         for probes in ProbeMaker::new(store, partitions, rows, training.seed).all()? {
             self.raise(subject, &probes)?;
         }
@@ -184,18 +188,28 @@ impl<'a> Subject<'a> {
     fn walk(self, probes: &Probes) -> Result<Vec<Vec<Find>>> {
         let effort = Effort::default();
         let search = self.search(probes, &effort);
-        let truth = self.job.map(blocks(0..probes.queries.len(), TOGETHER), |queries| {
+        let walk = |queries: Range<usize>| {
             let mut walks = vec![ProbeWalk::new(); queries.len()];
-            let walked = Walk::new(self.partitions, &search).run(
+            Walk::new(self.partitions, &search).run(
                 &mut Batch::new(&search),
                 queries,
                 |batch, q, evidence| Ok(walks[q].note(batch.nearest_so_far(q)?, evidence)),
-            );
-            match walked {
-                // A plugin may raise, or give NaN, for a row that it was never meant for.
-                Err(Error::Invalid(_) | Error::Plugin(_)) if probes.is_made_up => Ok(Vec::new()),
-                _ => walked.map(|()| walks.into_iter().map(|walk| walk.finds).collect()),
+            )?;
+            Ok(Vec::from_iter(walks.into_iter().map(|walk| walk.finds)))
+        };
+        // A plugin may raise, or give NaN, for a row that it was never meant for.
+        let is_refusal = |walked: &Result<_>| {
+            probes.is_made_up && matches!(walked, Err(Error::Invalid(_) | Error::Plugin(_)))
+        };
+        let truth = self.job.map(blocks(0..probes.queries.len(), TOGETHER), |queries| {
+            let together = walk(queries.clone());
+            if !is_refusal(&together) {
+                return together;
             }
+            let alone = queries.clone().map(|query| walk(query..query + 1));
+            let accepted: Vec<_> = alone.filter(|one| !is_refusal(one)).collect::<Result<_>>()?;
+            // An error that no probe repeats, such as a timeout, was not about any of them.
+            if accepted.len() == queries.len() { together } else { Ok(accepted.concat()) }
         })?;
         Ok(truth.concat())
     }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::ranking::Ranking;
-use super::stopping::Standing;
+use super::stopping::{Scores, Standing};
 use super::walk::{Scanner, Visit};
 use super::{Inheritance, Partitions, crowding, partition_count};
 use crate::algorithm::scan::Scan;
@@ -52,7 +52,7 @@ impl Medoids {
         let mut medoids = store.rows.pick(job, &shuffled[..count])?;
         for per_partition in ROUNDS {
             let sample = &shuffled[shuffled.len().saturating_sub(per_partition * count)..];
-            let homes = nearest(job, store, &medoids, sample)?;
+            let homes = homes(job, store, &medoids, sample)?;
             let members =
                 Buckets::new(medoids.len(), homes.iter().copied().zip(sample.iter().copied()))?;
             let members: Vec<_> = members.iter().filter(|members| !members.is_empty()).collect();
@@ -60,7 +60,7 @@ impl Medoids {
                 job.map(members.into_iter(), |members| most_central(job, store, members))?;
             medoids = store.rows.pick(job, &central)?;
         }
-        let homes = nearest(job, store, &medoids, &store.order)?;
+        let homes = homes(job, store, &medoids, &store.order)?;
         Self::arrange(job, store, medoids, &homes)
     }
 
@@ -79,7 +79,7 @@ impl Medoids {
         };
         let added: Vec<_> =
             store.order.iter().copied().filter(|&row| known(row).is_none()).collect();
-        let mut found = nearest(job, store, &medoids, &added)?.into_iter();
+        let mut found = homes(job, store, &medoids, &added)?.into_iter();
         let homes: Vec<_> =
             store.order.iter().filter_map(|&row| known(row).or_else(|| found.next())).collect();
         Self::arrange(job, store, medoids, &homes)
@@ -152,22 +152,33 @@ fn saved_medoids(store: &Store, archive: &Archive) -> Result<Rows> {
 }
 
 /// For each of `rows`, the number of its nearest medoid.
-fn nearest(job: &Job, store: &Store, medoids: &Rows, rows: &[u32]) -> Result<Vec<u32>> {
+fn homes(job: &Job, store: &Store, medoids: &Rows, rows: &[u32]) -> Result<Vec<u32>> {
+    nearest(job, store, medoids, rows, |medoid| medoid.row as u32)
+}
+
+/// For each of `rows`, what `keep` takes from its nearest medoid.
+fn nearest<T: bytemuck::Pod + Send>(
+    job: &Job,
+    store: &Store,
+    medoids: &Rows,
+    rows: &[u32],
+    keep: fn(Neighbor) -> T,
+) -> Result<Vec<T>> {
     let mut among = Store::new(medoids.clone(), store.metric.clone(), None)?;
     among.condense(job, Some(false))?;
-    let (scan, mut homes) = (Scan::new(job, &mut among, None)?, memory::zeroed(rows.len())?);
+    let (scan, mut kept) = (Scan::new(job, &mut among, None)?, memory::zeroed(rows.len())?);
     job.for_each(
-        rows.chunks(ROWS_PER_TASK).zip(homes.chunks_mut(ROWS_PER_TASK)),
-        |(rows, homes)| {
+        rows.chunks(ROWS_PER_TASK).zip(kept.chunks_mut(ROWS_PER_TASK)),
+        |(rows, kept)| {
             let (queries, effort) = (store.rows.pick(job, rows)?, Effort::default());
             let search = Search::new(job, &among, &queries, Goal::nearest(1), &effort);
             scan.search(&search, 0..rows.len(), &mut |at: usize, nearest: &mut [Neighbor], _| {
-                homes[at] = nearest[0].row as u32;
+                kept[at] = keep(nearest[0]);
                 Ok(())
             })
         },
     )?;
-    Ok(homes)
+    Ok(kept)
 }
 
 /// The one of the first members that is nearest to the others, in sum.
@@ -203,6 +214,10 @@ impl Partitions for Medoids {
             (0..self.sizes.len()).map(members).find(|members| members.binary_search(row).is_ok())
         };
         rows.iter().map(|row| of(row).unwrap_or_default().to_vec()).collect()
+    }
+
+    fn remoteness(&self, job: &Job, store: &Store, rows: &[u32]) -> Result<Vec<f64>> {
+        nearest(job, store, &self.medoids, rows, |medoid| medoid.distance)
     }
 
     fn save(&self, store: &Store, archive: &mut Archive) {
@@ -294,6 +309,6 @@ impl Scanner for MedoidScanner<'_> {
         held.clear();
         held.extend_from_slice(nearest);
         let kth = nearest.get(k - 1).map_or(f32::INFINITY, |kth| kth.distance as f32);
-        Ok(Standing { kth, entered, unit: None })
+        Ok(Standing { kth, entered, scores: Scores::Distances })
     }
 }

@@ -44,6 +44,8 @@ trait Partitions: Send + Sync {
     fn scanner<'a>(&'a self, search: &Search) -> Box<dyn Scanner + 'a>;
     /// For each of `rows`, the rows of its partition, or none if it has no slot.
     fn companions(&self, store: &Store, rows: &[u32]) -> Vec<Vec<u32>>;
+    /// For each of `rows`, a number that grows with its distance from the centre of its partition.
+    fn remoteness(&self, job: &Job, store: &Store, rows: &[u32]) -> Result<Vec<f64>>;
     fn save(&self, store: &Store, archive: &mut Archive);
     /// How many queries should walk together.
     fn batch_size(&self) -> usize;
@@ -90,14 +92,14 @@ impl Approximate {
         // Users' queries took no part in training, so the rows that stand in for them must not.
         let mut rows = order;
         random.shuffle(&mut rows);
-        let (held_out, trained) = rows.split_at(Calibration::probe_count(rows.len()));
+        let trained = &rows[Calibration::probe_count(rows.len())..];
         let partitions: Box<dyn Partitions> = if Quantized::serves(store) {
             Box::new(Quantized::train(job, store, trained, method, &mut random)?)
         } else {
             Box::new(Medoids::train(job, store, trained)?)
         };
         let mut calibration = Calibration::new();
-        calibration.run(Subject { job, store, partitions: &*partitions }, held_out, training)?;
+        calibration.run(Subject { job, store, partitions: &*partitions }, &rows, training)?;
         let scan = best_rows(&store.rows) + store.order.len() as f64 * partitions.pair_cost(store);
         let pays = calibration.cycles <= MOST_APPROXIMATE_COST * scan;
         let trained_crowding = crowding(partitions.sizes());
@@ -134,7 +136,6 @@ impl Approximate {
         }
         // The partitions may suit new topics less well, so those raise the thresholds if need be.
         fastrand::Rng::with_seed(training.seed).shuffle(&mut added);
-        added.truncate(Calibration::probe_count(store.order.len()));
         joined.calibration.run(
             Subject { job, store, partitions: &*joined.partitions },
             &added,

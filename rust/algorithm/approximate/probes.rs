@@ -12,7 +12,13 @@ use crate::storage::Rows;
 /// Rows that stand for all, in a mean or as a source of values.
 const TYPICAL_ROWS: usize = 64;
 /// The allowance of probes that stand for a family of queries, some of which are harder than they.
-const CAUTIOUS: f64 = 0.65;
+const ORDINARY: f64 = 0.42;
+/// That of probes which are about as hard as any real queries that have been tried.
+const HARD: f64 = 0.9;
+/// One row in this many is an outlier.
+const ROWS_PER_OUTLIER: usize = 20;
+/// The columns that a spike is made of.
+const SPIKE_COLUMNS: usize = 2;
 
 /// Queries of one kind.
 pub struct Probes {
@@ -34,13 +40,31 @@ impl Probes {
         Ok(Self {
             queries: store.rows.pick(job, rows)?,
             exclude: Some(one_each(rows)?),
-            allowance: CAUTIOUS,
+            allowance: ORDINARY,
             is_made_up: false,
         })
     }
 
+    /// Up to `count` rows that fit their partitions least, as those on a rare topic do. Such a topic
+    /// has no partition of its own, so its rows are scattered.
+    pub(super) fn outliers(
+        job: &Job,
+        store: &Store,
+        partitions: &dyn Partitions,
+        shuffled: &[u32],
+        count: usize,
+    ) -> Result<Self> {
+        let sample = &shuffled[..shuffled.len().min(count * ROWS_PER_OUTLIER)];
+        let mut ranked =
+            Vec::from_iter(sample.iter().zip(partitions.remoteness(job, store, sample)?));
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        ranked.truncate(sample.len() / ROWS_PER_OUTLIER);
+        let rows = Vec::from_iter(ranked.into_iter().map(|(&row, _)| row));
+        Ok(Self { allowance: HARD, ..Self::stored(job, store, &rows)? })
+    }
+
     fn made_up(queries: Rows) -> Self {
-        Self { queries, exclude: None, allowance: CAUTIOUS, is_made_up: true }
+        Self { queries, exclude: None, allowance: ORDINARY, is_made_up: true }
     }
 }
 
@@ -70,11 +94,23 @@ impl<'a> ProbeMaker<'a> {
         self.store.order[self.random.usize(..self.store.order.len())]
     }
 
-    pub fn all(mut self) -> Result<[Probes; 5]> {
+    pub fn all(mut self) -> Result<Vec<Probes>> {
         if self.store.rows.is_sequences() {
             return self.sequences();
         }
-        Ok([self.means(2)?, self.means(6)?, self.means(20)?, self.covered()?, self.details()?])
+        let kinds = [
+            self.means(2),
+            self.means(20),
+            self.covered(),
+            self.shifted(),
+            self.details(),
+            self.spikes(),
+        ];
+        kinds.into_iter().collect()
+    }
+
+    fn values(&self) -> Result<Vec<f64>> {
+        combine(self.store, self.rows.iter().map(|&row| vec![(row, 1.0)]))
     }
 
     /// The mean of two rows has neighbours in two places, as a query on two topics has. That of many
@@ -92,10 +128,20 @@ impl<'a> ProbeMaker<'a> {
     /// A row with a run of half its columns set to zero, as in a picture that is partly covered.
     fn covered(&self) -> Result<Probes> {
         let dim = self.store.rows.dim();
-        let mut values = combine(self.store, self.rows.iter().map(|&row| vec![(row, 1.0)]))?;
+        let mut values = self.values()?;
         for (at, values) in values.chunks_exact_mut(dim).enumerate() {
             let starts = [0, dim / 4, dim / 2];
             values[starts[at % starts.len()]..][..dim / 2].fill(0.0);
+        }
+        self.acceptable(values)
+    }
+
+    /// A row with its values moved along its columns, as in a picture or a histogram that is shifted.
+    /// It has large values where few rows have.
+    fn shifted(&mut self) -> Result<Probes> {
+        let (dim, mut values) = (self.store.rows.dim(), self.values()?);
+        for values in values.chunks_exact_mut(dim) {
+            values.rotate_left(self.random.usize(..dim));
         }
         self.acceptable(values)
     }
@@ -112,8 +158,24 @@ impl<'a> ProbeMaker<'a> {
                 .collect()
         });
         let probes = self.acceptable(combine(self.store, terms)?)?;
-        // These are as hard as any real queries that have been tried.
-        Ok(Probes { exclude: Some(one_each(self.rows)?), allowance: 1.0, ..probes })
+        Ok(Probes { exclude: Some(one_each(self.rows)?), allowance: HARD, ..probes })
+    }
+
+    /// A point as far from the mean as a row is, but in a few columns only. Where values have heavy
+    /// tails, its neighbours are the rows with extremes there, whatever their partitions.
+    fn spikes(&mut self) -> Result<Probes> {
+        let (store, dim) = (self.store, self.store.rows.dim());
+        let mean = combine(store, [shares(&self.typical, 1.0).collect()].into_iter())?;
+        let mut values = self.values()?;
+        for values in values.chunks_exact_mut(dim) {
+            let gaps = values.iter().zip(&mean).map(|(value, mean)| value - mean);
+            let length = gaps.fold(0.0, libm::hypot);
+            values.copy_from_slice(&mean);
+            for _ in 0..SPIKE_COLUMNS {
+                values[self.random.usize(..dim)] += length * self.random.f64().sqrt();
+            }
+        }
+        Ok(Probes { allowance: HARD, ..self.acceptable(values)? })
     }
 
     /// Made-up values as rows. Only a norm over numbers is sure to take any value: for other metrics,
@@ -146,7 +208,7 @@ impl<'a> ProbeMaker<'a> {
     /// - a row backwards.
     ///
     /// Each has the length of its row and only steps that occur, which a plugin may rely on.
-    fn sequences(&mut self) -> Result<[Probes; 5]> {
+    fn sequences(&mut self) -> Result<Vec<Probes>> {
         let Self { store, rows, typical, random, .. } = self;
         let kind = |source: &mut dyn FnMut(usize, f64) -> (u32, f64)| {
             resample(&store.rows, rows, source).map(Probes::made_up)
@@ -161,7 +223,7 @@ impl<'a> ProbeMaker<'a> {
             0 => (typical[random.usize(..TYPICAL_ROWS)], random.f64()),
             _ => (rows[at], way),
         };
-        Ok([
+        Ok(vec![
             spliced(2.0)?,
             spliced(6.0)?,
             kind(&mut misspelt)?,

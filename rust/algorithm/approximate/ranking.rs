@@ -17,6 +17,8 @@ pub struct Ranking {
     keys: Vec<u32>,
     /// Per block, the least key that has not been taken.
     heads: Vec<u32>,
+    /// The mean of the scores that are finite.
+    pub mean_score: f32,
 }
 
 impl Ranking {
@@ -25,12 +27,18 @@ impl Ranking {
     pub fn reset<S: Simd>(&mut self, simd: S, count: usize, scores: impl Fn(usize) -> f32x16<S>) {
         self.keys.resize(count.next_multiple_of(BLOCK), NONE);
         let lanes = u32x16::from_fn(simd, |lane| lane as u32);
+        let (mut sums, mut summed) = (splat(simd, 0f32), 0);
         for first in (0..count).step_by(16) {
-            let bits: i32x16<S> = scores(first).min_precise(f32::MAX).bitcast();
+            let scores = scores(first);
+            let counts = scores.abs().simd_le(f32::MAX) & lanes.simd_lt((count - first) as u32);
+            sums = counts.select(sums + scores, sums);
+            summed += counts.to_bitmask().count_ones();
+            let bits: i32x16<S> = scores.min_precise(f32::MAX).bitcast();
             let ordered: u32x16<S> = (bits ^ (bits >> 31 | i32::MIN)).bitcast();
             let keys = ordered & !0xff | (lanes + (first % BLOCK) as u32);
             keys.store_slice(&mut self.keys[first..first + 16]);
         }
+        self.mean_score = sums.reduce_sum() / summed as f32;
         self.keys[count..].fill(NONE);
         self.heads.clear();
         for block in self.keys.as_chunks().0 {
@@ -97,6 +105,7 @@ mod tests {
                 }
             });
             assert!(taken.is_sorted_by_key(|&partition| scores[partition]));
+            assert_eq!(ranking.mean_score, scores[..count].iter().sum::<f32>() / count as f32);
             taken.sort_unstable();
             assert_eq!(taken, Vec::from_iter(0..count));
         }

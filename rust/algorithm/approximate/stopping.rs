@@ -5,6 +5,8 @@
 //!
 //! - the gap between the next partition's score and its k-th best row so far. A query that is far
 //!   from all rows, or whose near rows are masked or removed, sees a small gap and goes on;
+//! - its *lead*, the same gap to an average partition. Each such partition is unlikely to hold a
+//!   neighbour, but there are many, so a query with a small lead goes on;
 //! - how early it found the rows that it now holds. A query that keeps finding better ones goes on.
 //!   This is all that protects one whose neighbours lie anywhere, as those of a rare keyword do;
 //! - the share of the partitions that it has visited.
@@ -13,10 +15,15 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// The weights of the second and third kinds of evidence, where the gap has weight one. They were
+use super::ranking::Ranking;
+
+/// The weights of the other kinds of evidence, as logarithms, where the gap has weight one. They were
 /// fitted so that very different queries need about the same threshold for the same recall.
-const EARLINESS_WEIGHT: f32 = 0.4;
-const SHARE_WEIGHT: f32 = 0.025;
+const LEAD_WEIGHT: f32 = 0.3;
+const EARLINESS_WEIGHT: f32 = 0.65;
+const SHARE_WEIGHT: f32 = 0.035;
+/// A smaller lead counts as this one.
+const LEAST_LEAD: f32 = 0.05;
 
 /// Thresholds are kept for shares of missed neighbours that halve every eight steps.
 const STEPS_PER_HALVING: f64 = 8.0;
@@ -33,8 +40,18 @@ pub struct Standing {
     pub kth: f32,
     /// How many of its `k` best rows it found in this round.
     pub entered: usize,
-    /// What a gap between scores is measured in, if not in the scores' own size.
-    pub unit: Option<f32>,
+    pub scores: Scores,
+}
+
+/// What scores are, which decides how a gap between two is measured.
+#[derive(Clone, Copy)]
+pub enum Scores {
+    /// Gaps are relative to the scores' own size.
+    SquaredDistances,
+    /// Likewise. The gaps are half those of their squares, so they get twice the weight.
+    Distances,
+    /// Negated inner products, which have no natural zero. Gaps are in this unit.
+    Products { unit: f32 },
 }
 
 /// How sure a query is that it may stop. Either number may be NaN, which passes no threshold.
@@ -59,15 +76,20 @@ impl History {
         &mut self,
         standing: &Standing,
         k: usize,
-        next_score: f32,
+        ranking: &Ranking,
         (visited, count): (usize, usize),
     ) -> Evidence {
-        let Standing { kth, entered, unit } = *standing;
+        let Standing { kth, entered, scores } = *standing;
         let visited = visited as f32;
         let renewed = if kth.is_finite() { entered.min(k) as f32 / k as f32 } else { 1.0 };
         self.found_at = (self.found_at + renewed * (visited - self.found_at)).max(1.0);
-        let gap = (next_score - kth) / unit.unwrap_or((next_score.abs() + kth.abs()) / 2.0);
-        let total = gap
+        let gap_to = |score: f32| match scores {
+            Scores::Products { unit } => (score - kth) / unit,
+            _ => (score - kth) / ((score.abs() + kth.abs()) / 2.0),
+        };
+        let gap = gap_to(ranking.next_score());
+        let total = if matches!(scores, Scores::Distances) { 2.0 * gap } else { gap }
+            + LEAD_WEIGHT * libm::logf(gap_to(ranking.mean_score).max(LEAST_LEAD))
             + EARLINESS_WEIGHT * libm::logf(visited / self.found_at)
             + SHARE_WEIGHT * libm::logf(visited / count as f32);
         Evidence { gap, total }

@@ -91,8 +91,8 @@ impl<'a> Walk<'a> {
             let mut kept = 0;
             for at in 0..active.len() {
                 let (q, mut history) = active[at];
-                let (standing, next) = (scanner.end_round(batch, q)?, rankings[q].next_score());
-                let evidence = history.evidence(&standing, k, next, (visited, *partitions));
+                let standing = scanner.end_round(batch, q)?;
+                let evidence = history.evidence(&standing, k, &rankings[q], (visited, *partitions));
                 active[kept] = (q, history);
                 kept += usize::from(!stops(batch, q, evidence)?);
             }

@@ -26,7 +26,7 @@ mod signs;
 use centres::Centres;
 use encoder::{Encoder, RowCodes};
 use lists::Lists;
-use records::FineCodes;
+use records::{FineCodes, Header};
 use scanner::CodeScanner;
 
 use super::walk::{Scanner, Visit};
@@ -57,8 +57,9 @@ pub struct Quantized {
     centres: Centres,
     /// Per partition, the mean squared length of its residuals.
     variances: Buffer<f32>,
-    /// What that adds to its score, and what it takes off per unit of `y`: see `estimate`.
+    /// Per partition, what [`VARIANCE_WEIGHT`] adds to its centre's score.
     penalties: Vec<f32>,
+    /// Per partition, what [`LEAN`] takes off, per unit of the length of `y`: see `estimate`.
     leans: Vec<f32>,
     typical_deviation: f32,
     lists: Lists,
@@ -160,6 +161,11 @@ impl Quantized {
         }
     }
 
+    /// The header of a row's record, if it has a slot.
+    fn header(&self, store: &Store, row: u32) -> Option<Header> {
+        Some(self.records.view().header(store.order.binary_search(&row).ok()?))
+    }
+
     pub fn load(job: &Job, store: &mut Store, archive: &Archive) -> Result<Self> {
         intact!(store.codes.is_some(), "its codes have no space");
         store.fit_space::<f32>(job, true)?;
@@ -190,11 +196,16 @@ impl Partitions for Quantized {
 
     fn companions(&self, store: &Store, rows: &[u32]) -> Vec<Vec<u32>> {
         let of = |row| {
-            let slot = store.order.binary_search(row).ok()?;
-            let slots = self.lists.first_slots(self.records.view().header(slot).homes[0].into());
+            let slots = self.lists.first_slots(self.header(store, row)?.homes[0].into());
             Some(slots.iter().map(|&slot| store.order[slot as usize]).collect())
         };
-        rows.iter().map(|row| of(row).unwrap_or_default()).collect()
+        rows.iter().map(|&row| of(row).unwrap_or_default()).collect()
+    }
+
+    fn remoteness(&self, _: &Job, store: &Store, rows: &[u32]) -> Result<Vec<f64>> {
+        // A code's factor is about proportional to the length of its residual.
+        let of = |&row| self.header(store, row).map_or(0.0, |header| header.factor.into());
+        Ok(rows.iter().map(of).collect())
     }
 
     fn save(&self, store: &Store, archive: &mut Archive) {

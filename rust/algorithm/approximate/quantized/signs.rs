@@ -204,22 +204,22 @@ mod tests {
             let (mut strips, mut tables) =
                 (vec![[0; LINE]; 3 * strip_lines(dim)], vec![[0; LINE]; dim / 16]);
             dispatch!(level, simd => {
-                            for (at, row) in rows.iter().enumerate() {
-                                let mut entry = vec![0; entry_bytes(dim)];
-                                encode(simd, row, row, Norm::L2, &mut entry);
-                                put(strips[at / STRIP * strip_lines(dim)..].as_flattened_mut(), at % STRIP, &entry);
-                            }
-                            let table_scale = make_tables(simd, &query, 1.0, &mut tables);
-                            for (at, row) in rows.iter().enumerate() {
-                                let bytes = bytemuck::cast_slice::<_, i8>(&query).iter().zip(row);
-                                let product: f32 = bytes.map(|(&byte, value)| f32::from(byte) * value.signum()).sum();
-                                let strip = &strips[at / STRIP * strip_lines(dim)..][..strip_lines(dim)];
-                                let sums = look_up(simd, strip, tables.as_chunks().0, strip.as_ptr());
-            let [sums, ..] = totals(simd, strip, &sums);
-                                let estimate = sums[at % STRIP] * table_scale.step + table_scale.offset;
-                                assert!((estimate - product).abs() < 4.5 * table_scale.error, "{level:?} {dim} {at}");
-                            }
-                        });
+                for (at, row) in rows.iter().enumerate() {
+                    let mut entry = vec![0; entry_bytes(dim)];
+                    encode(simd, row, row, Norm::L2, &mut entry);
+                    put(strips[at / STRIP * strip_lines(dim)..].as_flattened_mut(), at % STRIP, &entry);
+                }
+                let table_scale = make_tables(simd, &query, 1.0, &mut tables);
+                for (at, row) in rows.iter().enumerate() {
+                    let bytes = bytemuck::cast_slice::<_, i8>(&query).iter().zip(row);
+                    let product: f32 = bytes.map(|(&byte, value)| f32::from(byte) * value.signum()).sum();
+                    let strip = &strips[at / STRIP * strip_lines(dim)..][..strip_lines(dim)];
+                    let sums = look_up(simd, strip, tables.as_chunks().0, strip.as_ptr());
+                    let [sums, ..] = totals(simd, strip, &sums);
+                    let estimate = sums[at % STRIP] * table_scale.step + table_scale.offset;
+                    assert!((estimate - product).abs() < 4.5 * table_scale.error, "{level:?} {dim} {at}");
+                }
+            });
         }
     }
 }

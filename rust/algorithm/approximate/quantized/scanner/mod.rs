@@ -18,7 +18,7 @@ use survivors::Survivors;
 use super::rounding::{BytePoints, dot};
 use super::{Quantized, estimate};
 use crate::algorithm::approximate::ranking::Ranking;
-use crate::algorithm::approximate::stopping::Standing;
+use crate::algorithm::approximate::stopping::{Scores, Standing};
 use crate::algorithm::approximate::walk::{Scanner, Visit};
 use crate::collect::Batch;
 use crate::error::Result;
@@ -36,7 +36,7 @@ const NEVER: u16 = u16::MAX;
 #[derive(Default)]
 struct Progress {
     /// Per partition, its *turn*: how many the query had scanned before it.
-    order: Vec<u16>,
+    turn_of: Vec<u16>,
     scanned: u16,
     survivors: Survivors,
     /// How many of those have been through [`CodeScanner::admit`].
@@ -119,9 +119,9 @@ impl<'a> CodeScanner<'a> {
             )?;
         }
         progress.resize_with(batch.len(), Progress::default);
-        for Progress { order, scanned, survivors, admitted, offered } in progress {
-            order.clear();
-            order.resize(centres.len(), NEVER);
+        for Progress { turn_of, scanned, survivors, admitted, offered } in progress {
+            turn_of.clear();
+            turn_of.resize(centres.len(), NEVER);
             (*scanned, *admitted) = (0, 0);
             survivors.clear();
             offered.clear();
@@ -164,6 +164,8 @@ impl Scanner for CodeScanner<'_> {
         let unit = PRODUCT_UNIT
             * self.workspace.queries[q].rounded.square.sqrt()
             * self.codes.typical_deviation;
-        Ok(Standing { kth, entered, unit: self.is_product().then_some(unit) })
+        let scores =
+            if self.is_product() { Scores::Products { unit } } else { Scores::SquaredDistances };
+        Ok(Standing { kth, entered, scores })
     }
 }

@@ -105,7 +105,7 @@ impl CodeScanner<'_> {
         places: Range<usize>,
     ) -> Result {
         let Quantized { norm, centres, records, .. } = self.codes;
-        let (query, Progress { order, survivors, .. }) =
+        let (query, Progress { turn_of, survivors, .. }) =
             (&self.workspace.queries[q], &self.workspace.progress[q]);
         let (slots, turns) = (survivors.slots(places.clone()), survivors.turns(places.clone()));
         let (records, centre_scores) =
@@ -119,7 +119,7 @@ impl CodeScanner<'_> {
             let [first, second] = header.homes.map(|home| usize::from(home).min(centres.len() - 1));
             // A row in two partitions counts in the one where the query met it first.
             let now = turn as u16;
-            let was_met = (order[first] < now) | (order[second] < now.min(self.copies_end));
+            let was_met = (turn_of[first] < now) | (turn_of[second] < now.min(self.copies_end));
             is_new |= u64::from(!was_met) << at;
             sums[at] = nibbles::product(simd, records.code(slot as usize), query.halves());
             (bases[at], factors[at]) = (header.base, header.factor);

@@ -103,11 +103,11 @@ impl CodeScanner<'_> {
         let Quantized { norm, centres, lists, .. } = self.codes;
         let (q, partition, bound) =
             (visit.query(), visit.partition(), self.bound(batch, visit.query()));
-        let (query, Progress { order, scanned, survivors, .. }) =
+        let (query, Progress { turn_of, scanned, survivors, .. }) =
             (&self.workspace.queries[q], &mut self.workspace.progress[q]);
         let (first, rows) = lists.extent(partition, with_copies);
         let turns = u32x16::splat(simd, (*scanned).into());
-        order[partition] = *scanned;
+        turn_of[partition] = *scanned;
         *scanned += 1;
         batch.visited += rows;
 
