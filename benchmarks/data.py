@@ -3,6 +3,8 @@
 import functools
 import gzip
 import os
+import re
+import string
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -165,6 +167,38 @@ def question_embeddings() -> Array:
     """1,000 questions about head words, embedded as the glosses are."""
     forms = ["What does {} mean?", "Where can I read about {}?", "Why is {} important?"]
     return embed([forms[at % 3].format(word) for at, word in enumerate(head_words(1000))])
+
+
+@cached
+def typed_embeddings() -> dict[str, Array]:
+    """What else people type into a search box, 1,000 of each kind, embedded as the glosses are."""
+    rng, words = np.random.default_rng(8), head_words(1000)
+    cuts = rng.integers([len(word) for word in words])
+    letters = rng.choice(list(string.ascii_lowercase), (1000, 8))
+    kinds = {
+        "misspelt head words": [w[:at] + w[at + 1 :] for w, at in zip(words, cuts, strict=True)],
+        "their first four letters": [word[:4] for word in words],
+        "gibberish": ["".join(own[: rng.integers(3, 9)]) for own in letters],
+        "head words without vowels": [re.sub("(?<=.)[aeiou]", "", word) for word in words],
+        "web addresses": [f"www.{word.replace(' ', '')}.org" for word in words],
+        "initials": [".".join(word[:3].upper()) for word in words],
+    }
+    return {name: embed(texts) for name, texts in kinds.items()}
+
+
+@cached
+def word_vectors() -> tuple[Array, Array, Array]:
+    """The glosses as sums of word vectors from their own LSA: rows, queries and common words."""
+    from sklearn.decomposition import TruncatedSVD
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.preprocessing import normalize
+
+    weights = TfidfVectorizer(dtype=np.float32, min_df=3, stop_words="english").fit_transform(
+        glosses()
+    )
+    words = normalize(TruncatedSVD(128, random_state=0).fit(weights).components_.T)
+    common = np.argsort(-np.bincount(weights.indices), kind="stable")[:1000]
+    return *hold_out(weights[np.diff(weights.indptr) > 0] @ words, 1000), words[common]
 
 
 @cached

@@ -73,6 +73,7 @@ def glosses() -> Table:
         Kind("signs of head words", np.sign(words)),
         Kind("a gloss less its nearest", Q[:QUERIES] - X[seen[:, 0]]),
         Kind("head words, other half of the rows", words, {"allow": X[:, 0] > np.median(X[:, 0])}),
+        *(Kind(name, queries) for name, queries in data.typed_embeddings().items()),
     ]
     return Table(X, "cosine", kinds)
 
@@ -93,6 +94,11 @@ def tagged() -> Table:
     tags = noise(X[:3000]) / 40
     kinds = [Kind("a tag", tags), Kind("a tag and a gloss", tags + Q[:3000] / 4)]
     return Table(X + tags[RNG.integers(len(tags), size=len(X))], "cosine", kinds)
+
+
+def word_sums() -> Table:
+    X, Q, words = data.word_vectors()
+    return Table(X, "cosine", [Kind("other glosses", Q), Kind("common words", words)])
 
 
 def items() -> Table:
@@ -122,6 +128,8 @@ def pictures(metric: str) -> Table:
         Kind("half as bright", Q // 2),
         Kind("outlines", np.abs(np.diff(squares.astype(int), prepend=0)).reshape(Q.shape)),
         Kind("two overlaid", np.maximum(Q, Q[::-1])),
+        Kind("zoomed in", squares[:, 7:21, 7:21].repeat(2, 1).repeat(2, 2).reshape(Q.shape)),
+        Kind("every other line blank", (squares * (np.arange(28) % 2)[:, None]).reshape(Q.shape)),
     ]
     if metric == "jaccard":
         X = X > 100
@@ -138,6 +146,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "Glosses, cosine": glosses,
     "Windows of glosses, cosine": windows,
     "Glosses with tags, cosine": tagged,
+    "Glosses as sums of word vectors, cosine": word_sums,
     "Glosses of uneven length, inner product": items,
     "Fashion-MNIST, Euclidean": functools.partial(pictures, "euclidean"),
     "Fashion-MNIST, Manhattan": functools.partial(pictures, "manhattan"),

@@ -119,7 +119,9 @@ impl Calibration {
             truth.iter().map(|finds| finds.iter().take(k).map(|find| find.need).collect()).collect()
         };
         let truth = subject.walk(probes)?;
-        for_one.raise(&needs(&truth, 1), probes.allowance);
+        // The nearest row is usually found first. This is for where it is not, and needs no margin
+        // but that for its small sample.
+        for_one.raise(&needs(&truth, 1), 1.0);
         for_least.raise(&needs(&truth, LEAST_K), probes.allowance);
         Ok(truth)
     }

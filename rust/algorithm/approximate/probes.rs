@@ -12,9 +12,11 @@ use crate::storage::Rows;
 /// Rows that stand for all, in a mean or as a source of values.
 const TYPICAL_ROWS: usize = 64;
 /// The allowance of probes that stand for a family of queries, some of which are harder than they.
-const ORDINARY: f64 = 0.42;
+const ORDINARY: f64 = 0.4;
 /// That of probes which are about as hard as any real queries that have been tried.
 const HARD: f64 = 0.9;
+/// That of details. Parts of words and gibberish, embedded and sent to sentences, need this.
+const DETAILS: f64 = 0.66;
 /// One row in this many is an outlier.
 const ROWS_PER_OUTLIER: usize = 20;
 /// The columns that a spike is made of.
@@ -158,7 +160,7 @@ impl<'a> ProbeMaker<'a> {
                 .collect()
         });
         let probes = self.acceptable(combine(self.store, terms)?)?;
-        Ok(Probes { exclude: Some(one_each(self.rows)?), allowance: HARD, ..probes })
+        Ok(Probes { exclude: Some(one_each(self.rows)?), allowance: DETAILS, ..probes })
     }
 
     /// A point as far from the mean as a row is, but in a few columns only. Where values have heavy

@@ -19,9 +19,9 @@ use super::ranking::Ranking;
 
 /// The weights of the other kinds of evidence, as logarithms, where the gap has weight one. They were
 /// fitted so that very different queries need about the same threshold for the same recall.
-const LEAD_WEIGHT: f32 = 0.3;
-const EARLINESS_WEIGHT: f32 = 0.65;
-const SHARE_WEIGHT: f32 = 0.035;
+const LEAD_WEIGHT: f32 = 0.36;
+const EARLINESS_WEIGHT: f32 = 0.52;
+const SHARE_WEIGHT: f32 = 0.02;
 /// A smaller lead counts as this one.
 const LEAST_LEAD: f32 = 0.05;
 
