@@ -101,6 +101,23 @@ def test_a_bound_that_is_the_metric_gets_its_parameters(algorithm, rng, tmp_path
         Index.load(tmp_path / "index", metric=dataclasses.replace(SCALED, lower_bound="chebyshev"))
 
 
+def test_a_pickle_carries_a_bound_that_only_its_script_had_registered(rng):
+    class Plugin:
+        @knnkit.hookimpl
+        def knnkit_metrics(self):
+            return [Metric.from_transform("halved", lambda X: X / 2, "euclidean")]
+
+    X, plugin = rng.random((200, 3)), Plugin()
+    metric = Metric.from_formula("bounded", lambda a, b: abs(a - b).sum(), lower_bound="halved")
+    knnkit.plugins.register(plugin)
+    try:
+        pickled = pickle.dumps(Index(X, metric))
+    finally:
+        knnkit.plugins.unregister(plugin)
+    expected = oracle.nearest(abs(X[:20, None] - X).sum(axis=2), 5)
+    assert_table(pickle.loads(pickled).search(X[:20], 5), expected)
+
+
 def test_an_index_that_was_saved_without_the_bound_goes_on_without(rng, tmp_path):
     X, before = (
         rng.random((500, 2)),

@@ -155,9 +155,8 @@ class ShardedIndex(Searchable):
         if self._source and self._source.directory == replaced:
             # The files that it would load again after a worker's death are gone: use the new ones.
             settings, mmap = cluster.template.settings, self._source.mmap
-            metrics = [choice.metric for choice in settings.choices]
             self._cluster, directory = folder.load(
-                cluster.client, target, mmap, metrics, settings.n_jobs, False
+                cluster.client, target, mmap, settings.metrics, settings.n_jobs, False
             )
             self._source = _Source(directory, mmap)
 

@@ -188,7 +188,7 @@ class Index(Readable):
             metric, metric_params, algorithm, n_jobs, recall, random_state, dtype
         )
         building.build(settings, batches, keys, groups, file.writable(path), progress)
-        return cls._loaded(path, True, [choice.metric for choice in settings.choices], n_jobs)
+        return cls._loaded(path, True, settings.metrics, n_jobs)
 
     def _commit(self, change: Callable[[State | Blank], _Next]) -> _Next:
         """Replace the state by what `change` makes of it. Searches see one state or the other."""
@@ -455,7 +455,7 @@ class Index(Readable):
     def __getstate__(self) -> dict[str, Any]:
         state = self._backend
         header, arrays = saved.describe(state)
-        metrics = [choice.metric for choice in state.settings.choices]
+        metrics = state.settings.metrics
         return {"header": header, "arrays": arrays, "metrics": metrics, "n_jobs": self.n_jobs}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:

@@ -104,7 +104,7 @@ def _get(described: Header, name: str, arrays: Arrays, may_be_nan: bool, cores: 
 def restore(
     header: Header, arrays: Arrays, metrics: list[Any], n_jobs: int | None, mapped: bool = False
 ) -> State | Blank:
-    """Undo `describe`. `metrics` stand in for the first few of those that the header names."""
+    """Undo `describe`. `metrics` are the first few of `Settings.metrics`, or stand in for them."""
     threads(n_jobs)  # the caller's mistakes are not the file's
     given = [plugins.find_metric(metric) for metric in metrics]
     try:
@@ -115,14 +115,14 @@ def restore(
         found = iter(find_metrics(header["metrics"], given))
         params = unpack(header["params"], arrays)
         options = header["algorithm"], n_jobs, header["recall"], header["seed"]
-        # A lower bound is not among the saved metrics, and is asked for after them.
-        settings = Settings.of(
-            None,
-            params,
-            *options,
-            header.get("pinned"),
-            find=lambda name: next(found, None) or plugins.find_metric(name),
-        )
+        bounds = given[len(header["metrics"]) :]
+
+        def find(name: Any) -> Metric:
+            # A lower bound is not among the saved metrics, and is asked for after them.
+            carried = (own for own in bounds if name in own.names)
+            return next(found, None) or next(carried, None) or plugins.find_metric(name)
+
+        settings = Settings.of(None, params, *options, header.get("pinned"), find=find)
         dim = whole_number(header["dim"], "dim")
         if "segments" not in header:
             return Blank(settings, dim)

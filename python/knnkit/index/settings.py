@@ -53,10 +53,17 @@ class Settings(NamedTuple):
     @property
     def choices(self) -> list[Choice]:
         """The metric, then its base if it is a transform, and so on."""
-        choices = [self.choice]
-        while base := choices[-1].base:
-            choices.append(base)
-        return choices
+        return _with_bases(self.choice)
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """Those of `choices`, and then those that their lower bounds need."""
+        bounds = [part for choice in self.choices for part in _with_bases(choice.bound)]
+        return [choice.metric for choice in self.choices + bounds]
+
+
+def _with_bases(choice: Choice | None) -> list[Choice]:
+    return [choice, *_with_bases(choice.base)] if choice else []
 
 
 def recall_of(recall: object) -> float:
