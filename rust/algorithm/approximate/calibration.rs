@@ -23,8 +23,8 @@ use crate::storage::Archive;
 const MOST_PROBES: usize = 432;
 /// A smaller store gets one for this many of its rows.
 const ROWS_PER_PROBE: usize = 96;
-/// Probes that walk together. They go far, so they share many partitions.
-const TOGETHER: usize = 36;
+/// The most probes that walk together, so that each kind gives every thread some.
+const MOST_TOGETHER: usize = 36;
 /// The recall that codes are asked for while the true neighbours are sought.
 const THOROUGH: f64 = 0.996;
 /// A probe ends its walk once the next partition is about three times as far as its k-th row, if it
@@ -137,7 +137,7 @@ impl Calibration {
         let (Subject { job, store, partitions }, effort) = (subject, Effort::default());
         let search = Search { recall, ..subject.search(probes, &effort) };
         let threshold = self.threshold(LEAST_K, recall);
-        let missed = job.map(blocks(0..truth.len(), TOGETHER), |queries| {
+        let missed = job.map(subject.batches(probes), |queries| {
             let mut missed = 0;
             answer(
                 partitions,
@@ -179,6 +179,10 @@ impl Calibration {
 }
 
 impl<'a> Subject<'a> {
+    fn batches(self, probes: &Probes) -> impl ExactSizeIterator<Item = Range<usize>> + Send {
+        blocks(0..probes.queries.len(), self.partitions.batch_size().min(MOST_TOGETHER))
+    }
+
     fn search(self, probes: &'a Probes, effort: &'a Effort) -> Search<'a> {
         let eligible = Eligible { exclude: probes.exclude.as_ref(), ..Eligible::all(self.store) };
         let plain =
@@ -203,7 +207,7 @@ impl<'a> Subject<'a> {
         let is_refusal = |walked: &Result<_>| {
             probes.is_made_up && matches!(walked, Err(Error::Invalid(_) | Error::Plugin(_)))
         };
-        let truth = self.job.map(blocks(0..probes.queries.len(), TOGETHER), |queries| {
+        let truth = self.job.map(self.batches(probes), |queries| {
             let together = walk(queries.clone());
             if !is_refusal(&together) {
                 return together;
