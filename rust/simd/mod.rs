@@ -262,6 +262,12 @@ pub fn splat<S: Simd, W: Word>(simd: S, word: W) -> W::Vector<S> {
     W::Vector::splat(simd, word)
 }
 
+/// A mask of the first `count` of 16 lanes.
+#[inline(always)]
+pub fn first_lanes<S: Simd>(simd: S, count: usize) -> fearless_simd::mask32x16<S> {
+    i32x16::from_fn(simd, |lane| lane as i32).simd_lt(count as i32)
+}
+
 /// The positions of the set bits, lowest first.
 #[inline(always)]
 pub fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {

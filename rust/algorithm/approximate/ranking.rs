@@ -30,7 +30,7 @@ impl Ranking {
         let (mut sums, mut summed) = (splat(simd, 0f32), 0);
         for first in (0..count).step_by(16) {
             let scores = scores(first);
-            let counts = scores.abs().simd_le(f32::MAX) & lanes.simd_lt((count - first) as u32);
+            let counts = scores.abs().simd_le(f32::MAX) & first_lanes(simd, count - first);
             sums = counts.select(sums + scores, sums);
             summed += counts.to_bitmask().count_ones();
             let bits: i32x16<S> = scores.min_precise(f32::MAX).bitcast();

@@ -152,11 +152,6 @@ impl Survivors {
 }
 
 #[inline(always)]
-fn first_lanes<S: Simd>(simd: S, count: usize) -> mask32x16<S> {
-    i32x16::from_fn(simd, |lane| lane as i32).simd_lt(count as i32)
-}
-
-#[inline(always)]
 fn select<S: Simd>(mask: mask32x16<S>, a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
     Lanes {
         lowers: mask.select(a.lowers, b.lowers),
